@@ -1,0 +1,120 @@
+// The attributes of each primitive. All are records (base/record.h): add members at the end.
+// Axes count from 0 and are never negative; a set of axes is a bit mask.
+#pragma once
+
+#include "ir/shape.h"
+#include "kernels/host.h"
+#include "kernels/pool.h"
+#include "kernels/reduce.h"
+#include "kernels/resample.h"
+
+typedef struct nnk_bounds {
+  double low, high;  // the result is clamped to these; infinite for none
+} nnk_bounds;
+
+// conv(x[N,C,H,W], w[M,C/groups,kh,kw], constant bias[M]?)
+// conv_transpose(x[N,C,H,W], w[C,M/groups,kh,kw], constant bias[M]?), where the window is that of
+// the convolution whose input gradient it is, and pads may be negative (output padding).
+typedef struct nnk_conv_attrs {
+  nnk_bounds bounds;
+  nnk_window window;
+  int64_t groups;
+  int64_t from_depthwise;
+} nnk_conv_attrs;
+
+// matmul(a[..., M, K], b[..., K, N], constant bias[N]?); equal ranks, and batch axes broadcast.
+typedef struct nnk_matmul_attrs {
+  nnk_bounds bounds;
+} nnk_matmul_attrs;
+
+// pool(x[N,C,H,W]). Rounding the size up is extra pad_end. An average also counts the taps in this
+// much of the padding.
+typedef struct nnk_pool_attrs {
+  int64_t kind;
+  nnk_window window;
+  int64_t counted_pad_begin[2], counted_pad_end[2];
+} nnk_pool_attrs;
+
+typedef struct nnk_reduce_attrs {
+  int64_t kind, axes, keepdims;
+} nnk_reduce_attrs;
+
+// ONNX's coordinate modes, kept so that a resample can be written back as a Resize.
+typedef enum nnk_coordinates {
+  NNK_HALF_PIXEL,
+  NNK_HALF_PIXEL_SYMMETRIC,
+  NNK_PYTORCH_HALF_PIXEL,
+  NNK_ALIGN_CORNERS,
+  NNK_ASYMMETRIC,
+  NNK_TF_HALF_PIXEL_FOR_NN,
+  NNK_CROP_AND_RESIZE,  // positions outside the input repeat its edge; importers mask them
+} nnk_coordinates;
+
+// resample(x), along one or two axes. nnk_resample_of gives the kernel's view of it.
+typedef struct nnk_resample_attrs {
+  int64_t filter, tie, coordinates, exclude_outside, antialias;
+  double cubic_a;
+  int64_t axis_count, axes[2];  // rising
+  nnk_dim sizes[2];
+  double scales[2];  // as the model gave them; 0 for size / input size
+  double roi_begin[2], roi_end[2];
+} nnk_resample_attrs;
+
+// Of input, constant, fill, dims and cast (whose shape is unused); reshape and expand (whose dtype
+// is unused); and tile, where `dims` are the repeats.
+typedef struct nnk_type_attrs {
+  int64_t dtype, rank;
+  nnk_dim dims[NNK_MAX_RANK];
+} nnk_type_attrs;
+
+typedef struct nnk_transpose_attrs {
+  int64_t order[NNK_MAX_RANK];  // result axis i is input axis order[i]
+} nnk_transpose_attrs;
+
+// Result index i along an axis is input index start + i * step, which is always in range.
+typedef struct nnk_slice_attrs {
+  nnk_dim start[NNK_MAX_RANK], size[NNK_MAX_RANK];
+  int64_t step[NNK_MAX_RANK];
+} nnk_slice_attrs;
+
+typedef enum nnk_pad_mode {
+  NNK_PAD_CONSTANT,
+  NNK_PAD_EDGE,
+  NNK_PAD_REFLECT,  // each pad is below its axis's size
+  NNK_PAD_WRAP,     // each pad is at most its axis's size
+} nnk_pad_mode;
+
+typedef struct nnk_pad_attrs {
+  int64_t mode;
+  nnk_dim begin[NNK_MAX_RANK], end[NNK_MAX_RANK];  // not negative
+  double value;
+} nnk_pad_attrs;
+
+// Of concat and softmax.
+typedef struct nnk_axis_attrs {
+  int64_t axis;
+  int64_t logarithm;  // LogSoftmax
+} nnk_axis_attrs;
+
+// (x - mean) / sqrt(variance + epsilon) over `axes`, or x / sqrt(mean(x * x) + epsilon) if not
+// `centred`. A scale and shift are a map after it.
+typedef struct nnk_normalize_attrs {
+  int64_t axes, centred;
+  double epsilon;
+} nnk_normalize_attrs;
+
+typedef union nnk_attrs {
+  int64_t words[32];  // first, so that {0} clears it all
+  nnk_type_attrs type;
+  nnk_conv_attrs conv;
+  nnk_matmul_attrs matmul;
+  nnk_pool_attrs pool;
+  nnk_reduce_attrs reduce;
+  nnk_resample_attrs resample;
+  nnk_transpose_attrs transpose;
+  nnk_slice_attrs slice;
+  nnk_pad_attrs pad;
+  nnk_axis_attrs along;
+  nnk_normalize_attrs normalize;
+  nnk_host_call host;  // of the primitives that only the host has
+} nnk_attrs;

@@ -1,0 +1,125 @@
+// Making nodes. The first failure sticks in the builder: from then on every function returns NULL,
+// as it does when given NULL for an operand. So build a whole expression, then check `status` once.
+//
+// A node whose inputs are all constants or fills comes back folded, within NNK_MAX_FOLDED_BYTES,
+// except that an expand or tile stays a node, and a fill stays one value. Arithmetic on `dims`
+// folds too. A function may return one of its operands when there is nothing to do.
+#pragma once
+
+#include "ir/op.h"
+
+typedef struct nnk_builder {
+  nnk_graph *graph;
+  nnk_node *before;   // new nodes go before this one; NULL appends
+  nnk_origin origin;  // of new nodes, and of failures
+  nnk_status status;
+  nnk_diag *diag;
+} nnk_builder;
+
+// Records a failure at the builder's origin, unless there is one already. Returns NULL.
+nnk_node *nnk_refuse(nnk_builder *b, nnk_status status, const char *format, ...) NNK_PRINTF(3, 4);
+
+// The general form: copies op, inputs, attrs, expr and data (not what `data` points to) from
+// `draft`, then infers and folds.
+nnk_node *nnk_emit(nnk_builder *b, const nnk_node *draft);
+// Folds a small expand or tile of constants too. Returns `x` if it is not constant.
+nnk_node *nnk_materialize(nnk_builder *b, nnk_node *x);
+
+nnk_node *nnk_add_input(nnk_builder *b, const char *name, nnk_dtype dtype, const nnk_shape *shape);
+void nnk_add_output(nnk_builder *b, const char *name, nnk_node *x);
+
+// ---- Sizes
+nnk_dim nnk_dim_named(nnk_builder *b, const char *name);
+nnk_dim nnk_dim_apply(nnk_builder *b, nnk_dim_op op, nnk_dim x, nnk_dim y);
+// The product of dims[begin..end).
+nnk_dim nnk_dim_product(nnk_builder *b, const nnk_shape *shape, int begin, int end);
+
+// ---- Constants
+// Copies `data`. If that is NULL the elements are uninitialised: write them through `*room`.
+nnk_node *nnk_constant(nnk_builder *b, nnk_dtype dtype, const nnk_shape *shape, const void *data,
+                       void **room);
+nnk_node *nnk_fill(nnk_builder *b, nnk_dtype dtype, const nnk_shape *shape, double value);
+nnk_node *nnk_scalar(nnk_builder *b, nnk_dtype dtype, double value);  // a fill of rank 0
+// An int64 vector: a constant, or `dims` if any size is symbolic.
+nnk_node *nnk_dims(nnk_builder *b, const nnk_dim *dims, int count);
+
+static inline bool nnk_is_known(const nnk_node *x) {
+  return nnk_is(x, constant) || nnk_is(x, fill);
+}
+// Element `index` of a constant or fill; nnk_integer_at also reads `dims`.
+double nnk_real_at(const nnk_node *x, int64_t index);
+int64_t nnk_integer_at(const nnk_node *x, int64_t index);
+
+// ---- Elementwise. Operands broadcast, and the result of a comparison is bool.
+// nnk_unary, nnk_binary and nnk_select also take integers, where the operation means something for
+// them (division truncates), and then make an `integer` node.
+nnk_node *nnk_unary(nnk_builder *b, nnk_expr_op op, nnk_node *x);
+nnk_node *nnk_unary_with(nnk_builder *b, nnk_expr_op op, nnk_node *x, float k0, float k1);
+nnk_node *nnk_binary(nnk_builder *b, nnk_expr_op op, nnk_node *x, nnk_node *y);
+nnk_node *nnk_binary_with(nnk_builder *b, nnk_expr_op op, nnk_node *x, double y);  // y as x's type
+nnk_node *nnk_select(nnk_builder *b, nnk_node *condition, nnk_node *x, nnk_node *y);
+// `dtype` is NNK_F32 or NNK_BOOL, and is kept in attrs.type.dtype.
+nnk_node *nnk_expression(nnk_builder *b, const nnk_expr *expr, nnk_node *const *operands,
+                         nnk_dtype dtype);
+nnk_node *nnk_cast(nnk_builder *b, nnk_node *x, nnk_dtype dtype);
+// A new node with x's values rounded to `grid`: a map with no steps. Never folded.
+nnk_node *nnk_round_to(nnk_builder *b, nnk_node *x, nnk_format grid);
+
+typedef enum nnk_bit_op {
+  NNK_BIT_AND,
+  NNK_BIT_OR,
+  NNK_BIT_XOR,
+  NNK_SHIFT_LEFT,
+  NNK_SHIFT_RIGHT,
+} nnk_bit_op;
+
+nnk_node *nnk_bitwise(nnk_builder *b, nnk_bit_op op, nnk_node *x, nnk_node *y);  // integers
+
+// ---- Movement
+nnk_node *nnk_reshape(nnk_builder *b, nnk_node *x, const nnk_shape *shape);
+nnk_node *nnk_transpose(nnk_builder *b, nnk_node *x, const int64_t *order);
+nnk_node *nnk_move_axis(nnk_builder *b, nnk_node *x, int from, int to);
+nnk_node *nnk_slice(nnk_builder *b, nnk_node *x, const nnk_slice_attrs *slice);
+nnk_node *nnk_slice_axis(nnk_builder *b, nnk_node *x, int axis, nnk_dim start, nnk_dim size,
+                         int64_t step);
+// `shape` is the result's, and may have more axes than x.
+nnk_node *nnk_expand(nnk_builder *b, nnk_node *x, const nnk_shape *shape);
+nnk_node *nnk_repeat(nnk_builder *b, nnk_node *x, const nnk_dim *repeats);  // a tile
+nnk_node *nnk_concat(nnk_builder *b, nnk_node *const *parts, int count, int axis);
+nnk_node *nnk_pad(nnk_builder *b, nnk_node *x, const nnk_pad_attrs *pad);
+// Writes the shape that x and y broadcast to, or refuses and returns false.
+bool nnk_broadcast(nnk_builder *b, const nnk_shape *x, const nnk_shape *y, nnk_shape *result);
+
+// ---- Layers. `bias` may be NULL; one that is not constant becomes a map after the layer. The
+// kernel's size is taken from the weights. Bounds start infinite.
+nnk_node *nnk_convolve(nnk_builder *b, nnk_node *x, nnk_node *w, nnk_node *bias,
+                       const nnk_window *window, int64_t groups);
+nnk_node *nnk_convolve_transposed(nnk_builder *b, nnk_node *x, nnk_node *w, nnk_node *bias,
+                                  const nnk_window *window, int64_t groups);
+nnk_node *nnk_matmul(nnk_builder *b, nnk_node *x, nnk_node *y, nnk_node *bias);  // as in NumPy
+nnk_node *nnk_pooling(nnk_builder *b, nnk_node *x, const nnk_pool_attrs *pool);
+nnk_node *nnk_reduction(nnk_builder *b, nnk_node *x, nnk_reduce_kind kind, int64_t axes,
+                        bool keepdims);
+nnk_node *nnk_resize(nnk_builder *b, nnk_node *x, const nnk_resample_attrs *resample);
+nnk_node *nnk_softmax(nnk_builder *b, nnk_node *x, int axis, bool logarithm);
+nnk_node *nnk_normalize(nnk_builder *b, nnk_node *x, int64_t axes, bool centred, double epsilon);
+
+// ---- On the host. Indices are int32 or int64, and may be negative, as in ONNX.
+typedef enum nnk_combine {
+  NNK_COMBINE_REPLACE,
+  NNK_COMBINE_ADD,
+  NNK_COMBINE_MUL,
+  NNK_COMBINE_MAX,
+  NNK_COMBINE_MIN,
+} nnk_combine;
+
+nnk_node *nnk_gather(nnk_builder *b, nnk_node *x, nnk_node *indices, int axis);
+nnk_node *nnk_gather_elements(nnk_builder *b, nnk_node *x, nnk_node *indices, int axis);
+// ONNX's ScatterElements.
+nnk_node *nnk_scatter(nnk_builder *b, nnk_node *x, nnk_node *indices, nnk_node *updates, int axis,
+                      nnk_combine combine);
+nnk_node *nnk_scan(nnk_builder *b, nnk_node *x, int axis, nnk_combine combine, bool exclusive,
+                   bool reverse);
+// The int64 positions of the k best along `axis`, best first; ties go to the first unless `last`.
+nnk_node *nnk_top_indices(nnk_builder *b, nnk_node *x, int axis, int64_t k, bool largest,
+                          bool last);

@@ -1,0 +1,124 @@
+// The graph. Every node is a primitive with exactly one result, so a node is also a value.
+//
+// Real numbers are float32 everywhere inside: float16, bfloat16 and float64 appear only on a graph
+// input, read by a cast, and on the cast that feeds a graph output. Axes keep their ONNX order.
+// A quantized graph is a float graph with marks: `grid` on activations, `weights` on constants.
+#pragma once
+
+#include "base/bytes.h"
+#include "ir/attrs.h"
+#include "ir/shape.h"
+#include "kernels/expr.h"
+
+typedef struct nnk_graph nnk_graph;
+typedef struct nnk_node nnk_node;
+typedef struct nnk_op nnk_op;
+
+// One node of the model as the user wrote it. No string is NULL.
+typedef struct nnk_source {
+  const char *name;  // never empty: an unnamed node is called after its operator and index
+  const char *op_type;
+  const char *module;    // the torch module path, or ""
+  const char *location;  // "file.py:line", or ""
+  int64_t index;         // unique in the graph, and in the model's order
+} nnk_source;
+
+// The sources that a node came from, by rising index. Immutable, and shared between nodes.
+typedef struct nnk_origin {
+  int count;
+  const nnk_source *const *sources;
+} nnk_origin;
+
+// On a float32 constant: every value is a whole number times its channel's scale.
+typedef struct nnk_weight_grid {
+  int bits;  // 0 if not quantized; 8 for -128..127; 16 for -32768..32767
+  int axis;  // the output channels: 0 for a convolution, the last for a matrix multiply
+  const float *scales;
+} nnk_weight_grid;
+
+struct nnk_node {
+  const nnk_op *op;
+  nnk_node **inputs;  // none is NULL
+  int input_count;
+  nnk_attrs attrs;
+  const nnk_expr *expr;  // of a map
+  const void *data;      // a constant's elements, a fill's one element, the nnk_dims of `dims`
+
+  nnk_dtype dtype;
+  nnk_shape shape;
+  // Unless its dtype is NNK_NO_DTYPE, this float32 result is rounded to NNK_U8 or NNK_I16 steps.
+  nnk_format grid;
+  nnk_weight_grid weights;
+  bool keep_float;  // the quantizer leaves this node alone
+
+  const char *name;  // the ONNX tensor that this equals, or NULL; unique in the graph
+  // If not NULL, this equals the named tensor times gains[i] at index i of axis `gain_axis`.
+  const float *gains;
+  int gain_axis;
+  nnk_origin origin;
+
+  int id;    // below graph->id_count, for side tables; not reused
+  int uses;  // operand slots and graph outputs that hold this node
+  nnk_node *previous, *next, *replacement;
+};
+
+typedef struct nnk_port {
+  const char *name;
+  nnk_node *node;
+} nnk_port;
+
+struct nnk_graph {
+  nnk_arena arena;         // holds the graph itself and all that it points to
+  nnk_node *first, *last;  // inputs come before their readers
+  int id_count;
+  int64_t source_count;
+  int64_t folded_bytes;  // counts towards NNK_MAX_FOLDED_BYTES
+  NNK_LIST(nnk_port) inputs, outputs;
+  nnk_symbols symbols;
+};
+
+#define NNK_FOR_NODES(node, graph) for (nnk_node *node = (graph)->first; node; node = node->next)
+
+nnk_status nnk_graph_make(nnk_allocator allocator, nnk_graph **graph, nnk_diag *diag);
+void nnk_graph_destroy(nnk_graph *graph);
+
+// A copy with the same node ids. With `borrow` it points at the original's constants and strings,
+// and must not outlive it.
+nnk_status nnk_graph_clone(const nnk_graph *graph, bool borrow, nnk_graph **copy, nnk_diag *diag);
+
+// A borrowing graph that computes `outputs` from `inputs` (any nodes, which become graph inputs in
+// this order, keeping their grids) and constants. Needing any other graph input is an error.
+nnk_status nnk_graph_extract(const nnk_graph *graph, nnk_node *const *inputs, int input_count,
+                             nnk_node *const *outputs, int output_count, nnk_graph **part,
+                             nnk_diag *diag);
+
+// Gives input i the shape shapes[i] (a rank of -1 leaves it), and works out every symbolic size.
+nnk_status nnk_graph_bind(nnk_graph *graph, const nnk_shape *shapes, nnk_diag *diag);
+// Fails, naming the input and the dimension, unless every size is a number.
+nnk_status nnk_graph_expect_static(const nnk_graph *graph, nnk_diag *diag);
+
+// Applies pending replacements, removes nodes that nothing reads (never inputs), and recounts uses.
+void nnk_graph_sweep(nnk_graph *graph);
+// Checks order, use counts, marks, and that each node's type and shape follow from its inputs.
+nnk_status nnk_graph_verify(const nnk_graph *graph, nnk_diag *diag);
+void nnk_graph_print(const nnk_graph *graph, nnk_bytes *text);
+nnk_node *nnk_graph_find(const nnk_graph *graph, const char *name);  // by tensor name, or NULL
+
+// The exact graph, as .nnk files embed it. Decoding verifies, and trusts nothing.
+void nnk_graph_encode(const nnk_graph *graph, nnk_bytes *out);
+nnk_status nnk_graph_decode(const void *bytes, size_t size, nnk_allocator allocator,
+                            nnk_graph **graph, nnk_diag *diag);
+
+// The steps that a node's values lie on: its own grid, or the one that it inherits by only moving
+// or selecting values (see nnk_op.keeps_grid). The dtype is NNK_NO_DTYPE if there are none.
+nnk_format nnk_grid_of(const nnk_node *node);
+int64_t nnk_node_macs(const nnk_node *node);
+
+// Returns false when memory runs out.
+bool nnk_origin_merge(nnk_arena *arena, nnk_origin *into, nnk_origin from);
+
+// Reads: Conv 'stem/conv1' (module stem.conv1, net.py:12): <message>. Inputs: float32[1,4,8,8], ...
+void nnk_describe_at(nnk_diag *diag, const nnk_node *node, nnk_status status, const char *format,
+                     ...) NNK_PRINTF(4, 5);
+#define nnk_fail_at(diag, node, status, ...) \
+  (nnk_describe_at(diag, node, status, __VA_ARGS__), (status))

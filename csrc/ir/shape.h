@@ -1,0 +1,48 @@
+// Shapes, whose sizes may be symbolic.
+#pragma once
+
+#include "base/arena.h"
+
+// A number, or a handle to an expression over named sizes. Expressions are kept in a normal form
+// and interned, so equal handles mean equal sizes.
+typedef int64_t nnk_dim;
+
+#define NNK_FIRST_SYMBOL (-(INT64_C(1) << 62))
+
+static inline bool nnk_is_symbolic(nnk_dim dim) {
+  return dim >= NNK_FIRST_SYMBOL && dim < NNK_FIRST_SYMBOL + INT32_MAX;
+}
+
+typedef struct nnk_shape {
+  int rank;
+  nnk_dim dims[NNK_MAX_RANK];
+} nnk_shape;
+
+typedef enum nnk_dim_op {
+  NNK_DIM_NAME,
+  NNK_DIM_ADD,
+  NNK_DIM_SUB,
+  NNK_DIM_MUL,
+  NNK_DIM_FLOOR_DIV,
+  NNK_DIM_MIN,
+  NNK_DIM_MAX,
+} nnk_dim_op;
+
+typedef struct nnk_symbol {
+  nnk_dim_op op;
+  const char *name;
+  nnk_dim a, b;  // numbers, or earlier symbols
+} nnk_symbol;
+
+typedef NNK_LIST(nnk_symbol) nnk_symbols;  // handle NNK_FIRST_SYMBOL + i is item i
+
+bool nnk_shape_is_static(const nnk_shape *shape);
+bool nnk_shape_equal(const nnk_shape *a, const nnk_shape *b);
+int64_t nnk_shape_elements(const nnk_shape *shape);  // of a static shape; saturates
+
+typedef struct nnk_shape_text {
+  char text[256];
+} nnk_shape_text;
+
+// "[1,3,height,2*width]". `symbols` may be NULL, which prints symbolic sizes as "?".
+nnk_shape_text nnk_shape_format(const nnk_symbols *symbols, const nnk_shape *shape);

@@ -1,0 +1,54 @@
+// Convolution of every kind: dense, grouped, depthwise, and matrix multiply as its 1x1 case.
+//
+// Float:    out = clamp(sum(x * w) + bias, low, high), all NNK_F32. NaN passes through the clamp.
+// Integer:  sum = sum((x - x.zero_point) * (w - w.zero_point)) + bias, exactly, however large;
+//           v = (float)sum * scale[channel];
+//           NNK_F32 out:         clamp(v, low, high)
+//           NNK_U8, NNK_I16 out: clamp(round_half_even(v) + out.zero_point, low, high)
+//           NNK_I64 out:         sum itself, a partial result for nnk_reduce
+// The formats' own scales are not used: `scale` has them all folded in.
+#pragma once
+
+#include "kernels/tile.h"
+
+typedef struct nnk_conv {
+  nnk_window window;
+  int64_t groups, group_inputs, group_outputs;  // channels are groups * each of these
+  double low, high;  // in the output's stored units; for integers, whole and within the type
+  // Lets a float result depend, in its last bits, on the boxes asked for (as Winograd's does).
+  int64_t relaxed;
+} nnk_conv;
+
+bool nnk_conv_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk_format out);
+
+typedef struct nnk_conv_plan {
+  // Set by the caller.
+  nnk_conv conv;
+  nnk_format in;       // NNK_F32, NNK_U8 or NNK_I16
+  nnk_format weights;  // NNK_F32 for a float input; otherwise NNK_I8, NNK_U8 or NNK_I16
+  nnk_format out;
+  int64_t rows, columns;  // the usual size of an output box; steers the choice of algorithm only
+  int64_t largest_bias;   // no integer bias has a greater magnitude; at most 2^62
+  bool repacked;          // the weights are an activation, so packing is part of every run
+  nnk_isa isa;
+  // Set by nnk_conv_choose. The sizes saturate rather than overflow.
+  const struct nnk_conv_algorithm *algorithm;
+  int64_t packed_bytes, workspace_bytes;
+} nnk_conv_plan;
+
+void nnk_conv_choose(nnk_conv_plan *plan);
+const char *nnk_conv_algorithm_name(const nnk_conv_plan *plan);
+
+// Packs output channels weights->box.c, leaving the others as they were. `packed` is aligned to
+// NNK_ALIGNMENT and was zeroed once. `weights` is one row: x runs over (input channel in the group,
+// ky, kx), last fastest, and c over output channels. `bias` (NULL for none; NNK_F32, or NNK_I32 or
+// NNK_I64 for integers) and `scale` (NNK_F32; NULL for floats and partial sums) are one pixel with
+// the same channels.
+void nnk_conv_pack(const nnk_conv_plan *plan, const nnk_tile *weights, const nnk_tile *bias,
+                   const nnk_tile *scale, void *packed);
+
+// `in` has every input channel of the groups that out->box.c touches. Pixels outside in->box, whose
+// rows or columns may be empty, are padding: a real zero. Fastest when out->box.c starts at a
+// multiple of 32 within its group.
+void nnk_conv_run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                  const nnk_tile *out, void *workspace);

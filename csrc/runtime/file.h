@@ -1,0 +1,16 @@
+// The .nnk format (docs/format.md), and what else the layers above need of a program.
+#pragma once
+
+#include "target/target.h"
+
+// `attachment` is opaque to the runtime; the compiler keeps the graph there. It may be empty.
+void nnk_program_encode(const nnk_program *program, const void *attachment, size_t size,
+                        nnk_bytes *out);
+// The attachment of a program that was loaded from a file; it lives as long as the program.
+const void *nnk_program_attachment(const nnk_program *program, size_t *size);
+
+const nnk_target *nnk_program_target(const nnk_program *program);
+// The name of the broken rule that put a layer on the host, or "".
+const char *nnk_program_layer_rule(const nnk_program *program, size_t index);
+// The groups, buffers and commands, as text.
+void nnk_program_list(const nnk_program *program, nnk_bytes *text);

@@ -1,0 +1,20 @@
+// From a graph to a program: lowering, placement, grouping, tile search, memory planning, emission.
+#pragma once
+
+#include "ir/graph.h"
+#include "target/target.h"
+
+typedef enum nnk_goal { NNK_LEAST_TIME, NNK_LEAST_TRAFFIC, NNK_LEAST_MEMORY } nnk_goal;
+
+typedef struct nnk_schedule_options {
+  const nnk_target *target;
+  nnk_goal goal;
+  const nnk_env *env;
+  nnk_bytes *decisions;  // NULL, or gets the tiling decisions with their reasons, as text
+} nnk_schedule_options;
+
+// Takes any static graph, simplified or not, and leaves it unchanged. The program's inputs and
+// outputs are the graph's, as dense tensors of real values: one that has a grid is rounded to it,
+// and is still float32. Adding outputs changes no bit of a quantized result.
+nnk_status nnk_schedule(const nnk_graph *graph, const nnk_schedule_options *options,
+                        nnk_program **program, nnk_diag *diag);
