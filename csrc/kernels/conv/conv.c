@@ -1,0 +1,81 @@
+// Checks a convolution, chooses its algorithm, and hands the work to it.
+#include <math.h>
+
+#include "base/limits.h"
+#include "kernels/conv/algorithm.h"
+
+const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_plain, NULL};
+
+static nnk_span range_of(nnk_dtype dtype) {
+  if (dtype == NNK_U8) return (nnk_span){0, UINT8_MAX + 1};
+  if (dtype == NNK_I8) return (nnk_span){INT8_MIN, INT8_MAX + 1};
+  if (dtype == NNK_I16) return (nnk_span){INT16_MIN, INT16_MAX + 1};
+  return (nnk_span){0, 0};
+}
+
+static bool holds(nnk_dtype dtype, double value) {
+  nnk_span range = range_of(dtype);
+  return value >= (double)range.begin && value < (double)range.end && value == floor(value);
+}
+
+static bool is_activation(nnk_format format) {
+  return format.dtype != NNK_I8 && holds(format.dtype, format.zero_point);
+}
+
+static bool is_dimension(int64_t count) { return count >= 1 && count <= NNK_MAX_DIM; }
+
+bool nnk_conv_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk_format out) {
+  if (!nnk_window_valid(&conv->window) || !is_dimension(conv->groups) ||
+      !is_dimension(conv->group_inputs) || !is_dimension(conv->group_outputs) ||
+      !is_dimension(conv->groups * conv->group_inputs) ||
+      !is_dimension(conv->groups * conv->group_outputs) || !is_dimension(nnk_conv_terms(conv))) {
+    return false;
+  }
+  bool ordered = conv->low <= conv->high;
+  if (in.dtype == NNK_F32) return weights.dtype == NNK_F32 && out.dtype == NNK_F32 && ordered;
+  if (!is_activation(in) || !holds(weights.dtype, weights.zero_point)) return false;
+  if (out.dtype == NNK_I64) return true;
+  if (out.dtype == NNK_F32) return ordered;
+  return ordered && is_activation(out) && holds(out.dtype, conv->low) &&
+         holds(out.dtype, conv->high);
+}
+
+void nnk_conv_choose(nnk_conv_plan *plan) {
+  nnk_conv_plan trial = *plan;
+  double least = INFINITY;
+  for (const nnk_conv_algorithm *const *each = nnk_conv_algorithms; *each; each++) {
+    trial.algorithm = *each;
+    double cycles = trial.algorithm->prepare(&trial);
+    if (cycles == NNK_UNSUITED || cycles >= least) continue;
+    least = cycles;
+    *plan = trial;
+  }
+}
+
+const char *nnk_conv_algorithm_name(const nnk_conv_plan *plan) { return plan->algorithm->name; }
+
+static const void *channel_of(const nnk_tile *tile, int64_t channel) {
+  return nnk_tile_at(tile, tile->box.y.begin, tile->box.x.begin, channel);
+}
+
+void nnk_conv_pack(const nnk_conv_plan *plan, const nnk_tile *weights, const nnk_tile *bias,
+                   const nnk_tile *scale, void *packed) {
+  for (int64_t c = weights->box.c.begin; c < weights->box.c.end; c++) {
+    nnk_filter filter = {.group = c / plan->conv.group_outputs,
+                         .channel = c % plan->conv.group_outputs,
+                         .weights = channel_of(weights, c),
+                         .stride = weights->pixel_stride,
+                         .scale = scale ? *(const float *)channel_of(scale, c) : 1.0F};
+    if (bias && nnk_conv_is_float(plan)) {
+      filter.real_bias = *(const float *)channel_of(bias, c);
+    } else if (bias) {
+      filter.integer_bias = nnk_get_integer(channel_of(bias, c), bias->format.dtype, 0);
+    }
+    plan->algorithm->pack(plan, &filter, packed);
+  }
+}
+
+void nnk_conv_run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                  const nnk_tile *out, void *workspace) {
+  plan->algorithm->run(plan, packed, in, out, workspace);
+}
