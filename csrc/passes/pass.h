@@ -10,8 +10,14 @@ typedef struct nnk_rewriter {
   const nnk_env *env;
   nnk_bytes *declined;  // NULL, or gets a line for each refusal
   bool changed;
+  nnk_arena *scratch;  // released when this walk over the graph ends
+  void *state;         // the pass's own; NULL when a walk begins
+  int first_new_id;    // nodes from this id on were made for the node in hand
 } nnk_rewriter;
 
+// A walk visits each node that something reads, inputs first. Use counts are up to date, or too
+// high. The nodes that a rewrite makes are visited next, so it must not match its own result for
+// ever.
 typedef struct nnk_pass {
   const char *name;     // "fuse-clamp"
   const char *summary;  // one line, for users
@@ -21,7 +27,15 @@ typedef struct nnk_pass {
 
 // Readers of `old` will read `replacement`, which gains old's origin and, if it is new or old was
 // its only reader, old's name, gains and grid. Returns the builder's status if that has failed.
+// `old` is the node in hand, and the two have equal values before old's rounding. The origins of
+// the nodes that this leaves unread go to the replacement too, when the walk ends.
 nnk_status nnk_replace(nnk_rewriter *rw, nnk_node *old, nnk_node *replacement);
+// Makes a node from an edited copy of another, with that one's origin and marks but not its name.
+nnk_node *nnk_rebuild(nnk_rewriter *rw, const nnk_node *draft);
+// The same, for a copy that differs only in one input. Either node may be NULL after a failure.
+nnk_node *nnk_rebuild_with(nnk_rewriter *rw, const nnk_node *node, int slot, nnk_node *input);
+// x's values on `grid`, which may be none: x itself if it is there already or is new and unread.
+nnk_node *nnk_rounded(nnk_rewriter *rw, nnk_node *x, nnk_format grid);
 // Records why a match was left alone. Returns NNK_OK.
 nnk_status nnk_decline(nnk_rewriter *rw, const nnk_node *node, const char *format, ...)
     NNK_PRINTF(3, 4);

@@ -1,0 +1,53 @@
+// The passes by name, and the orders in which the compiler runs them.
+#include <string.h>
+
+#include "passes/list.h"
+
+#define X(name) &nnk_pass_##name,
+static const nnk_pass *const all_passes[] = {NNK_PASSES(X)};
+#undef X
+
+const nnk_pass *nnk_pass_at(size_t index) {
+  return index < NNK_COUNT(all_passes) ? all_passes[index] : NULL;
+}
+
+const nnk_pass *nnk_pass_named(const char *name) {
+  for (size_t i = 0; i < NNK_COUNT(all_passes); i++) {
+    if (strcmp(all_passes[i]->name, name) == 0) return all_passes[i];
+  }
+  return NULL;
+}
+
+// Layers take what they can of the elementwise steps after them, while those are still separate.
+static const nnk_pass *const folding[] = {
+    &nnk_pass_fold_constants,
+    &nnk_pass_simplify_maps,
+    &nnk_pass_fuse_clamp,
+};
+
+static const nnk_pass *const fusion[] = {
+    &nnk_pass_fuse_maps,
+    &nnk_pass_decompose_conv_transpose,
+};
+
+nnk_status nnk_simplify(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {
+  enum { MAX_TURNS = 8 };
+  bool fused = true;
+  for (int turn = 0; fused && turn < MAX_TURNS; turn++) {
+    NNK_TRY(nnk_run_passes(graph, folding, NNK_COUNT(folding), options, NULL, diag));
+    NNK_TRY(nnk_run_passes(graph, fusion, NNK_COUNT(fusion), options, &fused, diag));
+  }
+  return NNK_OK;
+}
+
+static const nnk_pass *const decomposition[] = {
+    &nnk_pass_decompose_conv_transpose,
+    &nnk_pass_decompose_softmax,
+    &nnk_pass_decompose_normalize,
+    &nnk_pass_simplify_maps,
+    &nnk_pass_fuse_maps,
+};
+
+nnk_status nnk_decompose(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {
+  return nnk_run_passes(graph, decomposition, NNK_COUNT(decomposition), options, NULL, diag);
+}
