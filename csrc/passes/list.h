@@ -6,9 +6,23 @@
 // clang-format off
 #define NNK_PASSES(X) \
   X(fold_constants) \
+  X(merge_moves) \
+  X(merge_duplicates) \
+  X(eliminate_broadcast_reduce) \
+  X(pool_to_reduce) \
+  X(fold_pad) \
+  X(recognize_normalize) \
   X(simplify_maps) \
+  X(hoist_scale) \
+  X(hoist_reductions) \
+  X(split_layers) \
+  X(hoist_maps) \
+  X(fold_affine) \
   X(fuse_clamp) \
+  X(fold_rounding) \
   X(fuse_maps) \
+  X(recognize_activations) \
+  X(split_depthwise) \
   X(decompose_conv_transpose) \
   X(decompose_softmax) \
   X(decompose_normalize)

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/limits.h"
+
 bool nnk_covers(const nnk_shape *shape, const nnk_shape *result) {
   for (int axis = 0; axis < result->rank; axis++) {
     if (nnk_aligned_dim(shape, result->rank, axis) != result->dims[axis]) return false;
@@ -19,6 +21,10 @@ bool nnk_is_uniform(const nnk_node *x, double *value) {
   }
   *value = nnk_real_at(x, 0);
   return true;
+}
+
+bool nnk_can_fold(const nnk_graph *graph, int64_t elements) {
+  return elements <= (NNK_MAX_FOLDED_BYTES - graph->folded_bytes) / (int64_t)sizeof(float);
 }
 
 nnk_bounds *nnk_bounds_of(nnk_node *node) {

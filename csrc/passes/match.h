@@ -30,6 +30,9 @@ bool nnk_covers(const nnk_shape *shape, const nnk_shape *result);
 // Whether x is an unrounded constant or fill whose elements are all `*value`.
 bool nnk_is_uniform(const nnk_node *x, double *value);
 
+// Whether constant folding may still make `elements` more float32 values in this graph.
+bool nnk_can_fold(const nnk_graph *graph, int64_t elements);
+
 // The clamp of a convolution or matrix multiply; NULL for any other node.
 nnk_bounds *nnk_bounds_of(nnk_node *node);
 // One clamp that does what `first` and then `second` do.

@@ -56,6 +56,10 @@ nnk_status nnk_run_passes(nnk_graph *graph, const nnk_pass *const *passes, size_
 const nnk_pass *nnk_pass_at(size_t index);  // NULL past the last
 const nnk_pass *nnk_pass_named(const char *name);
 
+// The first half of nnk_simplify: removes and folds, but leaves each elementwise step that no layer
+// absorbs as a map of its own.
+nnk_status nnk_fold_layers(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag);
+
 // Everything that comes before quantization: folding, recognition, fusion, and transposed
 // convolutions as plain ones. Moves no rounding point, so it is safe on a quantized graph too.
 nnk_status nnk_simplify(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag);

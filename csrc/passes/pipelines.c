@@ -20,21 +20,32 @@ const nnk_pass *nnk_pass_named(const char *name) {
 
 // Layers take what they can of the elementwise steps after them, while those are still separate.
 static const nnk_pass *const folding[] = {
-    &nnk_pass_fold_constants,
-    &nnk_pass_simplify_maps,
-    &nnk_pass_fuse_clamp,
+    &nnk_pass_fold_constants,      &nnk_pass_merge_moves,
+    &nnk_pass_merge_duplicates,    &nnk_pass_eliminate_broadcast_reduce,
+    &nnk_pass_pool_to_reduce,      &nnk_pass_fold_pad,
+    &nnk_pass_recognize_normalize, &nnk_pass_simplify_maps,
+    &nnk_pass_hoist_scale,         &nnk_pass_hoist_reductions,
+    &nnk_pass_split_layers,        &nnk_pass_hoist_maps,
+    &nnk_pass_fold_affine,         &nnk_pass_fuse_clamp,
+    &nnk_pass_fold_rounding,
 };
 
 static const nnk_pass *const fusion[] = {
     &nnk_pass_fuse_maps,
+    &nnk_pass_recognize_activations,
+    &nnk_pass_split_depthwise,
     &nnk_pass_decompose_conv_transpose,
 };
+
+nnk_status nnk_fold_layers(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {
+  return nnk_run_passes(graph, folding, NNK_COUNT(folding), options, NULL, diag);
+}
 
 nnk_status nnk_simplify(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {
   enum { MAX_TURNS = 8 };
   bool fused = true;
   for (int turn = 0; fused && turn < MAX_TURNS; turn++) {
-    NNK_TRY(nnk_run_passes(graph, folding, NNK_COUNT(folding), options, NULL, diag));
+    NNK_TRY(nnk_fold_layers(graph, options, diag));
     NNK_TRY(nnk_run_passes(graph, fusion, NNK_COUNT(fusion), options, &fused, diag));
   }
   return NNK_OK;

@@ -72,6 +72,9 @@ nnk_status nnk_replace(nnk_rewriter *rw, nnk_node *old, nnk_node *replacement) {
   if (replacement == old) return NNK_OK;
   if (!replacement || replacement->dtype != old->dtype ||
       !nnk_shape_equal(&replacement->shape, &old->shape)) {
+    if (replacement && !nnk_shape_is_static(&old->shape)) {
+      return nnk_decline(rw, old, "the new form's symbolic sizes cannot be shown to be the same");
+    }
     return nnk_fail_at(rw->build.diag, old, NNK_INTERNAL, "a rewrite changed its type or shape");
   }
   for (nnk_node *made = old->previous; made && is_new(rw, made); made = made->previous) {
