@@ -1,7 +1,9 @@
 // What the convolution algorithms share. docs/kernels.md describes each of them.
 #pragma once
 
+#include "base/arena.h"
 #include "kernels/conv.h"
+#include "kernels/conv/microkernels.h"
 
 // One output channel's parameters, as nnk_conv_pack receives them.
 typedef struct nnk_filter {
@@ -24,7 +26,8 @@ typedef struct nnk_conv_algorithm {
 
 #define NNK_UNSUITED (-1.0)
 
-extern const nnk_conv_algorithm nnk_conv_plain;
+extern const nnk_conv_algorithm nnk_conv_plain, nnk_conv_direct, nnk_conv_depthwise,
+    nnk_conv_winograd_2, nnk_conv_winograd_4;
 extern const nnk_conv_algorithm *const nnk_conv_algorithms[];  // ends with NULL
 
 static inline bool nnk_conv_is_float(const nnk_conv_plan *plan) {
@@ -59,4 +62,31 @@ static inline nnk_span nnk_group_channels(const nnk_conv *conv, nnk_span channel
   int64_t first = group * conv->group_outputs;
   return (nnk_span){nnk_max(channels.begin - first, 0),
                     nnk_min(channels.end - first, conv->group_outputs)};
+}
+
+static inline nnk_span nnk_span_from(int64_t begin, int64_t most, int64_t end) {
+  return (nnk_span){begin, nnk_min(begin + most, end)};
+}
+
+static inline nnk_span nnk_rest_of_block(int64_t channel, int64_t end) {
+  return nnk_span_from(channel, NNK_BLOCK - channel % NNK_BLOCK, end);
+}
+
+// The aligned offset that follows `bytes` at `offset` and their slack. Saturates.
+static inline int64_t nnk_conv_then(int64_t offset, int64_t bytes) {
+  int64_t end = nnk_saturating_add(offset, bytes);
+  return nnk_saturating_add(end, NNK_SLACK + NNK_ALIGNMENT - 1) & -NNK_ALIGNMENT;
+}
+
+// The cycles lost to each pass over packed weights that do not stay in the L2 cache.
+static inline double nnk_fetch_cycles(int64_t bytes) {
+  return bytes < (256 << 10) ? 0 : (double)bytes / (bytes < (2 << 20) ? 32 : 8);
+}
+
+// The values of an 8- or 16-bit operand type; empty for any other.
+static inline nnk_span nnk_range_of(nnk_dtype dtype) {
+  if (dtype == NNK_U8) return (nnk_span){0, UINT8_MAX + 1};
+  if (dtype == NNK_I8) return (nnk_span){INT8_MIN, INT8_MAX + 1};
+  if (dtype == NNK_I16) return (nnk_span){INT16_MIN, INT16_MAX + 1};
+  return (nnk_span){0, 0};
 }

@@ -4,17 +4,12 @@
 #include "base/limits.h"
 #include "kernels/conv/algorithm.h"
 
-const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_plain, NULL};
-
-static nnk_span range_of(nnk_dtype dtype) {
-  if (dtype == NNK_U8) return (nnk_span){0, UINT8_MAX + 1};
-  if (dtype == NNK_I8) return (nnk_span){INT8_MIN, INT8_MAX + 1};
-  if (dtype == NNK_I16) return (nnk_span){INT16_MIN, INT16_MAX + 1};
-  return (nnk_span){0, 0};
-}
+const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_depthwise,  &nnk_conv_direct,
+                                                         &nnk_conv_winograd_2, &nnk_conv_winograd_4,
+                                                         &nnk_conv_plain,      NULL};
 
 static bool holds(nnk_dtype dtype, double value) {
-  nnk_span range = range_of(dtype);
+  nnk_span range = nnk_range_of(dtype);
   return value >= (double)range.begin && value < (double)range.end && value == floor(value);
 }
 

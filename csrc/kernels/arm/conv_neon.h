@@ -1,0 +1,16 @@
+// What the NEON convolution microkernels (kernels/conv/template.h) share.
+#pragma once
+
+#define PIXELS 6
+#define VECTORS 4
+#define WORD_DEPTH 1
+#define WORD_CYCLES 0.5
+
+// Four words take the low half of a vector.
+NNK_INLINE vi32 load_words(const void *from) {
+  return (vi32)vcombine_s16(vld1_s16(from), vdup_n_s16(0));
+}
+NNK_INLINE vi32 broadcast_words(const void *from) { return (vi32)vld1q_dup_s16(from); }
+NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) {
+  return vmlal_s16(sums, vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
+}

@@ -1,0 +1,359 @@
+// Convolution as a matrix product that reads its left operand straight from a patch, through a
+// pointer for each pixel and an offset for each step of the sum.
+#include "kernels/conv/patch.h"
+#include "kernels/conv/sums.h"
+
+enum {
+  MOST_PIXELS = 192,         // in a patch
+  MOST_FLOAT_STEPS = 4096,   // longer float sums are made in parts
+  SMALL_WEIGHTS = 1 << 17,   // bytes that stay in the L2 cache from one patch to the next
+  LEAST_INTEGER_STEPS = 16,  // parts shorter than this are not worth making
+};
+
+// Everything that follows from the plan. A sum is `runs` runs of operands that lie side by side in
+// the patch, each rounded up to whole steps with weights of zero.
+typedef struct layout {
+  const nnk_microkernels *kernels;
+  const nnk_arithmetic *arithmetic;
+  int64_t unit;
+  int64_t run_taps, runs, run_steps, steps;
+  bool wide;                                  // sums are made in parts, and totalled in 64 bits
+  int64_t part_steps;                         // at most
+  int64_t channels;                           // of a group, in whole vectors
+  int64_t wide_biases, weights, group_bytes;  // offsets in a group's packed bytes, and their count
+} layout;
+
+static const nnk_arithmetic *arithmetic_of(const nnk_conv_plan *plan) {
+  const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
+  if (nnk_conv_is_float(plan)) return &kernels->reals;
+  bool bytes = kernels->bytes.size && plan->in.dtype == NNK_U8 && nnk_weights_fit(plan->weights, 1);
+  return bytes ? &kernels->bytes : &kernels->words;
+}
+
+static int64_t exact_steps(const nnk_conv_plan *plan, const nnk_arithmetic *arithmetic) {
+  int64_t largest_input = plan->in.dtype == NNK_I16 ? 32768 : arithmetic->centre ? 128 : 255;
+  return INT32_MAX / (largest_input * nnk_largest_weight(plan->weights) * arithmetic->depth);
+}
+
+static layout lay_out(const nnk_conv_plan *plan) {
+  const nnk_window *window = &plan->conv.window;
+  layout it = {nnk_microkernels_for(plan->isa), arithmetic_of(plan)};
+  it.unit = (int64_t)it.arithmetic->size * it.arithmetic->depth;
+  it.run_taps = window->dilation[1] == 1 ? window->kernel[1] : 1;
+  it.runs = window->kernel[0] * window->kernel[1] / it.run_taps;
+  it.run_steps = nnk_ceil_div(it.run_taps * plan->conv.group_inputs, it.arithmetic->depth);
+  it.steps = it.runs * it.run_steps;
+  if (nnk_conv_is_float(plan)) {
+    it.wide = it.steps > 2 * (int64_t)MOST_FLOAT_STEPS;
+    it.part_steps = MOST_FLOAT_STEPS;
+  } else {
+    it.wide = !nnk_sums_are_narrow(plan);
+    it.part_steps = exact_steps(plan, it.arithmetic);
+  }
+  it.channels = nnk_round_up(plan->conv.group_outputs, it.kernels->lanes);
+  it.wide_biases = 2 * nnk_channel_array_bytes(it.channels);
+  it.weights = it.wide_biases * (it.wide ? 2 : 1);
+  it.group_bytes = nnk_conv_then(it.weights, nnk_saturating_mul(it.steps * it.unit, it.channels));
+  return it;
+}
+
+// The width of the panel that starts at `channel`: the last may be narrower than the rest.
+static int64_t panel_width(const layout *it, int64_t channel) {
+  return nnk_min(it->kernels->panel, it->channels - channel);
+}
+
+// A sum in parts, in the type of its kind.
+typedef union total {
+  double real;
+  int64_t integer;
+} total;
+
+// The workspace, as offsets.
+typedef struct spaces {
+  nnk_patch patch;
+  int64_t totals, offsets, blank, staged, end;  // the sums come first
+} spaces;
+
+static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
+  // Weights that must come from further off are worth a patch that outgrows the L1 cache.
+  bool small = it->group_bytes <= SMALL_WEIGHTS;
+  int64_t pixel_bytes = plan->conv.group_inputs * it->arithmetic->size;
+  int64_t window_bytes = it->steps * it->unit;
+  spaces at = {
+      nnk_fit_patch(plan, &plan->conv.window, pixel_bytes, small ? 96 : MOST_PIXELS,
+                    small ? nnk_clamp(12 * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
+  int64_t pixels = at.patch.y.outputs * at.patch.x.outputs;
+  at.totals = nnk_sums_bytes(pixels);
+  at.offsets = nnk_conv_then(at.totals, it->wide ? pixels * NNK_BLOCK * (int64_t)sizeof(total) : 0);
+  at.blank = nnk_conv_then(at.offsets, it->steps * (int64_t)sizeof(int32_t));
+  at.staged = nnk_conv_then(at.blank, pixel_bytes);
+  at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));
+  return at;
+}
+
+static double prepare(nnk_conv_plan *plan) {
+  layout it = lay_out(plan);
+  if (!nnk_conv_is_float(plan) &&
+      (!nnk_weights_fit(plan->weights, 2) || it.part_steps < LEAST_INTEGER_STEPS)) {
+    return NNK_UNSUITED;
+  }
+  spaces at = divide_workspace(plan, &it);
+  if (at.end > INT32_MAX) return NNK_UNSUITED;
+  plan->packed_bytes = nnk_saturating_mul(it.group_bytes, plan->conv.groups);
+  plan->workspace_bytes = at.end;
+  double vectors = (double)it.channels / it.kernels->lanes;
+  double pixels = (double)(at.patch.y.outputs * at.patch.x.outputs);
+  double computing = vectors * ((double)it.steps * it.arithmetic->cycles + 2) + 4;
+  return (double)plan->conv.groups * (computing + nnk_fetch_cycles(it.group_bytes) / pixels);
+}
+
+static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
+  layout it = lay_out(plan);
+  unsigned char *group = (unsigned char *)packed + filter->group * it.group_bytes;
+  int centre = it.arithmetic->centre;
+  nnk_pack_bias_and_scale(plan, filter, centre, group, it.channels, filter->channel);
+  if (it.wide) {
+    total *bias = (total *)(group + it.wide_biases) + filter->channel;
+    *bias = nnk_conv_is_float(plan) ? (total){.real = filter->real_bias}
+                                    : (total){.integer = nnk_centred_bias(plan, filter, centre)};
+  }
+  int64_t lane = filter->channel % it.kernels->panel;
+  int64_t panel = filter->channel - lane;
+  int64_t step_bytes = panel_width(&it, panel) * it.unit;
+  int64_t taps = it.runs * it.run_taps;
+  int size = it.arithmetic->size;
+  for (int64_t run = 0; run < it.runs; run++) {
+    unsigned char *to = group + it.weights + (panel * it.steps + lane) * it.unit;
+    int64_t step = run * it.run_steps * step_bytes;
+    int64_t byte = 0;
+    for (int64_t tap = run * it.run_taps; tap < (run + 1) * it.run_taps; tap++) {
+      for (int64_t c = 0; c < plan->conv.group_inputs; c++) {
+        nnk_pack_weight(plan, filter, c * taps + tap, size, to + step + byte);
+        byte += size;
+        if (byte < it.unit) continue;
+        byte = 0;
+        step += step_bytes;
+      }
+    }
+  }
+}
+
+// One call's state.
+typedef struct work {
+  const nnk_conv_plan *plan;
+  layout it;
+  nnk_patch patch;
+  nnk_stager stager;
+  const nnk_tile *out;
+  nnk_bounds bounds;
+  unsigned char *sums, *staged;
+  total *totals;
+  int32_t *offsets;
+  const unsigned char *packed;  // the current group's
+  int64_t pixels;               // in the current patch
+  const unsigned char *from[MOST_PIXELS + NNK_MOST_PIXELS];
+  unsigned char *to_sums[MOST_PIXELS + NNK_MOST_PIXELS], *to_out[MOST_PIXELS + NNK_MOST_PIXELS];
+} work;
+
+static void list_offsets(const work *w) {
+  const nnk_patch *patch = &w->patch;
+  int32_t *offset = w->offsets;
+  for (int64_t ky = 0; ky < patch->y.taps; ky++) {
+    for (int64_t kx = 0; kx < patch->x.taps; kx += w->it.run_taps) {
+      int64_t start = ky * patch->y.tap_step * nnk_patch_row_bytes(patch) +
+                      kx * patch->x.tap_step * patch->pixel_bytes;
+      for (int64_t i = 0; i < w->it.run_steps; i++) *offset++ = (int32_t)(start + i * w->it.unit);
+    }
+  }
+}
+
+// A 1x1 convolution can read its input where it lies, if that is already in the form to multiply.
+static bool reads_in_place(const work *w, const nnk_box *box) {
+  const nnk_arithmetic *arithmetic = w->it.arithmetic;
+  const nnk_tile *in = w->stager.in;
+  return w->it.steps * w->it.unit == w->patch.pixel_bytes &&
+         w->patch.y.taps * w->patch.x.taps == 1 &&
+         (in->format.dtype != NNK_U8 || !arithmetic->centre) &&
+         nnk_patch_is_inside(&w->patch, in, box);
+}
+
+// `box` has the input's channels.
+static void point_at_inputs(work *w, const nnk_box *box) {
+  const nnk_patch *patch = &w->patch;
+  const nnk_tile *in = w->stager.in;
+  bool in_place = reads_in_place(w, box);
+  if (!in_place) nnk_stage_patch(&w->stager, patch, box, w->staged);
+  ptrdiff_t stride =
+      in_place ? in->pixel_stride * patch->x.stride : patch->pixel_bytes * patch->x.step;
+  int64_t columns = nnk_length(box->x);
+  const unsigned char **from = w->from;
+  for (int64_t y = box->y.begin; y < box->y.end; y++) {
+    const unsigned char *row =
+        in_place ? nnk_tile_at(in, nnk_source(&patch->y, y, 0),
+                               nnk_source(&patch->x, box->x.begin, 0), box->c.begin)
+                 : w->staged + (y - box->y.begin) * patch->y.step * nnk_patch_row_bytes(patch);
+    for (int64_t x = 0; x < columns; x++) *from++ = row + x * stride;
+  }
+  w->pixels = from - w->from;
+  for (int i = 0; i < NNK_MOST_PIXELS; i++) from[i] = from[-1];
+}
+
+static void point_at_outputs(work *w, const nnk_box *box) {
+  int64_t columns = nnk_length(box->x);
+  ptrdiff_t stride = w->out->pixel_stride;
+  unsigned char **to = w->to_out;
+  for (int64_t y = box->y.begin; y < box->y.end; y++) {
+    unsigned char *row = nnk_tile_at(w->out, y, box->x.begin, w->out->box.c.begin);
+    for (int64_t x = 0; x < columns; x++) *to++ = row + x * stride;
+  }
+  for (int i = 0; i < NNK_MOST_PIXELS; i++) to[i] = to[-1];
+}
+
+// Channels count from the group's first, here and below. Channel c goes to job->to_shift + 4 * c.
+static void multiply_panels(const work *w, nnk_multiply_job job, nnk_span channels,
+                            nnk_span steps) {
+  const layout *it = &w->it;
+  job.from = w->from;
+  job.pixels = w->pixels;
+  job.offsets = w->offsets + steps.begin;
+  job.steps = nnk_length(steps);
+  ptrdiff_t shift = job.to_shift;
+  int64_t panel = it->kernels->panel;
+  for (int64_t c = channels.begin & -panel; c < channels.end; c += panel) {
+    int64_t width = panel_width(it, c);
+    job.weights = w->packed + it->weights + (c * it->steps + steps.begin * width) * it->unit;
+    job.vectors = (int)width / it->kernels->lanes;
+    job.bias = it->wide ? NULL : w->packed + 4 * c;
+    job.to_shift = shift + 4 * c;
+    it->arithmetic->multiply(&job);
+  }
+}
+
+static void add_part(const work *w, nnk_span lanes, const total *start, int64_t start_stride) {
+  for (int64_t p = 0; p < w->pixels; p++, start += start_stride) {
+    total *totals = w->totals + p * NNK_BLOCK;
+    const void *sums = w->to_sums[p];
+    for (int64_t i = lanes.begin; nnk_conv_is_float(w->plan) && i < lanes.end; i++) {
+      totals[i].real = start[i].real + ((const float *)sums)[i];
+    }
+    for (int64_t i = lanes.begin; !nnk_conv_is_float(w->plan) && i < lanes.end; i++) {
+      totals[i].integer = nnk_wrapping_add(start[i].integer, ((const int32_t *)sums)[i]);
+    }
+  }
+}
+
+// Leaves the totals, and the same rounded to floats in place of the sums.
+static void sum_in_parts(const work *w, const nnk_multiply_job *job, int64_t block,
+                         nnk_span channels) {
+  const layout *it = &w->it;
+  nnk_span lanes = {channels.begin - block, channels.end - block};
+  const total *biases = (const total *)(w->packed + it->wide_biases) + block;
+  for (int64_t step = 0; step < it->steps; step += it->part_steps) {
+    multiply_panels(w, *job, channels, nnk_span_from(step, it->part_steps, it->steps));
+    add_part(w, lanes, step ? w->totals : biases, step ? NNK_BLOCK : 0);
+  }
+  bool real = nnk_conv_is_float(w->plan);
+  for (int64_t p = 0; p < w->pixels; p++) {
+    const total *totals = w->totals + p * NNK_BLOCK;
+    float *sums = (float *)w->to_sums[p];
+    for (int64_t i = lanes.begin; i < lanes.end; i++) {
+      sums[i] = real ? (float)totals[i].real : (float)totals[i].integer;
+    }
+  }
+}
+
+static void store_totals(const work *w, const total *totals, const nnk_box *box) {
+  for (int64_t y = box->y.begin; y < box->y.end; y++) {
+    for (int64_t x = box->x.begin; x < box->x.end; x++, totals += NNK_BLOCK) {
+      int64_t *to = nnk_tile_at(w->out, y, x, box->c.begin);
+      for (int64_t c = 0; c < nnk_length(box->c); c++) to[c] = totals[c].integer;
+    }
+  }
+}
+
+// `channels` lie in one block; the group's first is the output's channel `first`.
+static void run_block(const work *w, nnk_box box, int64_t first, nnk_span channels) {
+  int64_t block = channels.begin & -NNK_BLOCK;
+  nnk_multiply_job job = {.to = w->to_sums, .to_shift = -4 * block};
+  if (w->it.wide) {
+    sum_in_parts(w, &job, block, channels);
+  } else {
+    multiply_panels(w, job, channels, (nnk_span){0, w->it.steps});
+  }
+  box.c = (nnk_span){first + channels.begin, first + channels.end};
+  if (w->plan->out.dtype == NNK_I64) {
+    store_totals(w, w->totals + channels.begin - block, &box);
+    return;
+  }
+  nnk_sums sums = {.first = w->sums + 4 * (channels.begin - block),
+                   .row_stride = nnk_length(box.x) * NNK_BLOCK_BYTES,
+                   .real = w->it.wide || nnk_conv_is_float(w->plan),
+                   .scale = nnk_packed_scales(w->packed, w->it.channels) + channels.begin};
+  nnk_finish_box(w->plan, &sums, &box, w->out);
+}
+
+// Floats in whole panels go straight to the output. Returns the channel at which that stopped.
+static int64_t run_straight(work *w, const nnk_box *box, int64_t first, nnk_span channels) {
+  int64_t panel = w->it.kernels->panel;
+  if (channels.end != w->it.channels) channels.end &= -panel;
+  if (!nnk_conv_is_float(w->plan) || w->it.wide || (channels.begin & (panel - 1)) ||
+      channels.end <= channels.begin) {
+    return channels.begin;
+  }
+  point_at_outputs(w, box);
+  nnk_multiply_job job = {.to = w->to_out,
+                          .to_shift = 4 * (first - w->out->box.c.begin),
+                          .bounds = nnk_unless_unbounded(&w->bounds)};
+  multiply_panels(w, job, channels, (nnk_span){0, w->it.steps});
+  return channels.end;
+}
+
+static void run_group(work *w, int64_t group) {
+  const nnk_conv *conv = &w->plan->conv;
+  const nnk_box *all = &w->out->box;
+  nnk_span channels = nnk_group_channels(conv, all->c, group);
+  int64_t first = group * conv->group_outputs;
+  nnk_box box = {.c = {group * conv->group_inputs, (group + 1) * conv->group_inputs}};
+  for (int64_t y = all->y.begin; y < all->y.end; y = box.y.end) {
+    box.y = nnk_span_from(y, w->patch.y.outputs, all->y.end);
+    for (int64_t x = all->x.begin; x < all->x.end; x = box.x.end) {
+      box.x = nnk_span_from(x, w->patch.x.outputs, all->x.end);
+      point_at_inputs(w, &box);
+      for (int64_t c = run_straight(w, &box, first, channels); c < channels.end;) {
+        nnk_span block = nnk_rest_of_block(c, channels.end);
+        run_block(w, box, first, block);
+        c = block.end;
+      }
+    }
+  }
+}
+
+static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                const nnk_tile *out, void *workspace) {
+  unsigned char *space = workspace;
+  work w;  // not zeroed, for the sake of its arrays
+  w.plan = plan;
+  w.it = lay_out(plan);
+  spaces at = divide_workspace(plan, &w.it);
+  w.patch = at.patch;
+  w.stager = (nnk_stager){.in = in, .stage = w.it.arithmetic->stage};
+  w.stager.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, space + at.blank);
+  w.out = out;
+  w.bounds = nnk_conv_bounds(plan);
+  w.sums = space;
+  w.totals = (total *)(space + at.totals);
+  w.offsets = (int32_t *)(space + at.offsets);
+  w.staged = space + at.staged;
+  list_offsets(&w);
+  int64_t pixels = w.patch.y.outputs * w.patch.x.outputs;
+  for (int64_t p = 0; p < pixels + NNK_MOST_PIXELS; p++) {
+    w.to_sums[p] = w.sums + nnk_min(p, pixels) * NNK_BLOCK_BYTES;
+  }
+  int64_t outputs = plan->conv.group_outputs;
+  for (int64_t group = out->box.c.begin / outputs; group * outputs < out->box.c.end; group++) {
+    w.packed = (const unsigned char *)packed + group * w.it.group_bytes;
+    run_group(&w, group);
+  }
+}
+
+const nnk_conv_algorithm nnk_conv_direct = {"direct", prepare, pack, run};

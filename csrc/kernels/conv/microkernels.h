@@ -1,0 +1,118 @@
+// The inner loops of convolution, which each instruction set provides (template.h writes them).
+// The algorithms around them are compiled once. Strides and shifts are in bytes.
+#pragma once
+
+#include "kernels/tile.h"
+
+enum {
+  // Output channels are computed a block at a time. A block's sums, float or int32, wait in the
+  // workspace at NNK_BLOCK_BYTES a pixel until `finish` stores them.
+  NNK_BLOCK = 32,
+  NNK_BLOCK_BYTES = 4 * NNK_BLOCK,
+  NNK_MOST_PIXELS = 8,  // that any microkernel holds in registers
+  NNK_SLACK = 64,       // how far a microkernel may overrun a buffer that the algorithm owns
+};
+
+typedef struct nnk_bounds {
+  float low, high;
+} nnk_bounds;
+
+// Copies `pixels` pixels into the workspace, in the form that an arithmetic multiplies.
+typedef struct nnk_stage_job {
+  const unsigned char *from, *below;  // only `pair` reads the second row
+  ptrdiff_t from_stride, below_stride;
+  unsigned char *to;
+  ptrdiff_t to_stride;
+  int64_t pixels, channels;
+  nnk_dtype dtype;  // of the source
+} nnk_stage_job;
+
+// to[p][c] = bias[c] + sum over s of dot(from[p] + offsets[s], weights[s][c]), for one panel of
+// output channels. Both arrays of pointers repeat their last entry NNK_MOST_PIXELS times.
+typedef struct nnk_multiply_job {
+  const unsigned char *const *from;
+  unsigned char *const *to;
+  ptrdiff_t from_shift, to_shift;  // added to each pointer
+  int64_t pixels;
+  const int32_t *offsets;
+  int64_t steps;
+  const unsigned char *weights;
+  int vectors;               // the panel's width
+  const void *bias;          // or NULL
+  const nnk_bounds *bounds;  // or NULL; only for floats
+} nnk_multiply_job;
+
+// to[p][c] = bias[c] + sum over t of dot(taps[t][p][c], weights[t][c]), along one row.
+typedef struct nnk_depthwise_job {
+  const unsigned char *const *taps;
+  int64_t tap_count;
+  ptrdiff_t from_stride;
+  const unsigned char *weights;
+  ptrdiff_t weights_stride;
+  const unsigned char *bias;
+  unsigned char *to;
+  ptrdiff_t to_stride;
+  int64_t pixels, channels;  // at least one vector of channels
+  const nnk_bounds *bounds;  // or NULL; only for floats
+} nnk_depthwise_job;
+
+enum { NNK_WINOGRAD_MOST_SIDE = 6 };
+
+// Takes a row of overlapping tiles to to[tile][position][channel], in whole vectors of channels.
+typedef struct nnk_spread_job {
+  const unsigned char *rows[NNK_WINOGRAD_MOST_SIDE];
+  ptrdiff_t from_stride;
+  unsigned char *to;
+  ptrdiff_t position_stride, tile_stride;
+  int64_t tiles, bytes;  // the bytes of a pixel
+} nnk_spread_job;
+
+// Takes products[tile][position][NNK_BLOCK] back to a row of tiles of sums.
+typedef struct nnk_gather_job {
+  const unsigned char *products;
+  unsigned char *sums;
+  ptrdiff_t row_stride;
+  int64_t tiles, channels;
+  const unsigned char *bias;  // NULL adds to the sums that are there
+} nnk_gather_job;
+
+// Scales, rounds, clamps and stores a row of one block's sums.
+typedef struct nnk_finish_job {
+  const unsigned char *sums;
+  bool real_sums;
+  const float *scale;  // or NULL, for real sums and a float result
+  unsigned char *to;
+  ptrdiff_t to_stride;
+  int64_t pixels, channels;
+  nnk_format format;
+  nnk_bounds bounds;
+} nnk_finish_job;
+
+typedef struct nnk_winograd_transforms {
+  void (*spread)(const nnk_spread_job *job);
+  void (*gather)(const nnk_gather_job *job);
+} nnk_winograd_transforms;
+
+// One way of multiplying. A 32-bit lane of sums takes in `depth` products at each step.
+typedef struct nnk_arithmetic {
+  int size, depth;  // an operand's bytes; its bytes times `depth` are a "unit"
+  int centre;       // what `stage` takes off a uint8 input
+  double cycles;    // to add one step to one vector of sums
+  void (*stage)(const nnk_stage_job *job);
+  void (*multiply)(const nnk_multiply_job *job);
+  // Bytes lack the rest. `pair` stages for `depthwise`: a unit holds one channel of `depth` rows,
+  // with nothing taken off.
+  void (*pair)(const nnk_stage_job *job);
+  void (*depthwise)(const nnk_depthwise_job *job);
+  nnk_winograd_transforms winograd[2];  // for tiles of 2x2 and 4x4 outputs
+} nnk_arithmetic;
+
+typedef struct nnk_microkernels {
+  int lanes;
+  int pixels, panel;            // the sums that `multiply` holds in registers; a panel is channels
+  nnk_arithmetic reals, words;  // float32 and int16
+  nnk_arithmetic bytes;         // uint8 by int8; all zero without dot-product instructions
+  void (*finish)(const nnk_finish_job *job);
+} nnk_microkernels;
+
+const nnk_microkernels *nnk_microkernels_for(nnk_isa isa);

@@ -1,0 +1,81 @@
+// Matrix multiplication for one arithmetic of template.h.
+
+NNK_INLINE SUMS NAMED(load_sums)(const void *from) {
+#if REAL
+  return vf_load(from);
+#else
+  return vi_load(from);
+#endif
+}
+
+NNK_INLINE void NAMED(store_sums)(void *to, SUMS sums, bool clamps, nnk_bounds bounds) {
+#if REAL
+  vf_store(to, clamps ? clamp_reals(sums, bounds) : sums);
+#else
+  (void)clamps, (void)bounds;
+  vi_store(to, sums);
+#endif
+}
+
+// `pixels` and `vectors` are constants, so that the sums stay in registers.
+NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first, int pixels,
+                                     int vectors) {
+  SUMS sums[PIXELS][VECTORS];
+  const unsigned char *from[PIXELS];
+  const unsigned char *bias = job->bias;
+  NNK_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    SUMS start = bias ? NAMED(load_sums)(bias + v * VECTOR_BYTES) : (SUMS){0};
+    NNK_UNROLL
+    for (int p = 0; p < pixels; p++) sums[p][v] = start;
+  }
+  NNK_UNROLL
+  for (int p = 0; p < pixels; p++) from[p] = job->from[first + p] + job->from_shift;
+
+  const unsigned char *weights = job->weights;
+  const int32_t *offset = job->offsets;
+  const int32_t *end = offset + job->steps;
+  do {
+    SUMS row[VECTORS];
+    NNK_UNROLL
+    for (int v = 0; v < vectors; v++, weights += NNK_LANES * UNIT) row[v] = NAMED(load)(weights);
+    NNK_UNROLL
+    for (int p = 0; p < pixels; p++) {
+      SUMS input = NAMED(broadcast)(from[p] + *offset);
+      NNK_UNROLL
+      for (int v = 0; v < vectors; v++) sums[p][v] = NAMED(dot)(sums[p][v], input, row[v]);
+    }
+  } while (++offset != end);
+
+  unsigned char *const *targets = job->to + first;
+  ptrdiff_t shift = job->to_shift;
+  bool clamps = REAL && job->bounds;
+  nnk_bounds bounds = clamps ? *job->bounds : (nnk_bounds){0};
+  NNK_UNROLL
+  for (int p = 0; p < pixels; p++) {
+    unsigned char *to = targets[p] + shift;
+    NNK_UNROLL
+    for (int v = 0; v < vectors; v++) {
+      NAMED(store_sums)(to + v * VECTOR_BYTES, sums[p][v], clamps, bounds);
+    }
+  }
+}
+
+NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_job *job, int vectors) {
+  int64_t done = 0;
+  for (; job->pixels - done > 4; done += PIXELS) NAMED(multiply_tile)(job, done, PIXELS, vectors);
+  if (job->pixels - done > 1) {
+    NAMED(multiply_tile)(job, done, 4, vectors);
+  } else if (job->pixels - done == 1) {
+    NAMED(multiply_tile)(job, done, 1, vectors);
+  }
+}
+
+NNK_KERNEL void NAMED(multiply)(const nnk_multiply_job *job) {
+  if (job->vectors == 1) NAMED(multiply_panel)(job, 1);
+  if (job->vectors == 2) NAMED(multiply_panel)(job, 2);
+#if VECTORS == 4
+  if (job->vectors == 3) NAMED(multiply_panel)(job, 3);
+  if (job->vectors == 4) NAMED(multiply_panel)(job, 4);
+#endif
+}

@@ -1,0 +1,55 @@
+// A patch is the input that a rectangle of outputs reads, copied to the workspace with its padding
+// written out, so that microkernels meet neither edges nor the wrap of a ring of rows.
+#pragma once
+
+#include "kernels/conv/algorithm.h"
+
+// A patch holds `segments` lines of evenly spaced input positions along each axis: one line that
+// all taps share or, where a large dilation would make that longer, one for each tap.
+typedef struct nnk_patch_axis {
+  int64_t taps, stride, dilation, pad;
+  int64_t outputs;  // at most
+  int64_t segments, length, spacing;
+  int64_t step, tap_step;  // output i's tap k is at position i * step + k * tap_step
+} nnk_patch_axis;
+
+nnk_patch_axis nnk_axis_of(const nnk_window *window, int axis, int64_t outputs);
+
+typedef struct nnk_patch {
+  nnk_patch_axis y, x;
+  int64_t pixel_bytes;
+} nnk_patch;
+
+// The patch for at most `pixels` outputs that suits the plan's usual box, and takes at most
+// `bytes` unless a single window takes more.
+nnk_patch nnk_fit_patch(const nnk_conv_plan *plan, const nnk_window *window, int64_t pixel_bytes,
+                        int64_t pixels, int64_t bytes);
+
+static inline int64_t nnk_patch_row_bytes(const nnk_patch *patch) {
+  return nnk_saturating_mul(patch->x.segments * patch->x.length, patch->pixel_bytes);
+}
+static inline int64_t nnk_patch_bytes(const nnk_patch *patch) {
+  return nnk_saturating_mul(patch->y.segments * patch->y.length, nnk_patch_row_bytes(patch));
+}
+
+// The input position of an output's tap.
+static inline int64_t nnk_source(const nnk_patch_axis *axis, int64_t output, int64_t tap) {
+  return output * axis->stride - axis->pad + tap * axis->dilation;
+}
+
+// Whether the outputs in `box` read no padding.
+bool nnk_patch_is_inside(const nnk_patch *patch, const nnk_tile *in, const nnk_box *box);
+
+typedef struct nnk_stager {
+  const nnk_tile *in;
+  void (*stage)(const nnk_stage_job *job);
+  int64_t below;               // for `pair`: how many rows down its second row lies
+  const unsigned char *blank;  // a pixel of padding
+} nnk_stager;
+
+// Writes a pixel of padding in the input's format, and returns it.
+const unsigned char *nnk_make_blank(nnk_format format, int64_t channels, void *to);
+
+// `box` has the rows and columns of the outputs, and the channels of the input.
+void nnk_stage_patch(const nnk_stager *stager, const nnk_patch *patch, const nnk_box *box,
+                     unsigned char *to);

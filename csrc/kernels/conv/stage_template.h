@@ -1,0 +1,129 @@
+// Staging, for template.h: from a tile's pixels to operands in the workspace.
+#pragma once
+
+typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+typedef uint8_t half_vu8 __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
+
+#ifndef OWN_WIDEN
+NNK_INLINE vu16 widen(const void *from) {
+  return __builtin_convertvector(*(const half_vu8 *)from, vu16);
+}
+#endif
+
+// Each reads `count` bytes; the last vector steps back to overlap the one before it.
+
+NNK_INLINE void copy_run(unsigned char *to, const unsigned char *from, int64_t count, int centre) {
+  if (count < VECTOR_BYTES) {
+    nnk_copy_few(to, from, (size_t)count);
+    for (int64_t i = 0; centre && i < count; i++) to[i] ^= (uint8_t)centre;
+    return;
+  }
+  int64_t last = count - VECTOR_BYTES;
+  for (int64_t i = 0; i < last; i += VECTOR_BYTES) {
+    *(vu8 *)(to + i) = *(const vu8 *)(from + i) ^ (uint8_t)centre;
+  }
+  *(vu8 *)(to + last) = *(const vu8 *)(from + last) ^ (uint8_t)centre;
+}
+
+NNK_INLINE void widen_run(unsigned char *to, const unsigned char *from, int64_t count, int centre) {
+  if (count < VECTOR_BYTES / 2) {
+    for (int64_t i = 0; i < count; i++) ((int16_t *)to)[i] = (int16_t)(from[i] - centre);
+    return;
+  }
+  int64_t last = count - VECTOR_BYTES / 2;
+  for (int64_t i = 0; i < last; i += VECTOR_BYTES / 2) {
+    *(vu16 *)(to + 2 * i) = widen(from + i) - (uint16_t)centre;
+  }
+  *(vu16 *)(to + 2 * last) = widen(from + last) - (uint16_t)centre;
+}
+
+NNK_INLINE void stage(nnk_stage_job job, int from_size, int to_size, int centre) {
+  if (job.from_stride == job.channels * from_size && job.to_stride == job.channels * to_size) {
+    job.channels *= job.pixels;
+    job.pixels = 1;
+  }
+  for (int64_t p = 0; p < job.pixels; p++) {
+    unsigned char *to = job.to + p * job.to_stride;
+    const unsigned char *from = job.from + p * job.from_stride;
+    if (from_size == to_size) {
+      copy_run(to, from, job.channels * from_size, centre);
+    } else {
+      widen_run(to, from, job.channels, centre);
+    }
+  }
+}
+
+NNK_KERNEL void stage_reals(const nnk_stage_job *job) { stage(*job, 4, 4, 0); }
+
+NNK_KERNEL void stage_words(const nnk_stage_job *job) {
+  if (job->dtype == NNK_U8) {
+    stage(*job, 1, 2, 128);
+  } else {
+    stage(*job, 2, 2, 0);
+  }
+}
+
+#ifdef BYTE_CENTRE
+NNK_KERNEL void stage_bytes(const nnk_stage_job *job) { stage(*job, 1, 1, BYTE_CENTRE); }
+#endif
+
+#if WORD_DEPTH == 1
+NNK_KERNEL void pair_words(const nnk_stage_job *job) {
+  if (job->dtype == NNK_U8) {
+    stage(*job, 1, 2, 0);
+  } else {
+    stage(*job, 2, 2, 0);
+  }
+}
+#else
+NNK_INLINE vi32 pair_vector(const unsigned char *from, const unsigned char *below, int size) {
+  if (size == 1) return pair_u8(from, below);
+  return (vi32)((vu32)vi_load_u16(from) | (vu32)vi_load_u16(below) << 16);
+}
+
+// A pixel narrower than a vector is read with its neighbours, where they are the job's own.
+NNK_INLINE void pair_narrow(nnk_stage_job job, int size) {
+  int64_t bytes = job.channels * size;
+  int64_t p = 0;
+  if (job.from_stride == bytes && job.below_stride == bytes) {
+    for (; (job.pixels - p) * job.channels >= NNK_LANES; p++) {
+      vi_store(job.to + p * job.to_stride,
+               pair_vector(job.from + p * bytes, job.below + p * bytes, size));
+    }
+  }
+  for (; p < job.pixels; p++) {
+    const unsigned char *rows[2] = {job.from + p * job.from_stride,
+                                    job.below + p * job.below_stride};
+    int16_t *to = (int16_t *)(job.to + p * job.to_stride);
+    for (int64_t i = 0; i < 2 * job.channels; i++) {
+      to[i] = (int16_t)(size == 1 ? rows[i & 1][i >> 1] : ((const int16_t *)rows[i & 1])[i >> 1]);
+    }
+  }
+}
+
+NNK_INLINE void pair(nnk_stage_job job, int size) {
+  if (job.channels < NNK_LANES) {
+    pair_narrow(job, size);
+    return;
+  }
+  for (int64_t p = 0; p < job.pixels; p++) {
+    const unsigned char *from = job.from + p * job.from_stride;
+    const unsigned char *below = job.below + p * job.below_stride;
+    NNK_UNROLL
+    for (int64_t next = 0; next < NNK_BLOCK; next += NNK_LANES) {
+      if (next >= job.channels) break;
+      int64_t c = nnk_min(next, job.channels - NNK_LANES);
+      vi_store(job.to + p * job.to_stride + 4 * c,
+               pair_vector(from + c * size, below + c * size, size));
+    }
+  }
+}
+
+NNK_KERNEL void pair_words(const nnk_stage_job *job) {
+  if (job->dtype == NNK_U8) {
+    pair(*job, 1);
+  } else {
+    pair(*job, 2);
+  }
+}
+#endif

@@ -1,0 +1,69 @@
+#include "kernels/conv/sums.h"
+
+#include <math.h>
+
+// The greatest distance from a format's zero point to one of its values.
+static int64_t reach(nnk_format format) {
+  nnk_span range = nnk_range_of(format.dtype);
+  return nnk_max(format.zero_point - range.begin, range.end - 1 - format.zero_point);
+}
+
+int64_t nnk_largest_weight(nnk_format weights) { return reach(weights); }
+
+bool nnk_weights_fit(nnk_format weights, int size) {
+  nnk_span have = nnk_range_of(weights.dtype);
+  nnk_span room = nnk_range_of(size == 1 ? NNK_I8 : NNK_I16);
+  return have.begin - weights.zero_point >= room.begin && have.end - weights.zero_point <= room.end;
+}
+
+bool nnk_sums_are_narrow(const nnk_conv_plan *plan) {
+  int64_t products =
+      nnk_saturating_mul(nnk_conv_terms(&plan->conv), reach(plan->in) * reach(plan->weights));
+  return plan->out.dtype != NNK_I64 &&
+         nnk_saturating_add(products, plan->largest_bias) <= INT32_MAX;
+}
+
+int64_t nnk_centred_bias(const nnk_conv_plan *plan, const nnk_filter *filter, int centre) {
+  int64_t shift = (plan->in.dtype == NNK_U8 ? centre : 0) - plan->in.zero_point;
+  int64_t terms = shift ? nnk_conv_terms(&plan->conv) : 0;
+  int64_t total = 0;
+  for (int64_t i = 0; i < terms; i++) total += nnk_integer_weight(plan, filter, i);
+  return nnk_wrapping_add(filter->integer_bias, shift * total);
+}
+
+void nnk_pack_bias_and_scale(const nnk_conv_plan *plan, const nnk_filter *filter, int centre,
+                             void *packed, int64_t channels, int64_t channel) {
+  if (nnk_conv_is_float(plan)) {
+    ((float *)packed)[channel] = filter->real_bias;
+    return;
+  }
+  // The centred bias may wrap, and so may the products: their total does not.
+  ((uint32_t *)packed)[channel] = (uint32_t)nnk_centred_bias(plan, filter, centre);
+  float *scales = (float *)((unsigned char *)packed + nnk_channel_array_bytes(channels));
+  scales[channel] = filter->scale;
+}
+
+nnk_bounds nnk_conv_bounds(const nnk_conv_plan *plan) {
+  return (nnk_bounds){(float)plan->conv.low, (float)plan->conv.high};
+}
+
+const nnk_bounds *nnk_unless_unbounded(const nnk_bounds *bounds) {
+  return bounds->low == -INFINITY && bounds->high == INFINITY ? NULL : bounds;
+}
+
+void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_box *box,
+                    const nnk_tile *out) {
+  const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
+  nnk_finish_job job = {.real_sums = sums->real,
+                        .scale = nnk_conv_is_float(plan) ? NULL : sums->scale,
+                        .to_stride = out->pixel_stride,
+                        .pixels = nnk_length(box->x),
+                        .channels = nnk_length(box->c),
+                        .format = plan->out,
+                        .bounds = nnk_conv_bounds(plan)};
+  for (int64_t y = box->y.begin; y < box->y.end; y++) {
+    job.sums = sums->first + (y - box->y.begin) * sums->row_stride;
+    job.to = nnk_tile_at(out, y, box->x.begin, box->c.begin);
+    kernels->finish(&job);
+  }
+}

@@ -1,0 +1,113 @@
+// Writes one instruction set's nnk_microkernels. Its file includes the vector layer and defines
+//
+//   PIXELS, VECTORS   the tile of sums that fits in registers; VECTORS is 2 or 4
+//   WORD_DEPTH        the int16 products that dot_words adds to a lane: 1 or 2
+//   WORD_CYCLES       what dot_words costs, when a float multiply-add costs half a cycle
+//   load_words, broadcast_words, dot_words, unless PORTABLE_WORDS asks for those in plain C
+//   BYTE_CENTRE, dot_bytes, if there are dot products of four bytes. The centre is 0 if they take
+//                     unsigned inputs, and 128 if signed.
+#pragma once
+
+#include "kernels/conv/microkernels.h"
+
+enum { VECTOR_BYTES = 4 * NNK_LANES };
+
+typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+
+NNK_INLINE vf32 clamp_reals(vf32 value, nnk_bounds bounds) {
+  return vf_min(vf_splat(bounds.high), vf_max(vf_splat(bounds.low), value));
+}
+
+NNK_INLINE vi32 broadcast_lane(const void *from) {
+  int32_t lane = 0;
+  memcpy(&lane, from, sizeof lane);
+  return vi_splat(lane);
+}
+
+#include "kernels/conv/finish_template.h"
+#include "kernels/conv/stage_template.h"
+
+// Each arithmetic defines, for the templates:
+//   NAMED(name)      name_reals, ...
+//   REAL             whether it is the float one
+//   UNIT             bytes of an operand in one lane
+//   SUMS             the type of a vector of sums, and of operands
+//   NAMED(load), NAMED(broadcast), NAMED(dot)
+
+NNK_INLINE vf32 load_reals(const void *from) { return vf_load(from); }
+NNK_INLINE vf32 broadcast_reals(const void *from) { return vf_splat(*(const float *)from); }
+NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) { return vf_madd(a, b, sums); }
+
+#define NAMED(name) name##_reals
+#define REAL 1
+#define UNIT 4
+#define SUMS vf32
+#include "kernels/conv/multiply_template.h"
+// These build on it.
+#include "kernels/conv/depthwise_template.h"
+#include "kernels/conv/winograd_template.h"
+#undef NAMED
+#undef REAL
+#undef UNIT
+#undef SUMS
+
+#ifdef PORTABLE_WORDS
+NNK_INLINE vi32 load_words(const void *from) { return vi_load_i16(from); }
+NNK_INLINE vi32 broadcast_words(const void *from) { return vi_splat(*(const int16_t *)from); }
+NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) { return (vi32)((vu32)sums + (vu32)(a * b)); }
+#elif WORD_DEPTH == 2
+NNK_INLINE vi32 load_words(const void *from) { return vi_load(from); }
+NNK_INLINE vi32 broadcast_words(const void *from) { return broadcast_lane(from); }
+#endif
+
+#define NAMED(name) name##_words
+#define REAL 0
+#define UNIT (2 * WORD_DEPTH)
+#define SUMS vi32
+#include "kernels/conv/multiply_template.h"
+// These build on it.
+#include "kernels/conv/depthwise_template.h"
+#include "kernels/conv/winograd_template.h"
+#undef NAMED
+#undef UNIT
+
+#ifdef BYTE_CENTRE
+NNK_INLINE vi32 load_bytes(const void *from) { return vi_load(from); }
+NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from); }
+
+#define NAMED(name) name##_bytes
+#define UNIT 4
+#include "kernels/conv/multiply_template.h"
+#endif
+
+const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
+    .lanes = NNK_LANES,
+    .pixels = PIXELS,
+    .panel = VECTORS * NNK_LANES,
+    .reals = {.size = 4,
+              .depth = 1,
+              .cycles = 0.5,
+              .stage = stage_reals,
+              .multiply = multiply_reals,
+              .pair = stage_reals,
+              .depthwise = depthwise_reals,
+              .winograd = {{spread_2_reals, gather_2_reals}, {spread_4_reals, gather_4_reals}}},
+    .words = {.size = 2,
+              .depth = WORD_DEPTH,
+              .centre = 128,
+              .cycles = WORD_CYCLES,
+              .stage = stage_words,
+              .multiply = multiply_words,
+              .pair = pair_words,
+              .depthwise = depthwise_words,
+              .winograd = {{spread_2_words, gather_2_words}, {spread_4_words, gather_4_words}}},
+#ifdef BYTE_CENTRE
+    .bytes = {.size = 1,
+              .depth = 4,
+              .centre = BYTE_CENTRE,
+              .cycles = 0.5,
+              .stage = stage_bytes,
+              .multiply = multiply_bytes},
+#endif
+    .finish = finish,
+};

@@ -1,0 +1,316 @@
+// Winograd's F(2x2, 3x3) and F(4x4, 3x3), which take 2.25 and 4 times fewer products than direct
+// convolution. Each tile of input is spread over 16 or 36 positions, each position is a matrix
+// product over the channels, and the products are gathered into a tile of sums.
+//
+// The integer forms are exact. Inputs less 128 grow at most 100 times and weights 144 times, so
+// both stay int16. The products may wrap, but what is gathered is 4 or 576 times the true sum
+// modulo 2^32, which determines a sum below 2^29 or 2^25. Channels are taken in parts that keep to
+// those bounds.
+#include "kernels/conv/patch.h"
+#include "kernels/conv/sums.h"
+
+enum { MOST_TILES = 64, SMALL_WEIGHTS = 160 << 10, SPREAD_BYTES = 256 << 10 };
+
+typedef struct variant {
+  int size;  // outputs along a tile's side
+  int gain;  // of `rows` along each axis, which the float form divides out of the weights
+  int bits;  // of the sums that the integer form recovers
+  int rows[NNK_WINOGRAD_MOST_SIDE][3];
+  double spread_cycles, gather_cycles;  // for one vector of one tile
+} variant;
+
+static const variant SMALL = {2, 2, 29, {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}}, 32, 30};
+static const variant LARGE = {
+    4, 24, 25, {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 12}}, 110, 100};
+
+static const variant *variant_of(const nnk_conv_plan *plan) {
+  return plan->algorithm == &nnk_conv_winograd_2 ? &SMALL : &LARGE;
+}
+
+// Everything that follows from the plan. Weights are packed as [block][position][panel][step].
+typedef struct layout {
+  const nnk_microkernels *kernels;
+  const nnk_arithmetic *arithmetic;
+  const nnk_winograd_transforms *transforms;
+  int64_t size, positions, unit;
+  int64_t steps, part_steps;
+  int64_t channels;  // in whole vectors
+  int64_t weights, packed_bytes;
+} layout;
+
+static layout lay_out(const nnk_conv_plan *plan) {
+  const variant *form = variant_of(plan);
+  layout it = {nnk_microkernels_for(plan->isa)};
+  it.arithmetic = nnk_conv_is_float(plan) ? &it.kernels->reals : &it.kernels->words;
+  it.transforms = &it.arithmetic->winograd[form == &LARGE];
+  it.size = form->size;
+  it.positions = (it.size + 2) * (it.size + 2);
+  int depth = it.arithmetic->depth;
+  it.unit = (int64_t)it.arithmetic->size * depth;
+  it.steps = it.part_steps = nnk_ceil_div(plan->conv.group_inputs, depth);
+  if (!nnk_conv_is_float(plan)) {
+    int64_t exact = ((INT64_C(1) << form->bits) - 1) / (INT64_C(9) * 128 * 128 * depth);
+    it.part_steps = nnk_ceil_div(it.steps, nnk_ceil_div(it.steps, exact));
+  }
+  it.channels = nnk_round_up(plan->conv.group_outputs, it.kernels->lanes);
+  it.weights = 2 * nnk_channel_array_bytes(it.channels);
+  it.packed_bytes =
+      nnk_conv_then(it.weights, nnk_saturating_mul(it.positions * it.steps * it.unit, it.channels));
+  return it;
+}
+
+// Where the weights of the panel that starts at `channel` are, and how wide it is.
+static int64_t find_panel(const layout *it, int64_t channel, int64_t position, int64_t *width) {
+  int64_t block = channel & -NNK_BLOCK;
+  int64_t block_width = nnk_min(NNK_BLOCK, it->channels - block);
+  *width = nnk_min(it->kernels->panel, it->channels - channel);
+  int64_t before = block * it->positions + position * block_width + channel - block;
+  return it->weights + before * it->steps * it->unit;
+}
+
+static int64_t usual_tiles(const nnk_conv_plan *plan, int64_t size) {
+  return nnk_ceil_div(nnk_clamp(plan->rows, 1, 1 << 16), size) *
+         nnk_ceil_div(nnk_clamp(plan->columns, 1, 1 << 16), size);
+}
+
+// The workspace, as offsets.
+typedef struct spaces {
+  int64_t tiles;  // in a batch
+  nnk_patch patch;
+  int64_t position_bytes, tile_bytes;                     // of the spread input
+  int64_t products, spread, offsets, blank, staged, end;  // the sums come first
+} spaces;
+
+static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
+  spaces at = {0};
+  int64_t pixel_bytes = plan->conv.group_inputs * it->arithmetic->size;
+  at.position_bytes = nnk_round_up(pixel_bytes, 4 * (int64_t)it->kernels->lanes);
+  at.tile_bytes = it->positions * at.position_bytes + NNK_ALIGNMENT;  // in different cache sets
+  // Weights that must come from further off are worth a larger batch.
+  int64_t together = it->kernels->pixels;
+  int64_t most = it->packed_bytes <= SMALL_WEIGHTS ? 2 * together : MOST_TILES;
+  most = nnk_clamp(SPREAD_BYTES / at.tile_bytes, nnk_min(most, 18), most);
+  int64_t usual = usual_tiles(plan, it->size);
+  at.tiles = usual <= most ? usual : most - most % together;
+  int64_t columns = nnk_min(at.tiles, 2 * together) * it->size;
+  at.patch = (nnk_patch){nnk_axis_of(&plan->conv.window, 0, it->size),
+                         nnk_axis_of(&plan->conv.window, 1, columns), pixel_bytes};
+  at.products = nnk_sums_bytes(at.tiles * it->size * it->size);
+  at.spread = nnk_conv_then(at.products, (at.tiles + 1) * it->positions * NNK_BLOCK_BYTES);
+  at.offsets = nnk_conv_then(at.spread, at.tiles * at.tile_bytes);
+  at.blank = nnk_conv_then(at.offsets, it->steps * (int64_t)sizeof(int32_t));
+  at.staged = nnk_conv_then(at.blank, pixel_bytes);
+  at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));
+  return at;
+}
+
+static bool is_suited(const nnk_conv_plan *plan) {
+  const nnk_window *window = &plan->conv.window;
+  for (int axis = 0; axis < 2; axis++) {
+    if (window->kernel[axis] != 3 || window->stride[axis] * window->dilation[axis] != 1)
+      return false;
+  }
+  if (plan->conv.groups != 1 || plan->conv.group_inputs > 4096 || plan->repacked) return false;
+  if (nnk_conv_is_float(plan)) return plan->conv.relaxed;
+  return plan->in.dtype == NNK_U8 && nnk_weights_fit(plan->weights, 1) && nnk_sums_are_narrow(plan);
+}
+
+static double prepare(nnk_conv_plan *plan) {
+  if (!is_suited(plan)) return NNK_UNSUITED;
+  layout it = lay_out(plan);
+  spaces at = divide_workspace(plan, &it);
+  plan->packed_bytes = it.packed_bytes;
+  plan->workspace_bytes = at.end;
+
+  const variant *form = variant_of(plan);
+  double vectors = (double)it.channels / it.kernels->lanes;
+  double parts = (double)nnk_ceil_div(it.steps, it.part_steps);
+  double products = (double)it.positions * ((double)it.steps * it.arithmetic->cycles + 1.5 * parts);
+  double tile = vectors * (products + form->gather_cycles * parts) +
+                form->spread_cycles * (double)at.position_bytes / (4.0 * it.kernels->lanes) +
+                nnk_fetch_cycles(it.packed_bytes) / (double)at.tiles;
+  // Dot products of bytes leave too little to gain to pay for the traffic through the caches.
+  if (!nnk_conv_is_float(plan) && it.kernels->bytes.size) tile *= 2;
+  double pixels = (double)usual_tiles(plan, 1);
+  return tile * (double)usual_tiles(plan, it.size) / pixels + 2 * vectors;
+}
+
+// The transform of one 3x3 filter, with x as the outer axis of its positions.
+static void transform_filter(const variant *form, const double *filter, double *to) {
+  int side = form->size + 2;
+  for (int x = 0; x < side; x++) {
+    const int *across = form->rows[x];
+    double column[3];
+    for (size_t ky = 0; ky < 3; ky++) {
+      const double *row = filter + 3 * ky;
+      column[ky] = across[0] * row[0] + across[1] * row[1] + across[2] * row[2];
+    }
+    for (int y = 0; y < side; y++) {
+      const int *down = form->rows[y];
+      *to++ = down[0] * column[0] + down[1] * column[1] + down[2] * column[2];
+    }
+  }
+}
+
+static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
+  const variant *form = variant_of(plan);
+  layout it = lay_out(plan);
+  bool real = nnk_conv_is_float(plan);
+  nnk_pack_bias_and_scale(plan, filter, it.arithmetic->centre, packed, it.channels,
+                          filter->channel);
+  int64_t lane = filter->channel % it.kernels->panel;
+  int64_t width = 0;
+  int64_t first = find_panel(&it, filter->channel - lane, 0, &width);
+  int64_t position_stride = find_panel(&it, filter->channel - lane, 1, &width) - first;
+  double ungain = 1.0 / (form->gain * form->gain);
+  int depth = it.arithmetic->depth;
+  for (int c = 0; c < plan->conv.group_inputs; c++) {
+    double taps[9];
+    double spread[NNK_WINOGRAD_MOST_SIDE * NNK_WINOGRAD_MOST_SIDE] = {0};
+    for (int64_t i = 0, at = 9 * (int64_t)c; i < 9; i++, at++) {
+      taps[i] = real ? nnk_real_weight(filter, at) * ungain : nnk_integer_weight(plan, filter, at);
+    }
+    transform_filter(form, taps, spread);
+    unsigned char *to = (unsigned char *)packed + first + (c / depth * width + lane) * it.unit;
+    for (int64_t position = 0; position < it.positions; position++) {
+      void *unit = to + position * position_stride;
+      if (real) {
+        *(float *)unit = (float)spread[position];
+      } else {
+        ((int16_t *)unit)[c % depth] = (int16_t)spread[position];
+      }
+    }
+  }
+}
+
+// One call's state. Tiles are numbered along the rows of the output box.
+typedef struct work {
+  const nnk_conv_plan *plan;
+  layout it;
+  spaces at;
+  nnk_stager stager;
+  const nnk_tile *out;
+  const unsigned char *packed;
+  unsigned char *space;
+  int64_t tiles_across;
+  const unsigned char *from[MOST_TILES + NNK_MOST_PIXELS];
+  unsigned char *to[MOST_TILES + NNK_MOST_PIXELS];
+} work;
+
+// The whole tiles from `tiles.begin` that lie in one row and fit one patch.
+static nnk_box next_strip(const work *w, nnk_span tiles) {
+  int64_t size = w->it.size;
+  int64_t column = tiles.begin % w->tiles_across;
+  int64_t y = w->out->box.y.begin + tiles.begin / w->tiles_across * size;
+  int64_t x = w->out->box.x.begin + column * size;
+  int64_t count = nnk_min(nnk_length(tiles), w->tiles_across - column);
+  return (nnk_box){{y, y + size}, {x, x + nnk_min(count * size, w->at.patch.x.outputs)}};
+}
+
+static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to) {
+  const nnk_patch *patch = &w->at.patch;
+  const nnk_tile *in = w->stager.in;
+  unsigned char *staged = w->space + w->at.staged;
+  bool in_place = nnk_conv_is_float(w->plan) && patch->pixel_bytes == w->at.position_bytes &&
+                  nnk_patch_is_inside(patch, in, strip);
+  if (!in_place) nnk_stage_patch(&w->stager, patch, strip, staged);
+  nnk_spread_job job = {.from_stride = in_place ? in->pixel_stride : patch->pixel_bytes,
+                        .to = to,
+                        .position_stride = w->at.position_bytes,
+                        .tile_stride = w->at.tile_bytes,
+                        .tiles = nnk_length(strip->x) / w->it.size,
+                        .bytes = patch->pixel_bytes};
+  for (int64_t row = 0; row < w->it.size + 2; row++) {
+    job.rows[row] = in_place ? nnk_tile_at(in, nnk_source(&patch->y, strip->y.begin, row),
+                                           nnk_source(&patch->x, strip->x.begin, 0), 0)
+                             : staged + row * nnk_patch_row_bytes(patch);
+  }
+  w->it.transforms->spread(&job);
+}
+
+static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_span steps) {
+  const layout *it = &w->it;
+  nnk_multiply_job job = {.from = w->from,
+                          .to = w->to,
+                          .pixels = tiles,
+                          .offsets = (const int32_t *)(w->space + w->at.offsets) + steps.begin,
+                          .steps = nnk_length(steps)};
+  int64_t panel = it->kernels->panel;
+  for (int64_t position = 0; position < it->positions; position++) {
+    job.from_shift = position * w->at.position_bytes;
+    for (int64_t c = channels.begin & -panel; c < channels.end; c += panel) {
+      int64_t width = 0;
+      job.weights = w->packed + find_panel(it, c, position, &width);
+      job.weights += steps.begin * width * it->unit;
+      job.vectors = (int)width / it->kernels->lanes;
+      job.to_shift = position * NNK_BLOCK_BYTES + 4 * (c % NNK_BLOCK);
+      it->arithmetic->multiply(&job);
+    }
+  }
+}
+
+static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
+  const layout *it = &w->it;
+  int64_t skipped = 4 * (channels.begin % NNK_BLOCK);
+  nnk_gather_job gather = {.products = w->space + w->at.products + skipped,
+                           .sums = w->space,
+                           .row_stride = w->at.tiles * it->size * NNK_BLOCK_BYTES,
+                           .tiles = nnk_length(tiles),
+                           .channels = nnk_length(channels),
+                           .bias = w->packed + 4 * channels.begin};
+  for (int64_t step = 0; step < it->steps; step += it->part_steps, gather.bias = NULL) {
+    multiply_part(w, gather.tiles, channels, nnk_span_from(step, it->part_steps, it->steps));
+    it->transforms->gather(&gather);
+  }
+  nnk_sums sums = {.first = w->space,
+                   .row_stride = gather.row_stride,
+                   .real = nnk_conv_is_float(w->plan),
+                   .scale = nnk_packed_scales(w->packed, it->channels) + channels.begin};
+  while (tiles.begin < tiles.end) {
+    nnk_box strip = next_strip(w, tiles);
+    nnk_box box = {{strip.y.begin, nnk_min(strip.y.end, w->out->box.y.end)},
+                   {strip.x.begin, nnk_min(strip.x.end, w->out->box.x.end)},
+                   channels};
+    nnk_finish_box(w->plan, &sums, &box, w->out);
+    sums.first += nnk_length(strip.x) * NNK_BLOCK_BYTES;
+    tiles.begin += nnk_length(strip.x) / it->size;
+  }
+}
+
+static void run_batch(const work *w, nnk_span tiles) {
+  for (nnk_span rest = tiles; rest.begin < rest.end;) {
+    nnk_box strip = next_strip(w, rest);
+    strip.c = (nnk_span){0, w->plan->conv.group_inputs};
+    spread_strip(w, &strip,
+                 w->space + w->at.spread + (rest.begin - tiles.begin) * w->at.tile_bytes);
+    rest.begin += nnk_length(strip.x) / w->it.size;
+  }
+  for (int64_t c = w->out->box.c.begin; c < w->out->box.c.end;) {
+    nnk_span block = nnk_rest_of_block(c, w->out->box.c.end);
+    run_block(w, tiles, block);
+    c = block.end;
+  }
+}
+
+static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                const nnk_tile *out, void *workspace) {
+  work w = {.plan = plan, .it = lay_out(plan), .out = out, .packed = packed, .space = workspace};
+  w.at = divide_workspace(plan, &w.it);
+  w.stager = (nnk_stager){.in = in, .stage = w.it.arithmetic->stage};
+  w.stager.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, w.space + w.at.blank);
+  int32_t *offsets = (int32_t *)(w.space + w.at.offsets);
+  for (int64_t step = 0; step < w.it.steps; step++) offsets[step] = (int32_t)(step * w.it.unit);
+  for (int64_t tile = 0; tile < w.at.tiles + NNK_MOST_PIXELS; tile++) {
+    w.from[tile] = w.space + w.at.spread + nnk_min(tile, w.at.tiles - 1) * w.at.tile_bytes;
+    w.to[tile] =
+        w.space + w.at.products + nnk_min(tile, w.at.tiles) * w.it.positions * NNK_BLOCK_BYTES;
+  }
+  w.tiles_across = nnk_ceil_div(nnk_length(out->box.x), w.it.size);
+  int64_t tiles = w.tiles_across * nnk_ceil_div(nnk_length(out->box.y), w.it.size);
+  for (int64_t tile = 0; tile < tiles; tile += w.at.tiles) {
+    run_batch(&w, nnk_span_from(tile, w.at.tiles, tiles));
+  }
+}
+
+const nnk_conv_algorithm nnk_conv_winograd_2 = {"winograd 2x2", prepare, pack, run};
+const nnk_conv_algorithm nnk_conv_winograd_4 = {"winograd 4x4", prepare, pack, run};

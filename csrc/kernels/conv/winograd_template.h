@@ -1,0 +1,143 @@
+// Winograd's input and output transforms for one arithmetic of template.h. winograd.c has the
+// weights' transform, and says why the integer forms are exact. Integers wrap.
+
+#if REAL
+#define INPUTS vf32_unaligned
+#define PRODUCTS vf32
+#define PLUS(b, factor, a) vf_madd(vf_splat(factor), a, b)
+#define MINUS(b, factor, a) vf_madd(vf_splat(-(factor)), a, b)
+#else
+#define INPUTS vu16
+#define PRODUCTS vu32
+#define PLUS(b, factor, a) ((b) + (a) * (uint16_t)(factor))
+#define MINUS(b, factor, a) ((b) - (a) * (uint16_t)(factor))
+#endif
+
+// One line of a tile whose result has `size` outputs a side.
+NNK_INLINE void NAMED(spread_line)(int size, const INPUTS *d, INPUTS *to) {
+  if (size == 2) {
+    to[0] = d[0] - d[2];
+    to[1] = d[1] + d[2];
+    to[2] = d[2] - d[1];
+    to[3] = d[1] - d[3];
+    return;
+  }
+  INPUTS even = d[4] - d[2];
+  INPUTS odd = d[3] - d[1];
+  INPUTS steep_even = MINUS(d[4], 4, d[2]);
+  INPUTS steep_odd = MINUS(d[3], 4, d[1]);
+  to[0] = PLUS(even, 4, d[0] - d[2]);
+  to[1] = steep_even + steep_odd;
+  to[2] = steep_even - steep_odd;
+  to[3] = PLUS(even, 2, odd);
+  to[4] = MINUS(even, 2, odd);
+  to[5] = MINUS(d[5] - d[3], 4, odd);
+}
+
+NNK_INLINE void NAMED(spread_tile)(int size, const nnk_spread_job *job, ptrdiff_t shift,
+                                   unsigned char *to) {
+  int side = size + 2;
+  INPUTS across[NNK_WINOGRAD_MOST_SIDE][NNK_WINOGRAD_MOST_SIDE];
+  INPUTS line[NNK_WINOGRAD_MOST_SIDE];
+  INPUTS down[NNK_WINOGRAD_MOST_SIDE];
+  ptrdiff_t stride = job->position_stride;
+  for (int y = 0; y < side; y++) {
+    const unsigned char *from = job->rows[y] + shift;
+    NNK_UNROLL
+    for (int x = 0; x < side; x++) line[x] = *(const INPUTS *)(from + x * job->from_stride);
+    NAMED(spread_line)(size, line, across[y]);
+  }
+  for (int x = 0; x < side; x++) {
+    NNK_UNROLL
+    for (int y = 0; y < side; y++) line[y] = across[y][x];
+    NAMED(spread_line)(size, line, down);
+    NNK_UNROLL
+    for (int y = 0; y < side; y++, to += stride) *(INPUTS *)to = down[y];
+  }
+}
+
+NNK_INLINE void NAMED(spread)(int size, const nnk_spread_job *job) {
+  for (int64_t tile = 0; tile < job->tiles; tile++) {
+    for (int64_t byte = 0; byte < job->bytes; byte += VECTOR_BYTES) {
+      NAMED(spread_tile)
+      (size, job, tile * size * job->from_stride + byte, job->to + tile * job->tile_stride + byte);
+    }
+  }
+}
+
+NNK_INLINE void NAMED(gather_line)(int size, const PRODUCTS *m, PRODUCTS *to) {
+  PRODUCTS sum = m[1] + m[2];
+  PRODUCTS difference = m[1] - m[2];
+  if (size == 2) {
+    to[0] = m[0] + sum;
+    to[1] = difference - m[3];
+    return;
+  }
+  PRODUCTS far_sum = m[3] + m[4];
+  PRODUCTS far_difference = m[3] - m[4];
+  to[0] = m[0] + sum + far_sum;
+  to[1] = PLUS(difference, 2, far_difference);
+  to[2] = PLUS(sum, 4, far_sum);
+  to[3] = PLUS(difference, 2, PLUS(m[5], 4, far_difference));
+}
+
+// Integer results come out 4 times too large from tiles of 2, and 9 * 64 times from tiles of 4.
+NNK_INLINE SUMS NAMED(plus_result)(int size, SUMS sums, PRODUCTS result) {
+#if REAL
+  (void)size;
+  return sums + result;
+#else
+  const uint32_t inverse_of_9 = 0x38e38e39U;  // modulo 2^32
+  vi32 exact = size == 2 ? (vi32)result >> 2 : (vi32)(result * inverse_of_9) >> 6;
+  return (vi32)((vu32)sums + (vu32)exact);
+#endif
+}
+
+NNK_INLINE void NAMED(gather_tile)(int size, const unsigned char *products,
+                                   const unsigned char *bias, unsigned char *sums,
+                                   ptrdiff_t row_stride) {
+  int side = size + 2;
+  PRODUCTS down[NNK_WINOGRAD_MOST_SIDE][4];
+  PRODUCTS line[NNK_WINOGRAD_MOST_SIDE];
+  PRODUCTS across[4];
+  for (int x = 0; x < side; x++) {
+    NNK_UNROLL
+    for (int y = 0; y < side; y++, products += NNK_BLOCK_BYTES) {
+      line[y] = (PRODUCTS)NAMED(load_sums)(products);
+    }
+    NAMED(gather_line)(size, line, down[x]);
+  }
+  for (int y = 0; y < size; y++, sums += row_stride) {
+    NNK_UNROLL
+    for (int x = 0; x < side; x++) line[x] = down[x][y];
+    NAMED(gather_line)(size, line, across);
+    NNK_UNROLL
+    for (int x = 0; x < size; x++) {
+      unsigned char *to = sums + x * NNK_BLOCK_BYTES;
+      SUMS total = NAMED(plus_result)(size, NAMED(load_sums)(bias ? bias : to), across[x]);
+      NAMED(store_sums)(to, total, false, (nnk_bounds){0});
+    }
+  }
+}
+
+NNK_INLINE void NAMED(gather)(int size, const nnk_gather_job *job) {
+  for (int64_t tile = 0; tile < job->tiles; tile++) {
+    const unsigned char *products =
+        job->products + tile * (size + 2) * (size + 2) * NNK_BLOCK_BYTES;
+    unsigned char *sums = job->sums + tile * size * NNK_BLOCK_BYTES;
+    for (int64_t byte = 0; byte < 4 * job->channels; byte += VECTOR_BYTES) {
+      const unsigned char *bias = job->bias ? job->bias + byte : NULL;
+      NAMED(gather_tile)(size, products + byte, bias, sums + byte, job->row_stride);
+    }
+  }
+}
+
+NNK_KERNEL void NAMED(spread_2)(const nnk_spread_job *job) { NAMED(spread)(2, job); }
+NNK_KERNEL void NAMED(spread_4)(const nnk_spread_job *job) { NAMED(spread)(4, job); }
+NNK_KERNEL void NAMED(gather_2)(const nnk_gather_job *job) { NAMED(gather)(2, job); }
+NNK_KERNEL void NAMED(gather_4)(const nnk_gather_job *job) { NAMED(gather)(4, job); }
+
+#undef INPUTS
+#undef PRODUCTS
+#undef PLUS
+#undef MINUS

@@ -1,0 +1,366 @@
+// Every convolution algorithm on every available instruction set, against sums made one product at
+// a time. Buffers have their exact sizes, so that a sanitizer sees any access outside them.
+// An argument sets the number of random cases.
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/conv/algorithm.h"
+
+enum { UNTOUCHED = 0xa5, MOST_ALGORITHMS = 16 };
+
+static uint64_t seed;
+
+static int64_t between(int64_t low, int64_t high) {
+  seed = seed * 6364136223846793005U + 1442695040888963407U;
+  return low + (int64_t)((seed >> 24) % (uint64_t)(high - low + 1));
+}
+
+static bool one_in(int64_t count) { return between(1, count) == 1; }
+
+// Inlined, this draws a false warning from gcc 12.
+__attribute__((noinline)) static void *allocate(int64_t bytes, int fill) {
+  void *memory = NULL;
+  if (posix_memalign(&memory, NNK_ALIGNMENT, (size_t)nnk_max(bytes, 1))) exit(2);
+  memset(memory, fill, (size_t)bytes);
+  return memory;
+}
+
+typedef struct image {
+  nnk_tile tile;
+  int64_t bytes;
+} image;
+
+// A ring of rows that starts at any slot, with pixels that may be wider than their channels.
+static image make_image(nnk_box box, nnk_format format) {
+  int64_t size = (int64_t)nnk_dtype_size(format.dtype);
+  int64_t gap = one_in(3) ? between(1, 5) * size : 0;
+  nnk_tile tile = {.box = box, .slots = nnk_max(nnk_length(box.y), 1), .format = format};
+  tile.first_slot = between(0, tile.slots - 1);
+  tile.channel_stride = size;
+  tile.pixel_stride = nnk_length(box.c) * size + gap;
+  tile.row_stride = nnk_length(box.x) * tile.pixel_stride;
+  int64_t bytes = nnk_max(tile.slots * tile.row_stride - gap, 0);
+  tile.data = allocate(bytes, UNTOUCHED);
+  return (image){tile, bytes};
+}
+
+#define FOR_EACH(box)                                     \
+  for (int64_t y = (box).y.begin; y < (box).y.end; y++)   \
+    for (int64_t x = (box).x.begin; x < (box).x.end; x++) \
+      for (int64_t c = (box).c.begin; c < (box).c.end; c++)
+
+static double real_at(const nnk_tile *tile, int64_t y, int64_t x, int64_t c) {
+  return nnk_get_real(nnk_tile_at(tile, y, x, c), tile->format.dtype, 0);
+}
+
+static int64_t integer_at(const nnk_tile *tile, int64_t y, int64_t x, int64_t c) {
+  return nnk_get_integer(nnk_tile_at(tile, y, x, c), tile->format.dtype, 0);
+}
+
+typedef enum values { ANY, ENDS, LEAST, GREATEST } values;
+
+static void fill(const nnk_tile *tile, nnk_span range, values kind) {
+  FOR_EACH(tile->box) {
+    void *at = nnk_tile_at(tile, y, x, c);
+    if (tile->format.dtype == NNK_F32) {
+      *(float *)at = (float)between(-1000, 1000) / 999;
+      continue;
+    }
+    int64_t end = kind == LEAST || (kind == ENDS && one_in(2)) ? range.begin : range.end - 1;
+    nnk_set_integer(at, tile->format.dtype, 0,
+                    kind == ANY ? between(range.begin, range.end - 1) : end);
+  }
+}
+
+typedef struct problem {
+  nnk_conv_plan plan;
+  nnk_box out;
+  values inputs_are, weights_are;
+  bool has_bias;
+  image in, weights, bias, scale;
+  int64_t *integers;  // the exact sums, in the order of FOR_EACH
+  double *reals;
+} problem;
+
+static nnk_format random_format(nnk_dtype dtype) {
+  nnk_span range = nnk_range_of(dtype);
+  bool shifted = nnk_length(range) && (dtype == NNK_U8 || one_in(dtype == NNK_I8 ? 8 : 2));
+  return (nnk_format){dtype, shifted ? (int32_t)between(range.begin, range.end - 1) : 0, 1};
+}
+
+static void choose_formats(nnk_conv_plan *plan) {
+  plan->in = plan->weights = plan->out = nnk_plain_format(NNK_F32);
+  plan->conv.relaxed = !one_in(3);
+  if (!one_in(3)) {
+    static const nnk_dtype OUTPUTS[] = {NNK_U8, NNK_U8, NNK_U8, NNK_F32, NNK_I16, NNK_I64};
+    plan->in = random_format(one_in(4) ? NNK_I16 : NNK_U8);
+    plan->weights = random_format(!one_in(4) ? NNK_I8 : one_in(2) ? NNK_U8 : NNK_I16);
+    plan->out = random_format(OUTPUTS[between(0, NNK_COUNT(OUTPUTS) - 1)]);
+    plan->largest_bias = INT64_C(1) << (one_in(8) ? between(28, 40) : 12);
+  }
+  nnk_span range = nnk_range_of(plan->out.dtype);
+  bool clamps = one_in(2);
+  if (nnk_length(range)) {
+    plan->conv.low = (double)(range.begin + (clamps ? between(0, 100) : 0));
+    plan->conv.high = (double)(range.end - 1 - (clamps ? between(0, 100) : 0));
+  } else {
+    plan->conv.low = clamps ? -0.75 : -INFINITY;
+    plan->conv.high = clamps && one_in(2) ? 1.5 : INFINITY;
+  }
+}
+
+static void choose_shape(nnk_conv *conv) {
+  int64_t family = between(0, 3);  // 1x1, 3x3, depthwise, anything
+  for (int axis = 0; axis < 2; axis++) {
+    nnk_window *window = &conv->window;
+    window->kernel[axis] = family == 0 ? 1 : family == 1 ? 3 : between(1, 5);
+    window->stride[axis] = family != 1 && one_in(3) ? between(2, 4) : 1;
+    window->dilation[axis] = family != 1 && one_in(3) ? between(2, one_in(4) ? 40 : 4) : 1;
+    window->pad_begin[axis] = family == 0 && !one_in(4) ? 0 : between(-1, 3);
+  }
+  conv->groups = family == 2 ? between(1, 70) : family != 1 && one_in(3) ? between(2, 3) : 1;
+  int64_t most = family == 3 ? 20 : 70;
+  conv->group_inputs = family == 2 ? 1 : one_in(4) ? 8 * between(1, 4) : between(1, most);
+  conv->group_outputs = family == 2 ? 1 : one_in(4) ? 8 * between(1, 5) : between(1, most);
+  if (family != 2 && one_in(4)) conv->group_outputs = between(1, 4);
+}
+
+static nnk_span random_span(int64_t most) {
+  int64_t begin = between(0, 3);
+  return (nnk_span){begin, begin + between(1, most)};
+}
+
+static problem random_problem(void) {
+  problem p = {.has_bias = !one_in(4), .inputs_are = one_in(4), .weights_are = one_in(4)};
+  choose_shape(&p.plan.conv);
+  choose_formats(&p.plan);
+  int64_t channels = p.plan.conv.groups * p.plan.conv.group_outputs;
+  bool wide = one_in(6);
+  p.out = (nnk_box){random_span(wide ? 2 : 9), random_span(wide ? 110 : 14), {0, channels}};
+  if (one_in(3)) p.out.c.begin = between(0, channels - 1);
+  if (one_in(3)) p.out.c.end = between(p.out.c.begin + 1, channels);
+  p.plan.rows = one_in(4) ? between(1, 20) : nnk_length(p.out.y);
+  p.plan.columns = one_in(4) ? between(1, 200) : nnk_length(p.out.x);
+  return p;
+}
+
+// What the outputs read along an axis, with some of it left as padding.
+static nnk_span input_span(const nnk_window *window, int axis, nnk_span out, bool pads) {
+  int64_t begin = out.begin * window->stride[axis] - window->pad_begin[axis];
+  int64_t end = begin + (nnk_length(out) - 1) * window->stride[axis] +
+                (window->kernel[axis] - 1) * window->dilation[axis] + 1;
+  if (pads) begin += between(0, 2);
+  return (nnk_span){begin, nnk_max(begin, pads ? end - between(0, 2) : end)};
+}
+
+static void make_operands(problem *p) {
+  const nnk_conv_plan *plan = &p->plan;
+  const nnk_conv *conv = &plan->conv;
+  bool pads = p->inputs_are < LEAST && one_in(2);
+  nnk_box in = {input_span(&conv->window, 0, p->out.y, pads),
+                input_span(&conv->window, 1, p->out.x, pads),
+                {p->out.c.begin / conv->group_outputs * conv->group_inputs,
+                 nnk_ceil_div(p->out.c.end, conv->group_outputs) * conv->group_inputs}};
+  p->in = make_image(in, plan->in);
+  fill(&p->in.tile, nnk_range_of(plan->in.dtype), p->inputs_are);
+  nnk_span channels = {0, conv->groups * conv->group_outputs};
+  p->weights = make_image((nnk_box){{0, 1}, {0, nnk_conv_terms(conv)}, channels}, plan->weights);
+  fill(&p->weights.tile, nnk_range_of(plan->weights.dtype), p->weights_are);
+  nnk_box pixel = {{0, 1}, {0, 1}, channels};
+  nnk_dtype integer = plan->largest_bias > INT32_MAX ? NNK_I64 : NNK_I32;
+  p->bias = make_image(pixel, nnk_plain_format(nnk_conv_is_float(plan) ? NNK_F32 : integer));
+  fill(&p->bias.tile, (nnk_span){-plan->largest_bias, plan->largest_bias + 1}, ANY);
+  p->scale = make_image(pixel, nnk_plain_format(NNK_F32));
+}
+
+static void sum_window(const problem *p, int64_t y, int64_t x, int64_t c, int64_t *integer,
+                       double *real) {
+  const nnk_conv *conv = &p->plan.conv;
+  const nnk_window *window = &conv->window;
+  const nnk_tile *in = &p->in.tile;
+  for (int64_t ky = 0; ky < window->kernel[0]; ky++) {
+    for (int64_t kx = 0; kx < window->kernel[1]; kx++) {
+      int64_t row = y * window->stride[0] - window->pad_begin[0] + ky * window->dilation[0];
+      int64_t column = x * window->stride[1] - window->pad_begin[1] + kx * window->dilation[1];
+      if (row < in->box.y.begin || row >= in->box.y.end) continue;
+      if (column < in->box.x.begin || column >= in->box.x.end) continue;
+      for (int64_t i = 0; i < conv->group_inputs; i++) {
+        int64_t channel = c / conv->group_outputs * conv->group_inputs + i;
+        int64_t term = (i * window->kernel[0] + ky) * window->kernel[1] + kx;
+        double product = (real_at(in, row, column, channel) - p->plan.in.zero_point) *
+                         (real_at(&p->weights.tile, 0, term, c) - p->plan.weights.zero_point);
+        *real += product;
+        *integer += (int64_t)product;
+      }
+    }
+  }
+}
+
+// Also chooses scales that spread the sums over the output's range, and a little past it.
+static void solve(problem *p) {
+  int64_t count = nnk_length(p->out.y) * nnk_length(p->out.x) * nnk_length(p->out.c);
+  p->integers = allocate(count * 8, 0);
+  p->reals = allocate(count * 8, 0);
+  double largest = 1;
+  int64_t i = 0;
+  FOR_EACH(p->out) {
+    if (p->has_bias) p->integers[i] = integer_at(&p->bias.tile, 0, 0, c);
+    if (p->has_bias) p->reals[i] = real_at(&p->bias.tile, 0, 0, c);
+    sum_window(p, y, x, c, &p->integers[i], &p->reals[i]);
+    largest = fmax(largest, fabs(p->reals[i++]));
+  }
+  double range = fmax((double)nnk_length(nnk_range_of(p->plan.out.dtype)), 2);
+  FOR_EACH(p->scale.tile.box) {
+    float scale = (float)(range / largest * (double)between(200, 900) / 1000);
+    // Powers of two make ties, and a huge scale overflows the conversion to an integer.
+    if (one_in(4)) scale = one_in(4) ? 1e20F : exp2f(floorf(log2f(scale)));
+    *(float *)nnk_tile_at(&p->scale.tile, y, x, c) = scale;
+  }
+}
+
+static bool is_right(const problem *p, int64_t index, int64_t c, const void *result) {
+  const nnk_conv_plan *plan = &p->plan;
+  if (plan->out.dtype == NNK_I64) return *(const int64_t *)result == p->integers[index];
+  double want = p->reals[index];
+  double tolerance = 2e-5 * sqrt((double)nnk_conv_terms(&plan->conv));
+  if (!nnk_conv_is_float(plan)) {
+    tolerance = 0;
+    want = (float)p->integers[index] * (float)real_at(&p->scale.tile, 0, 0, c);
+    if (plan->out.dtype != NNK_F32) want = nearbyint(want) + plan->out.zero_point;
+  }
+  want = fmin(fmax(want, plan->conv.low), plan->conv.high);
+  return fabs(nnk_get_real(result, plan->out.dtype, 0) - want) <= tolerance;
+}
+
+static nnk_tile part_of(const nnk_tile *tile, nnk_box box) {
+  nnk_tile part = *tile;
+  part.box = box;
+  part.first_slot = (tile->first_slot + box.y.begin - tile->box.y.begin) % tile->slots;
+  part.data += (box.x.begin - tile->box.x.begin) * tile->pixel_stride +
+               (box.c.begin - tile->box.c.begin) * tile->channel_stride;
+  return part;
+}
+
+// In two calls, the later channels first.
+static void *pack(const problem *p) {
+  void *packed = allocate(p->plan.packed_bytes, 0);
+  nnk_box all = p->weights.tile.box;
+  int64_t cut = between(0, all.c.end - 1);
+  nnk_span halves[2] = {{cut, all.c.end}, {0, cut}};
+  bool scales = !nnk_conv_is_float(&p->plan) && p->plan.out.dtype != NNK_I64;
+  for (int i = 0; i < 2 && nnk_length(halves[i]); i++) {
+    nnk_tile weights = part_of(&p->weights.tile, (nnk_box){all.y, all.x, halves[i]});
+    nnk_tile bias = part_of(&p->bias.tile, (nnk_box){{0, 1}, {0, 1}, halves[i]});
+    nnk_tile scale = part_of(&p->scale.tile, bias.box);
+    nnk_conv_pack(&p->plan, &weights, p->has_bias ? &bias : NULL, scales ? &scale : NULL, packed);
+  }
+  return packed;
+}
+
+// Runs a corner of the box again, which must change no bit.
+static bool is_independent_of_box(const problem *p, const void *packed, const image *out,
+                                  void *workspace) {
+  if (nnk_conv_is_float(&p->plan) && p->plan.conv.relaxed) return true;
+  void *before = memcpy(allocate(out->bytes, 0), out->tile.data, (size_t)out->bytes);
+  nnk_box box = p->out;
+  box.y.begin = between(box.y.begin, box.y.end - 1);
+  box.x.begin = between(box.x.begin, box.x.end - 1);
+  box.c.begin = between(box.c.begin, box.c.end - 1);
+  nnk_tile corner = part_of(&out->tile, box);
+  nnk_conv_run(&p->plan, packed, &p->in.tile, &corner, workspace);
+  bool same = memcmp(before, out->tile.data, (size_t)out->bytes) == 0;
+  free(before);
+  return same;
+}
+
+// Returns what is wrong, or NULL.
+static const char *run(const problem *p) {
+  void *packed = pack(p);
+  void *workspace = allocate(p->plan.workspace_bytes, 0xff);  // NaN
+  image out = make_image(p->out, p->plan.out);
+  nnk_conv_run(&p->plan, packed, &p->in.tile, &out.tile, workspace);
+  const char *fault = is_independent_of_box(p, packed, &out, workspace) ? NULL : "depends on box";
+  int64_t index = 0;
+  FOR_EACH(p->out) {
+    void *result = nnk_tile_at(&out.tile, y, x, c);
+    if (!is_right(p, index++, c, result)) fault = "wrong result";
+    memset(result, UNTOUCHED, (size_t)out.tile.channel_stride);
+  }
+  for (int64_t i = 0; i < out.bytes; i++) {
+    if (out.tile.data[i] != UNTOUCHED) fault = "wrote outside its box";
+  }
+  free(packed);
+  free(workspace);
+  free(out.tile.data);
+  return fault;
+}
+
+static int runs[NNK_ISA_COUNT][MOST_ALGORITHMS];
+
+static int check(problem p, const char *kind, int number) {
+  int faults = !nnk_conv_valid(&p.plan.conv, p.plan.in, p.plan.weights, p.plan.out);
+  make_operands(&p);
+  solve(&p);
+  for (p.plan.isa = 0; p.plan.isa < NNK_ISA_COUNT; p.plan.isa++) {
+    for (int i = 0; nnk_isa_available(p.plan.isa) && nnk_conv_algorithms[i]; i++) {
+      p.plan.algorithm = nnk_conv_algorithms[i];
+      if (p.plan.algorithm->prepare(&p.plan) == NNK_UNSUITED) continue;
+      runs[p.plan.isa][i]++;
+      const char *fault = run(&p);
+      if (!fault) continue;
+      printf("%s case %d, %s on %s: %s\n", kind, number, nnk_conv_algorithm_name(&p.plan),
+             nnk_isa_name(p.plan.isa), fault);
+      faults++;
+    }
+  }
+  void *owned[] = {p.in.tile.data,    p.weights.tile.data, p.bias.tile.data,
+                   p.scale.tile.data, p.integers,          p.reals};
+  for (size_t i = 0; i < NNK_COUNT(owned); i++) free(owned[i]);
+  return faults;
+}
+
+// The largest sums, on each side of every length at which an algorithm must cut or widen them.
+static int check_long_sums(void) {
+  static const struct {
+    nnk_dtype in, weights;
+    int64_t kernel, channels;
+  } SUMS[] = {{NNK_U8, NNK_I8, 3, 226},   {NNK_U8, NNK_I8, 3, 227},    {NNK_U8, NNK_I8, 3, 228},
+              {NNK_U8, NNK_I8, 3, 3640},  {NNK_U8, NNK_I8, 3, 3641},   {NNK_U8, NNK_I8, 1, 65793},
+              {NNK_U8, NNK_I8, 1, 65794}, {NNK_U8, NNK_I8, 1, 140000}, {NNK_I16, NNK_I8, 1, 511},
+              {NNK_I16, NNK_I8, 1, 512},  {NNK_I16, NNK_U8, 3, 70},    {NNK_U8, NNK_I16, 1, 1030},
+              {NNK_I16, NNK_I16, 1, 600}, {NNK_F32, NNK_F32, 1, 9000}};
+  int faults = 0;
+  for (int i = 0; i < 2 * (int)NNK_COUNT(SUMS); i++) {
+    int64_t side = SUMS[i / 2].kernel;
+    problem p = {.out = {{0, 1}, {0, 2}, {0, 2}}, .inputs_are = i % 2 ? LEAST : GREATEST};
+    p.weights_are = LEAST;
+    p.plan = (nnk_conv_plan){
+        {{{side, side}, {1, 1}, {1, 1}}, 1, SUMS[i / 2].channels, 2, -INFINITY, INFINITY},
+        nnk_plain_format(SUMS[i / 2].in),
+        nnk_plain_format(SUMS[i / 2].weights),
+        nnk_plain_format(NNK_F32),
+        .rows = 1,
+        .columns = 2};
+    if (p.plan.in.dtype == NNK_U8 && i % 2) p.plan.in.zero_point = 255;
+    faults += check(p, "long", i);
+  }
+  return faults;
+}
+
+int main(int argc, char **argv) {
+  int cases = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 600;
+  int faults = check_long_sums();
+  for (int i = 0; i < cases; i++) {
+    seed = (uint64_t)i * 0x9e3779b97f4a7c15U;
+    faults += check(random_problem(), "random", i);
+  }
+  for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {
+    for (int i = 0; nnk_isa_available(isa) && nnk_conv_algorithms[i]; i++) {
+      printf("%s, %s: %d cases\n", nnk_isa_name(isa), nnk_conv_algorithms[i]->name, runs[isa][i]);
+      faults += !runs[isa][i];
+    }
+  }
+  return faults != 0;
+}
