@@ -8,12 +8,16 @@
 typedef float vf32;
 typedef int32_t vi32;
 typedef uint32_t vu32;
+typedef double vf64;
+#define NNK_HALVES 1
 #define NNK_MASK(comparison) (-(vi32)(comparison))
 #define NNK_CONVERT(value, type) ((type)(value))
 #else
 typedef float vf32 __attribute__((vector_size(4 * NNK_LANES)));
 typedef int32_t vi32 __attribute__((vector_size(4 * NNK_LANES)));
 typedef uint32_t vu32 __attribute__((vector_size(4 * NNK_LANES)));
+typedef double vf64 __attribute__((vector_size(4 * NNK_LANES)));
+#define NNK_HALVES 2
 #define NNK_MASK(comparison) ((vi32)(comparison))
 #define NNK_CONVERT(value, type) __builtin_convertvector(value, type)
 #endif

@@ -49,6 +49,25 @@ NNK_INLINE void vi_store_u8x4(void *to, vi32 a, vi32 b, vi32 c, vi32 d) {
   vi_store_u8(out + 3, d);
 }
 
+#if NNK_LANES == 1
+typedef float vf32_half;
+#else
+typedef float vf32_half __attribute__((vector_size(2 * NNK_LANES)));
+#endif
+typedef union {
+  vf32 whole;
+  vf32_half half[NNK_HALVES];
+} vf32_halves;
+
+NNK_INLINE vf64 vf_widen(vf32 a, int half) {
+  return NNK_CONVERT((vf32_halves){a}.half[half], vf64);
+}
+NNK_INLINE vf32 vf_narrow(const vf64 *halves) {
+  vf32_halves a;
+  for (int i = 0; i < NNK_HALVES; i++) a.half[i] = NNK_CONVERT(halves[i], vf32_half);
+  return a.whole;
+}
+
 NNK_DEFINE_PARTS(vf32, vf_load, vf_store, 4)
 NNK_DEFINE_PARTS(vi32, vi_load_u8, vi_store_u8, 1)
 NNK_DEFINE_PARTS(vi32, vi_load_i16, vi_store_i16, 2)

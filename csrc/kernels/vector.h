@@ -26,6 +26,8 @@
 //   vi_store_u8x4(to, a, b, c, d)    the same for four vectors in a row, and faster
 //   vf_load_part, vf_store_part, vi_load_u8_part, vi_store_u8_part, vi_load_i16_part,
 //   vi_store_i16_part                the first `count` lanes, 1 to NNK_LANES; others load as 0
+//   vf64, vf_widen(a, half), vf_narrow(halves)
+//                                    doubles: a vf32 becomes NNK_HALVES vectors of them, and back
 //   vf_stream(to, a), vf_stream_end  a store, aligned to the vector, that may bypass the cache
 // and kernels/lanes.h adds what is the same everywhere. Pointers need no alignment, and nothing
 // touches a byte outside the lanes it was asked for.

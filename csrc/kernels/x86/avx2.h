@@ -85,6 +85,13 @@ NNK_INLINE void vf_store_part(void *to, vf32 a, int count) {
 NNK_DEFINE_PARTS(vi32, vi_load_u8, vi_store_u8, 1)
 NNK_DEFINE_PARTS(vi32, vi_load_i16, vi_store_i16, 2)
 
+NNK_INLINE vf64 vf_widen(vf32 a, int half) {
+  return _mm256_cvtps_pd(half ? _mm256_extractf128_ps(a, 1) : _mm256_castps256_ps128(a));
+}
+NNK_INLINE vf32 vf_narrow(const vf64 *halves) {
+  return _mm256_set_m128(_mm256_cvtpd_ps(halves[1]), _mm256_cvtpd_ps(halves[0]));
+}
+
 NNK_INLINE void vf_stream(void *to, vf32 a) { _mm256_stream_ps(to, a); }
 NNK_INLINE void vf_stream_end(void) { _mm_sfence(); }
 #endif

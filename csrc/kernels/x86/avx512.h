@@ -80,6 +80,14 @@ NNK_INLINE void vi_store_i16_part(void *to, vi32 a, int count) {
   _mm256_mask_storeu_epi16(to, avx512_first(count), _mm512_cvtsepi32_epi16((__m512i)a));
 }
 
+NNK_INLINE vf64 vf_widen(vf32 a, int half) {
+  return _mm512_cvtps_pd(half ? _mm512_extractf32x8_ps(a, 1) : _mm512_castps512_ps256(a));
+}
+NNK_INLINE vf32 vf_narrow(const vf64 *halves) {
+  __m512 low = _mm512_castps256_ps512(_mm512_cvtpd_ps(halves[0]));
+  return _mm512_insertf32x8(low, _mm512_cvtpd_ps(halves[1]), 1);
+}
+
 NNK_INLINE void vf_stream(void *to, vf32 a) { _mm512_stream_ps(to, a); }
 NNK_INLINE void vf_stream_end(void) { _mm_sfence(); }
 

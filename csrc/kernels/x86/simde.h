@@ -58,4 +58,7 @@ NNK_EMULATE_MASKED(_maskz_loadu_epi8, _mask_storeu_epi8, __m128i, 1)
 #define _mm256_mask_storeu_epi16 emulated_mask_storeu_epi16
 #define _mm_maskz_loadu_epi8 emulated_maskz_loadu_epi8
 #define _mm_mask_storeu_epi8 emulated_mask_storeu_epi8
+#define _mm512_cvtps_pd(a) __builtin_convertvector(a, __m512d)
+#define _mm512_cvtpd_ps(a) __builtin_convertvector(a, __m256)
+#define _mm512_extractf32x8_ps(a, half) ((__m256)_mm512_extracti64x4_epi64((__m512i)(a), half))
 #define _mm512_stream_ps _mm512_store_ps

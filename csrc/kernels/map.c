@@ -1,0 +1,307 @@
+// nnk_map: an interpreter whose every instruction is a loop over a block of reals in the L1 cache.
+// Packed float operands are read where they lie, and the last instruction writes straight to a
+// packed float result.
+#include "kernels/expr.h"
+#include "kernels/rows/rows.h"
+
+enum {
+  BLOCK = 512,
+  SLOT_REALS = BLOCK + NNK_MAX_GROUP + NNK_MAX_LANES,  // also staggers the slots in the cache
+  MAX_STEPS = NNK_EXPR_MAX_STEPS + 1,
+  MAX_VALUES = NNK_EXPR_MAX_OPERANDS + MAX_STEPS,
+};
+
+// ---- Preparing. Values get slots: the operands first, then the constants, then temporaries.
+
+typedef struct instruction {
+  nnk_expr_step step;  // whose arguments are slots
+  uint8_t slot;
+} instruction;
+
+struct nnk_map_plan {
+  const nnk_row_kernels *kernels;
+  nnk_format operands[NNK_EXPR_MAX_OPERANDS], out;
+  int operand_count, constant_count, instruction_count, slot_count;
+  float constants[NNK_EXPR_MAX_STEPS];
+  instruction instructions[MAX_STEPS];
+};
+
+typedef struct buffers {
+  float scratch[SLOT_REALS], pixel_values[SLOT_REALS], slots[MAX_VALUES][SLOT_REALS];
+} buffers;
+
+bool nnk_map_takes(nnk_dtype dtype) {
+  return nnk_is_activation(dtype) || dtype == NNK_I8 || dtype == NNK_U16 || dtype == NNK_BOOL ||
+         dtype == NNK_F16 || dtype == NNK_BF16;
+}
+
+size_t nnk_map_plan_bytes(void) { return sizeof(nnk_map_plan); }
+size_t nnk_map_workspace_bytes(void) { return sizeof(buffers); }
+
+// The expression being rewritten, indexed by value. A step that has no uses is dead.
+typedef struct draft {
+  nnk_expr_step steps[MAX_VALUES];
+  int uses[MAX_VALUES];
+  int result;
+} draft;
+
+static int arity(const nnk_expr_step *step) {
+  if (step->op < NNK_EXPR_OP_COUNT) return nnk_expr_op_operands((nnk_expr_op)step->op);
+  return step->op == NNK_X_COPY ? 1 : step->op == NNK_X_ADD_CLAMP ? 2 : 3;
+}
+
+// Makes the result an instruction's, so that there is one to write it out.
+static void start_draft(draft *d, const nnk_expr *expr) {
+  memcpy(&d->steps[NNK_EXPR_MAX_OPERANDS], expr->steps,
+         (size_t)expr->step_count * sizeof *expr->steps);
+  int end = NNK_EXPR_MAX_OPERANDS + expr->step_count;
+  d->result = expr->step_count ? end - 1 : 0;
+  if (d->steps[d->result].op == NNK_X_CONST) {  // as the operands' entries also say
+    d->steps[end] = (nnk_expr_step){NNK_X_COPY, {(uint8_t)d->result}};
+    d->result = end;
+  }
+  d->uses[d->result] = 1;
+  for (int value = d->result; value >= 0; value--)
+    for (int arg = 0; d->uses[value] && arg < arity(&d->steps[value]); arg++)
+      d->uses[d->steps[value].args[arg]]++;
+}
+
+// If argument `arg` is an `op` that nothing else reads, `step` becomes `merged` and absorbs it.
+static bool absorb(draft *d, nnk_expr_step *step, int arg, int op, int merged) {
+  int value = step->args[arg];
+  const nnk_expr_step *inner = &d->steps[value];
+  if (inner->op != op || d->uses[value] != 1) return false;
+  d->uses[value] = 0;
+  *step = (nnk_expr_step){
+      (uint8_t)merged, {inner->args[0], inner->args[1], step->args[1 - arg]}, step->k0, step->k1};
+  return true;
+}
+
+static void merge_pair(draft *d, nnk_expr_step *step) {
+  if (step->op == NNK_X_ADD && !absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_ADD))
+    absorb(d, step, 1, NNK_X_MUL, NNK_X_MUL_ADD);
+  else if (step->op == NNK_X_SUB)
+    absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_SUB);
+  else if (step->op == NNK_X_CLAMP)
+    absorb(d, step, 0, NNK_X_ADD, NNK_X_ADD_CLAMP);
+}
+
+static void assign_slots(nnk_map_plan *plan, draft *d) {
+  uint8_t slot_of[MAX_VALUES] = {0}, free_slots[MAX_VALUES];
+  int free_count = 0;
+  for (int value = 0; value < plan->operand_count; value++)
+    slot_of[value] = (uint8_t)plan->slot_count++;
+  for (int value = NNK_EXPR_MAX_OPERANDS; value < d->result; value++) {
+    if (!d->uses[value] || d->steps[value].op != NNK_X_CONST) continue;
+    plan->constants[plan->constant_count++] = d->steps[value].k0;
+    slot_of[value] = (uint8_t)plan->slot_count++;
+  }
+  for (int value = NNK_EXPR_MAX_OPERANDS; value <= d->result; value++) {
+    nnk_expr_step step = d->steps[value];
+    if (!d->uses[value] || step.op == NNK_X_CONST) continue;
+    for (int arg = 0; arg < 3; arg++) {
+      if (arg >= arity(&step)) {
+        step.args[arg] = step.args[0];
+        continue;
+      }
+      int read = step.args[arg];
+      step.args[arg] = slot_of[read];
+      if (--d->uses[read] == 0 && d->steps[read].op != NNK_X_CONST)
+        free_slots[free_count++] = slot_of[read];
+    }
+    slot_of[value] = free_count ? free_slots[--free_count] : (uint8_t)plan->slot_count++;
+    plan->instructions[plan->instruction_count++] = (instruction){step, slot_of[value]};
+  }
+}
+
+void nnk_map_prepare(nnk_map_plan *plan, const nnk_expr *expr, const nnk_format *operands,
+                     nnk_format out, nnk_isa isa) {
+  *plan = (nnk_map_plan){nnk_rows_for(isa), .out = out, .operand_count = expr->operand_count};
+  for (int i = 0; i < expr->operand_count; i++) plan->operands[i] = operands[i];
+  draft d = {0};
+  start_draft(&d, expr);
+  for (int value = NNK_EXPR_MAX_OPERANDS; value <= d.result; value++)
+    if (d.uses[value]) merge_pair(&d, &d.steps[value]);
+  assign_slots(plan, &d);
+}
+
+// ---- Running. A line is one row of the box, or several that follow one another in every tile.
+
+typedef struct line {
+  unsigned char *data;
+  ptrdiff_t pixel_stride, channel_stride;
+} line;
+
+// What an operand's slot holds, so that a broadcast is expanded once.
+typedef struct expansion {
+  const unsigned char *source;
+  int64_t count;
+} expansion;
+
+typedef struct mapper {
+  const nnk_map_plan *plan;
+  const nnk_row_kernels *kernels;
+  buffers *work;
+  int64_t group;
+  int64_t pixels, channels;  // of the line
+  line operands[NNK_EXPR_MAX_OPERANDS], out;
+  expansion expanded[NNK_EXPR_MAX_OPERANDS];
+  nnk_reals values[MAX_VALUES];
+} mapper;
+
+// Whole pixels of the line, or some channels of one pixel.
+typedef struct block {
+  int64_t x, c, pixels, channels;
+} block;
+
+static nnk_pixels block_pixels(const line *in, const block *b, nnk_format format) {
+  return (nnk_pixels){in->data + b->x * in->pixel_stride + b->c * in->channel_stride,
+                      in->pixel_stride, b->pixels, b->channels, format};
+}
+
+static void fill_group(const mapper *m, int slot, float value) {
+  m->kernels->spread(m->work->slots[slot], &value, 1, m->group);
+}
+
+// Expands an operand that has one value for the block, or the same ones for each pixel.
+static nnk_reals load_repeated(mapper *m, int operand, nnk_pixels pixels, bool uniform) {
+  float *slot = m->work->slots[operand];
+  expansion *held = &m->expanded[operand];
+  int64_t count = uniform ? 0 : pixels.count * pixels.channels;
+  if (held->source == pixels.data && (uniform ? held->count == 0 : held->count >= count))
+    return (nnk_reals){slot, !uniform};
+  *held = (expansion){pixels.data, count};
+  m->kernels->decode(slot, pixels.data, &pixels.format, uniform ? 1 : pixels.channels);
+  if (uniform) {
+    fill_group(m, operand, slot[0]);
+    return (nnk_reals){slot, 0};
+  }
+  for (int64_t done = pixels.channels; done < count; done *= 2)
+    memcpy(slot + done, slot, (size_t)nnk_min(done, count - done) * sizeof *slot);
+  memset(slot + count, 0, (size_t)m->group * sizeof *slot);
+  return (nnk_reals){slot, 1};
+}
+
+static nnk_reals load_operand(mapper *m, int operand, const block *b) {
+  const line *in = &m->operands[operand];
+  nnk_pixels pixels = block_pixels(in, b, m->plan->operands[operand]);
+  bool one_channel = in->channel_stride == 0, one_pixel = in->pixel_stride == 0 || b->pixels == 1;
+  if (one_pixel && (one_channel || b->pixels > 1))
+    return load_repeated(m, operand, pixels, one_channel);
+
+  float *slot = m->work->slots[operand];
+  int64_t count = b->pixels * b->channels;
+  m->expanded[operand].source = NULL;
+  const float *reals = slot;
+  if (one_channel) {
+    pixels.channels = 1;
+    const float *values =
+        nnk_read_pixels(m->kernels, &pixels, m->work->pixel_values, m->work->scratch);
+    m->kernels->spread(slot, values, b->pixels, b->channels);
+  } else {
+    reals = nnk_read_pixels(m->kernels, &pixels, slot, m->work->scratch);
+  }
+  if ((count & (m->group - 1)) == 0) return (nnk_reals){reals, 1};
+  // Instructions run on to the end of the group: give them zeros there, which are never slow.
+  if (reals != slot) memcpy(slot, reals, (size_t)count * sizeof *slot);
+  memset(slot + count, 0, (size_t)m->group * sizeof *slot);
+  return (nnk_reals){slot, 1};
+}
+
+static void map_block(mapper *m, const block *b) {
+  const nnk_map_plan *plan = m->plan;
+  for (int i = 0; i < plan->operand_count; i++) m->values[i] = load_operand(m, i, b);
+
+  int64_t count = b->pixels * b->channels;
+  nnk_pixels out = block_pixels(&m->out, b, plan->out);
+  bool direct = plan->out.dtype == NNK_F32 && (count & (m->group - 1)) == 0 &&
+                (b->pixels == 1 || out.stride == b->channels * (ptrdiff_t)sizeof(float));
+  float *result = NULL;
+  for (int i = 0; i < plan->instruction_count; i++) {
+    const instruction *next = &plan->instructions[i];
+    bool last = i == plan->instruction_count - 1;
+    result = direct && last ? (float *)out.data : m->work->slots[next->slot];
+    m->kernels->steps[next->step.op](result, m->values, &next->step, count);
+  }
+  if (!direct) nnk_write_pixels(m->kernels, &out, result, m->work->scratch);
+}
+
+// Blocks are whole groups wherever they can be.
+static void map_line(mapper *m) {
+  if (m->channels > BLOCK / 2) {
+    for (block b = {.pixels = 1}; b.x < m->pixels; b.x++) {
+      for (b.c = 0; b.c < m->channels; b.c += b.channels) {
+        b.channels = nnk_min(m->channels - b.c, BLOCK);
+        if (b.channels > m->group) b.channels &= -m->group;
+        map_block(m, &b);
+      }
+    }
+    return;
+  }
+  int64_t most = BLOCK / m->channels;
+  int64_t unit = m->group / nnk_min(m->channels & -m->channels, m->group);  // a power of two
+  for (block b = {.channels = m->channels}; b.x < m->pixels; b.x += b.pixels) {
+    b.pixels = nnk_min(m->pixels - b.x, most);
+    if (b.pixels > unit) b.pixels &= -unit;
+    map_block(m, &b);
+  }
+}
+
+// Whether the line's elements are evenly spaced, or all the same one.
+static bool is_flat(const line *in, int64_t channels) {
+  return in->pixel_stride == channels * in->channel_stride;
+}
+
+static line start_line(const nnk_tile *tile, int64_t y) {
+  line in = {nnk_tile_at(tile, y, tile->box.x.begin, tile->box.c.begin), tile->pixel_stride,
+             tile->channel_stride};
+  if (nnk_length(tile->box.x) == 1) in.pixel_stride = tile->row_stride;
+  if (nnk_length(tile->box.c) == 1)
+    in.channel_stride = in.pixel_stride ? (ptrdiff_t)nnk_dtype_size(tile->format.dtype) : 0;
+  return in;
+}
+
+static int64_t rows_in_line(const nnk_tile *tile, int64_t y) {
+  int64_t width = nnk_length(tile->box.x);
+  return width == 1 || tile->row_stride == width * tile->pixel_stride
+             ? nnk_rows_before_wrap(tile, y)
+             : 1;
+}
+
+// Returns how many rows the line has. One that is flat in every tile becomes a single pixel.
+static int64_t choose_line(mapper *m, const nnk_tile *operands, const nnk_tile *out, int64_t y) {
+  int64_t rows = rows_in_line(out, y);
+  m->channels = nnk_length(out->box.c);
+  m->out = start_line(out, y);
+  bool flat = is_flat(&m->out, m->channels);
+  for (int i = 0; i < m->plan->operand_count; i++) {
+    rows = nnk_min(rows, rows_in_line(&operands[i], y));
+    m->operands[i] = start_line(&operands[i], y);
+    flat = flat && is_flat(&m->operands[i], m->channels);
+  }
+  m->pixels = rows * nnk_length(out->box.x);
+  if (flat) {
+    m->channels *= m->pixels;
+    m->pixels = 1;
+  }
+  return rows;
+}
+
+void nnk_map(const nnk_map_plan *plan, const nnk_tile *operands, const nnk_tile *out,
+             void *workspace) {
+  mapper m;  // large, so only what will be read is set
+  m.plan = plan;
+  m.kernels = plan->kernels;
+  m.work = workspace;
+  m.group = (int64_t)NNK_GROUP_VECTORS * plan->kernels->lanes;
+  memset(m.expanded, 0, sizeof m.expanded);
+  for (int slot = plan->operand_count; slot < plan->slot_count; slot++) {
+    int constant = slot - plan->operand_count;
+    m.values[slot] = (nnk_reals){m.work->slots[slot], constant >= plan->constant_count};
+    if (constant < plan->constant_count) fill_group(&m, slot, plan->constants[constant]);
+  }
+  for (int64_t y = out->box.y.begin; y < out->box.y.end;) {
+    y += choose_line(&m, operands, out, y);
+    map_line(&m);
+  }
+}

@@ -1,0 +1,196 @@
+// Pooling is separable: a piece of the window is folded down the rows into a line of reals, and
+// then across. Integers are pooled as floats, in pieces small enough for their sums to be exact.
+#include "kernels/pool.h"
+
+#include <math.h>
+
+#include "base/limits.h"
+#include "kernels/rows/rows.h"
+
+enum {
+  CAPACITY = 2048,       // reals in a line
+  MAX_PIECE_TAPS = 256,  // so that a sum of 16-bit differences stays within 2^24
+  MAX_PIECE_SPAN = 64,   // input columns
+};
+
+typedef struct buffers {
+  float line[CAPACITY + NNK_MAX_LANES], results[CAPACITY + NNK_MAX_LANES];
+  float row[CAPACITY], scratch[CAPACITY];
+  double totals[CAPACITY];
+} buffers;
+
+typedef struct pooler {
+  const nnk_pool *pool;
+  const nnk_row_kernels *kernels;
+  const nnk_tile *in;
+  buffers *work;
+  nnk_fold fold;
+  float identity;
+  int64_t piece[2];
+  int64_t y;  // the outputs being computed
+  nnk_span x, c;
+} pooler;
+
+bool nnk_pool_valid(const nnk_pool *pool, nnk_format in, nnk_format out) {
+  const int64_t far = 4 * (int64_t)NNK_MAX_DIM;
+  for (int axis = 0; axis < 2; axis++) {
+    int64_t begin = pool->counted_begin[axis], end = pool->counted_end[axis];
+    if (pool->piece[axis] < 1 || nnk_min(begin, end) < -far || nnk_max(begin, end) > far)
+      return false;
+  }
+  return pool->kind >= NNK_POOL_MAX && pool->kind <= NNK_POOL_SUM &&
+         nnk_window_valid(&pool->window) && nnk_is_activation(in.dtype) &&
+         nnk_is_activation(out.dtype);
+}
+
+size_t nnk_pool_workspace_bytes(void) { return sizeof(buffers); }
+
+static int64_t tap_position(const nnk_window *window, int axis, int64_t output, int64_t tap) {
+  return output * window->stride[axis] - window->pad_begin[axis] + tap * window->dilation[axis];
+}
+
+// The taps that may fall within `range` for some of `outputs`; exactly those, for one output.
+static nnk_span taps_within(const nnk_window *window, int axis, nnk_span outputs, nnk_span range) {
+  int64_t before = range.begin - tap_position(window, axis, outputs.end - 1, 0);
+  int64_t room = range.end - tap_position(window, axis, outputs.begin, 0);
+  if (window->dilation[axis] > 1) {
+    before = nnk_ceil_div(before, window->dilation[axis]);
+    room = nnk_ceil_div(room, window->dilation[axis]);
+  }
+  int64_t first = nnk_clamp(before, 0, window->kernel[axis]);
+  return (nnk_span){first, nnk_clamp(room, first, window->kernel[axis])};
+}
+
+static void fill(const pooler *p, float *to, int64_t count) {
+  for (int64_t i = 0; i < count; i++) to[i] = p->identity;
+}
+
+static void fold_down(const pooler *p, float *to, nnk_span ky, nnk_span columns) {
+  int64_t count = nnk_length(columns) * nnk_length(p->c);
+  const float *so_far = NULL;
+  for (int64_t tap = ky.begin; tap < ky.end; tap++) {
+    nnk_pixels pixels =
+        nnk_tile_pixels(p->in, tap_position(&p->pool->window, 0, p->y, tap), columns, p->c);
+    pixels.format.scale = 1;
+    const float *row =
+        nnk_read_pixels(p->kernels, &pixels, so_far ? p->work->row : to, p->work->scratch);
+    if (so_far) p->kernels->combine(to, so_far, row, p->fold, count);
+    so_far = so_far ? to : row;
+  }
+  if (so_far != to) p->kernels->combine(to, so_far, NULL, p->fold, count);
+}
+
+static void pool_piece(const pooler *p, nnk_span ky, nnk_span kx) {
+  const nnk_window *window = &p->pool->window;
+  int64_t channels = nnk_length(p->c);
+  int64_t begin = tap_position(window, 1, p->x.begin, kx.begin);
+  int64_t end = tap_position(window, 1, p->x.end - 1, kx.end - 1) + 1;
+  nnk_span inside = {nnk_clamp(p->in->box.x.begin, begin, end),
+                     nnk_clamp(p->in->box.x.end, begin, end)};
+  float *line = p->work->line;
+  fill(p, line, (inside.begin - begin) * channels);
+  if (nnk_length(inside) > 0) fold_down(p, line + (inside.begin - begin) * channels, ky, inside);
+  fill(p, line + (inside.end - begin) * channels, (end - inside.end) * channels);
+  memset(line + (end - begin) * channels, 0, NNK_MAX_LANES * sizeof *line);
+
+  nnk_slide slide = {p->fold,        nnk_length(p->x),
+                     channels,       window->stride[1] * channels,
+                     nnk_length(kx), window->dilation[1] * channels};
+  if (window->stride[1] == 1) {
+    slide.width *= slide.outputs;
+    slide.outputs = 1;
+  }
+  p->kernels->slide(p->work->results, line, &slide);
+}
+
+// Pieces start at multiples of their size, so that the order of a sum does not depend on the boxes.
+static nnk_span piece_from(int64_t tap, int64_t size, int64_t end) {
+  return (nnk_span){tap, nnk_min(tap - tap % size + size, end)};
+}
+
+static void pool_in_pieces(const pooler *p, nnk_span ky, nnk_span kx) {
+  int64_t count = nnk_length(p->x) * nnk_length(p->c);
+  float *results = p->work->results;
+  double *totals = p->work->totals;
+  for (int64_t i = 0; i < count; i++) totals[i] = p->identity;
+  for (nnk_span down = {0, ky.begin}; down.end < ky.end;) {
+    down = piece_from(down.end, p->piece[0], ky.end);
+    for (nnk_span across = {0, kx.begin}; across.end < kx.end;) {
+      across = piece_from(across.end, p->piece[1], kx.end);
+      pool_piece(p, down, across);
+      for (int64_t i = 0; i < count; i++) {
+        if (p->fold == NNK_FOLD_SUM)
+          totals[i] += results[i];
+        else if (results[i] > totals[i] || isnan(results[i]))
+          totals[i] = results[i];
+      }
+    }
+  }
+  for (int64_t i = 0; i < count; i++) results[i] = (float)totals[i];
+}
+
+static int64_t counted_taps(const nnk_pool *pool, int axis, int64_t output) {
+  nnk_span counted = {pool->counted_begin[axis], pool->counted_end[axis]};
+  return nnk_length(taps_within(&pool->window, axis, (nnk_span){output, output + 1}, counted));
+}
+
+// Takes neighbours that have the same divisor together.
+static void scale_results(const pooler *p) {
+  bool average = p->pool->kind == NNK_POOL_AVERAGE;
+  int64_t rows = average ? counted_taps(p->pool, 0, p->y) : 1, channels = nnk_length(p->c);
+  for (int64_t x = p->x.begin, end = 0; x < p->x.end; x = end) {
+    int64_t columns = average ? counted_taps(p->pool, 1, x) : 1;
+    end = average ? x + 1 : p->x.end;
+    while (end < p->x.end && counted_taps(p->pool, 1, end) == columns) end++;
+    float scale = p->in->format.scale / (float)nnk_max(rows * columns, 1);
+    float *results = p->work->results + (x - p->x.begin) * channels;
+    if (scale != 1) p->kernels->blend(results, results, scale, NULL, 0, (end - x) * channels);
+  }
+}
+
+static void pool_outputs(const pooler *p, const nnk_tile *out) {
+  const nnk_window *window = &p->pool->window;
+  nnk_span ky = taps_within(window, 0, (nnk_span){p->y, p->y + 1}, p->in->box.y);
+  nnk_span kx = taps_within(window, 1, p->x, p->in->box.x);
+  bool one_piece = window->kernel[0] <= p->piece[0] && window->kernel[1] <= p->piece[1];
+  if (one_piece && nnk_length(ky) > 0 && nnk_length(kx) > 0)
+    pool_piece(p, ky, kx);
+  else
+    pool_in_pieces(p, ky, kx);
+  scale_results(p);
+  nnk_pixels pixels = nnk_tile_pixels(out, p->y, p->x, p->c);
+  nnk_write_pixels(p->kernels, &pixels, p->work->results, p->work->scratch);
+}
+
+static float least_value(nnk_format format) {
+  if (format.dtype == NNK_F32) return -INFINITY;
+  return (float)((format.dtype == NNK_I16 ? INT16_MIN : 0) - format.zero_point);
+}
+
+void nnk_pool_run(const nnk_pool *pool, nnk_isa isa, const nnk_tile *in, const nnk_tile *out,
+                  void *workspace) {
+  const nnk_window *window = &pool->window;
+  pooler p = {pool, nnk_rows_for(isa), in, workspace,
+              pool->kind == NNK_POOL_MAX ? NNK_FOLD_MAX : NNK_FOLD_SUM};
+  p.identity = p.fold == NNK_FOLD_MAX ? least_value(in->format) : 0;
+  p.piece[1] = nnk_min(nnk_min(pool->piece[1], window->kernel[1]),
+                       (MAX_PIECE_SPAN - 1) / window->dilation[1] + 1);
+  p.piece[0] = nnk_min(pool->piece[0], MAX_PIECE_TAPS / p.piece[1]);
+
+  int64_t span = (p.piece[1] - 1) * window->dilation[1] + 1;
+  // Leave room for enough outputs that the overlap of their windows pays.
+  int64_t wanted =
+      span + nnk_min(nnk_length(out->box.x) - 1, span) * nnk_min(window->stride[1], span);
+  int64_t channels =
+      nnk_min(nnk_length(out->box.c), nnk_max((CAPACITY / wanted) & -NNK_MAX_LANES, NNK_MAX_LANES));
+  int64_t outputs = (CAPACITY / channels - span) / window->stride[1] + 1;
+  for (p.y = out->box.y.begin; p.y < out->box.y.end; p.y++) {
+    for (p.x.begin = out->box.x.begin; p.x.begin < out->box.x.end; p.x.begin = p.x.end) {
+      p.x.end = nnk_min(p.x.begin + outputs, out->box.x.end);
+      for (p.c.begin = out->box.c.begin; p.c.begin < out->box.c.end; p.c.begin = p.c.end) {
+        p.c.end = nnk_min(p.c.begin + channels, out->box.c.end);
+        pool_outputs(&p, out);
+      }
+    }
+  }
+}

@@ -1,0 +1,141 @@
+// Template: between reals and stored values.
+#pragma once
+
+#include "kernels/rows/rows.h"
+
+enum { GROUP = NNK_GROUP_VECTORS * NNK_LANES };
+
+NNK_INLINE int lanes_left(int64_t count, int64_t at) { return (int)nnk_min(count - at, NNK_LANES); }
+NNK_INLINE ptrdiff_t size_of(nnk_dtype dtype) {
+  return dtype == NNK_F32 ? 4 : dtype == NNK_I16 || dtype == NNK_U16 ? 2 : 1;
+}
+
+// In these, `dtype` is a constant, and so is `lanes` when it is NNK_LANES.
+NNK_INLINE vi32 load_integers(const unsigned char *from, nnk_dtype dtype, int lanes) {
+  bool whole = lanes == NNK_LANES;
+  switch (dtype) {
+    case NNK_I8:
+      return whole ? vi_load_i8(from) : (vi_load_u8_part(from, lanes) ^ 128) - 128;
+    case NNK_I16:
+      return whole ? vi_load_i16(from) : vi_load_i16_part(from, lanes);
+    case NNK_U16:
+      return whole ? vi_load_u16(from) : vi_load_i16_part(from, lanes) & UINT16_MAX;
+    case NNK_BOOL:
+      return vi_min(vi_load_u8_part(from, lanes), vi_splat(1));
+    default:
+      return whole ? vi_load_u8(from) : vi_load_u8_part(from, lanes);
+  }
+}
+
+NNK_INLINE void store_integers(unsigned char *to, vi32 q, nnk_dtype dtype, int lanes) {
+  if (dtype == NNK_I8) q &= UINT8_MAX;
+  if (dtype == NNK_U16) q = (q ^ 32768) - 32768;
+  if (size_of(dtype) == 1)
+    vi_store_u8_part(to, q, lanes);
+  else
+    vi_store_i16_part(to, q, lanes);
+}
+
+NNK_INLINE void decode_as(float *to, const unsigned char *from, nnk_format format, int64_t count,
+                          nnk_dtype dtype) {
+  int64_t i = 0;
+  _Pragma("GCC unroll 4") for (; i + NNK_LANES <= count; i += NNK_LANES) {
+    vi32 q = load_integers(from + i * size_of(dtype), dtype, NNK_LANES);
+    vf_store(to + i, vf_from_int(q - format.zero_point) * format.scale);
+  }
+  if (i == count) return;
+  vi32 q = load_integers(from + i * size_of(dtype), dtype, lanes_left(count, i));
+  vf_store_part(to + i, vf_from_int(q - format.zero_point) * format.scale, lanes_left(count, i));
+}
+
+NNK_KERNEL void decode(float *to, const void *from, const nnk_format *format, int64_t count) {
+  const uint16_t *halves = from;
+  switch (format->dtype) {
+    case NNK_U8:
+      decode_as(to, from, *format, count, NNK_U8);
+      break;
+    case NNK_I8:
+      decode_as(to, from, *format, count, NNK_I8);
+      break;
+    case NNK_I16:
+      decode_as(to, from, *format, count, NNK_I16);
+      break;
+    case NNK_U16:
+      decode_as(to, from, *format, count, NNK_U16);
+      break;
+    case NNK_BOOL:
+      decode_as(to, from, nnk_plain_format(NNK_BOOL), count, NNK_BOOL);
+      break;
+    case NNK_F16:
+      for (int64_t i = 0; i < count; i++) to[i] = nnk_f16_to_f32(halves[i]);
+      break;
+    case NNK_BF16:
+      for (int64_t i = 0; i < count; i++) to[i] = nnk_bf16_to_f32(halves[i]);
+      break;
+    default:
+      memmove(to, from, (size_t)count * sizeof *to);
+  }
+}
+
+typedef struct quantizer {
+  vf32 inverse_scale, low, high;  // the bounds are before the zero point is added
+  vi32 zero_point;
+} quantizer;
+
+NNK_INLINE vi32 quantize(vf32 real, const quantizer *with, nnk_dtype dtype) {
+  if (dtype == NNK_BOOL) return vf_equal(real, vf_splat(0)) + 1;
+  vf32 bounded = vf_min(vf_max(real * with->inverse_scale, with->low), with->high);
+  return vf_round(bounded) + with->zero_point;
+}
+
+NNK_INLINE void encode_as(unsigned char *to, const float *from, const nnk_format *format,
+                          int64_t count, nnk_dtype dtype) {
+  int32_t least = dtype == NNK_I8 ? INT8_MIN : dtype == NNK_I16 ? INT16_MIN : 0;
+  float low = (float)(least - format->zero_point);
+  quantizer with = {vf_splat(1.0F / format->scale), vf_splat(low),
+                    vf_splat(low + (size_of(dtype) == 1 ? UINT8_MAX : UINT16_MAX)),
+                    vi_splat(format->zero_point)};
+  int64_t i = 0;
+  for (; dtype == NNK_U8 && i + GROUP <= count; i += GROUP) {
+    vi32 q[NNK_GROUP_VECTORS];
+    NNK_UNROLL
+    for (int64_t v = 0; v < NNK_GROUP_VECTORS; v++)
+      q[v] = quantize(vf_load(from + i + v * NNK_LANES), &with, dtype);
+    vi_store_u8x4(to + i, q[0], q[1], q[2], q[3]);
+  }
+  for (; i + NNK_LANES <= count; i += NNK_LANES)
+    store_integers(to + i * size_of(dtype), quantize(vf_load(from + i), &with, dtype), dtype,
+                   NNK_LANES);
+  if (i == count) return;
+  vi32 q = quantize(vf_load_part(from + i, lanes_left(count, i)), &with, dtype);
+  store_integers(to + i * size_of(dtype), q, dtype, lanes_left(count, i));
+}
+
+NNK_KERNEL void encode(void *to, const float *from, const nnk_format *format, int64_t count) {
+  uint16_t *halves = to;
+  switch (format->dtype) {
+    case NNK_U8:
+      encode_as(to, from, format, count, NNK_U8);
+      break;
+    case NNK_I8:
+      encode_as(to, from, format, count, NNK_I8);
+      break;
+    case NNK_I16:
+      encode_as(to, from, format, count, NNK_I16);
+      break;
+    case NNK_U16:
+      encode_as(to, from, format, count, NNK_U16);
+      break;
+    case NNK_BOOL:
+      encode_as(to, from, format, count, NNK_BOOL);
+      break;
+    case NNK_F16:
+      for (int64_t i = 0; i < count; i++) halves[i] = nnk_f32_to_f16(from[i]);
+      break;
+    case NNK_BF16:
+      for (int64_t i = 0; i < count; i++) halves[i] = nnk_f32_to_bf16(from[i]);
+      break;
+    default:
+      memmove(to, from, (size_t)count * sizeof *from);
+  }
+}

@@ -1,0 +1,193 @@
+// Template: sums, maxima and filters, for pooling, reducing and resampling.
+#pragma once
+
+#include "kernels/rows/convert.h"
+#include "kernels/rows/elementary.h"
+
+NNK_INLINE vf32 fold_pair(vf32 a, vf32 b, nnk_fold fold) {
+  return fold == NNK_FOLD_MAX ? vf_greatest(a, b) : fold == NNK_FOLD_MIN ? vf_least(a, b) : a + b;
+}
+
+// Stores `result`, an expression in x and y, which are the reals of `a` and `b`.
+#define FOR_PAIRS(to, a, b, count, result)                                     \
+  do {                                                                         \
+    int64_t i = 0;                                                             \
+    _Pragma("GCC unroll 2") for (; i + NNK_LANES <= (count); i += NNK_LANES) { \
+      vf32 x = vf_load((a) + i), y = vf_load((b) + i);                         \
+      (void)y, vf_store((to) + i, result);                                     \
+    }                                                                          \
+    if (i == (count)) break;                                                   \
+    int lanes = lanes_left(count, i);                                          \
+    vf32 x = vf_load_part((a) + i, lanes), y = vf_load_part((b) + i, lanes);   \
+    (void)y, vf_store_part((to) + i, result, lanes);                           \
+  } while (0)
+
+NNK_KERNEL void combine(float *to, const float *a, const float *b, nnk_fold fold, int64_t count) {
+  if (!b)
+    memmove(to, a, (size_t)count * sizeof *to);
+  else if (fold == NNK_FOLD_MAX)
+    FOR_PAIRS(to, a, b, count, vf_greatest(x, y));
+  else
+    FOR_PAIRS(to, a, b, count, x + y);
+}
+
+NNK_KERNEL void blend(float *to, const float *a, float a_weight, const float *b, float b_weight,
+                      int64_t count) {
+  if (b)
+    FOR_PAIRS(to, a, b, count, x * a_weight + y * b_weight);
+  else
+    FOR_PAIRS(to, a, a, count, x * a_weight);
+}
+
+NNK_INLINE void slide_as(float *to, const float *from, nnk_slide s, nnk_fold fold, int64_t taps) {
+  for (int64_t i = 0; i < s.outputs; i++, to += s.width, from += s.step) {
+    for (int64_t c = 0; c < s.width; c += NNK_LANES) {
+      vf32 result = vf_load(from + c);
+      for (int64_t tap = 1; tap < taps; tap++)
+        result = fold_pair(vf_load(from + c + tap * s.tap_step), result, fold);
+      vf_store(to + c, result);
+    }
+  }
+}
+
+NNK_KERNEL void slide(float *to, const float *from, const nnk_slide *s) {
+  if (s->fold == NNK_FOLD_SUM)
+    slide_as(to, from, *s, NNK_FOLD_SUM, s->taps);
+  else if (s->taps == 2)
+    slide_as(to, from, *s, NNK_FOLD_MAX, 2);
+  else
+    slide_as(to, from, *s, NNK_FOLD_MAX, s->taps);
+}
+
+NNK_INLINE void filter_pixel(float *to, const float *from, const float *weights, int64_t taps,
+                             int64_t channels) {
+  vf32 first = vf_splat(weights[0]), second = vf_splat(weights[taps > 1]);
+  int64_t c = 0;
+  do {
+    vf32 sum = vf_load(from + c) * first;
+    if (taps > 1) sum += vf_load(from + channels + c) * second;
+    for (int64_t tap = 2; tap < taps; tap++)
+      sum += vf_load(from + tap * channels + c) * weights[tap];
+    vf_store(to + c, sum);
+  } while ((c += NNK_LANES) < channels);
+}
+
+NNK_KERNEL void filter(float *to, const float *from, const nnk_filter_row *filter_row) {
+  nnk_filter_row row = *filter_row;
+  for (int64_t i = 0; i < row.outputs; i++, to += row.channels, row.weights += row.weight_step) {
+    const float *first = from + (row.taps[i].first - row.origin) * row.channels;
+    if (row.taps[i].count == 2)
+      filter_pixel(to, first, row.weights, 2, row.channels);
+    else
+      filter_pixel(to, first, row.weights, row.taps[i].count, row.channels);
+  }
+}
+
+// ---- Folding runs. Each lane keeps its result in whichever of these suits the fold and the type.
+
+typedef struct lane_results {
+  vi32 integer;
+  vf32 extreme;
+  vf64 sum[NNK_HALVES], squares[NNK_HALVES];
+} lane_results;
+
+NNK_INLINE bool is_extreme(nnk_fold fold) { return fold == NNK_FOLD_MAX || fold == NNK_FOLD_MIN; }
+
+NNK_INLINE void fold_vector(lane_results *results, const unsigned char *from, nnk_dtype dtype,
+                            nnk_fold fold, int lanes) {
+  if (fold == NNK_FOLD_SUM && dtype != NNK_F32) {
+    results->integer += load_integers(from, dtype, lanes);
+    return;
+  }
+  vf32 x = dtype != NNK_F32     ? vf_from_int(load_integers(from, dtype, lanes))
+           : lanes == NNK_LANES ? vf_load(from)
+                                : vf_load_part(from, lanes);
+  if (is_extreme(fold)) {
+    // NaNs are noted apart, which keeps them out of the chain of comparisons.
+    results->extreme =
+        fold == NNK_FOLD_MAX ? vf_max(results->extreme, x) : vf_min(results->extreme, x);
+    if (dtype == NNK_F32) results->integer |= vf_is_nan(x);
+    return;
+  }
+  NNK_UNROLL
+  for (int half = 0; half < NNK_HALVES; half++) {
+    vf64 wide = vf_widen(x, half);
+    results->sum[half] += wide;
+    if (fold == NNK_FOLD_SQUARES) results->squares[half] += wide * wide;
+  }
+}
+
+NNK_INLINE void store_results(double *to, double *squares, lane_results results, nnk_dtype dtype,
+                              nnk_fold fold, int lanes) {
+  vf64 sum[NNK_HALVES], sum_of_squares[NNK_HALVES];
+  NNK_UNROLL
+  for (int half = 0; half < NNK_HALVES; half++) {
+    sum[half] = results.sum[half];
+    sum_of_squares[half] = results.squares[half];
+    if (is_extreme(fold))
+      sum[half] = vf_widen(vf_nan_where(results.integer, results.extreme), half);
+    else if (fold == NNK_FOLD_SUM && dtype != NNK_F32)  // in two parts that floats hold exactly
+      sum[half] = vf_widen(vf_from_int(results.integer & ~0xfff), half) +
+                  vf_widen(vf_from_int(results.integer & 0xfff), half);
+  }
+  memcpy(to, sum, (size_t)lanes * sizeof *to);
+  if (fold == NNK_FOLD_SQUARES) memcpy(squares, sum_of_squares, (size_t)lanes * sizeof *to);
+}
+
+// Folds `vectors` vectors of each run, from element `at` on.
+NNK_INLINE void fold_columns(double *to, double *squares, nnk_runs runs, int64_t at, nnk_fold fold,
+                             int64_t vectors, int lanes) {
+  const ptrdiff_t size = size_of(runs.dtype);
+  lane_results results[NNK_GROUP_VECTORS];
+  NNK_UNROLL
+  for (int64_t v = 0; v < vectors; v++)
+    results[v] = (lane_results){.extreme = vf_splat(fold == NNK_FOLD_MAX ? -INFINITY : INFINITY)};
+  for (int64_t row = 0; row < runs.rows; row++) {
+    for (int64_t i = 0; i < runs.count; i++) {
+      const unsigned char *from = runs.data + row * runs.row_stride + i * runs.stride + at * size;
+      NNK_UNROLL
+      for (int64_t v = 0; v < vectors; v++)
+        fold_vector(&results[v], from + v * NNK_LANES * size, runs.dtype, fold, lanes);
+    }
+  }
+  NNK_UNROLL
+  for (int64_t v = 0; v < vectors; v++)
+    store_results(to + at + v * NNK_LANES, squares + at + v * NNK_LANES, results[v], runs.dtype,
+                  fold, lanes);
+}
+
+// The last vector overlaps the one before it rather than being partial.
+NNK_INLINE void fold_as(double *to, double *squares, nnk_runs runs, nnk_dtype dtype,
+                        nnk_fold fold) {
+  const int64_t vectors = fold == NNK_FOLD_SQUARES ? 2 : NNK_GROUP_VECTORS;
+  runs.dtype = dtype;
+  if (runs.width < NNK_LANES) {
+    fold_columns(to, squares, runs, 0, fold, 1, lanes_left(runs.width, 0));
+    return;
+  }
+  int64_t at = 0;
+  for (; at + vectors * NNK_LANES <= runs.width; at += vectors * NNK_LANES)
+    fold_columns(to, squares, runs, at, fold, vectors, NNK_LANES);
+  for (; at < runs.width; at += NNK_LANES)
+    fold_columns(to, squares, runs, nnk_min(at, runs.width - NNK_LANES), fold, 1, NNK_LANES);
+}
+
+NNK_INLINE void fold_any_type(double *to, double *squares, const nnk_runs *runs, nnk_fold fold) {
+  if (runs->dtype == NNK_U8)
+    fold_as(to, squares, *runs, NNK_U8, fold);
+  else if (runs->dtype == NNK_I16)
+    fold_as(to, squares, *runs, NNK_I16, fold);
+  else
+    fold_as(to, squares, *runs, NNK_F32, fold);
+}
+
+NNK_KERNEL void fold_runs(double *to, double *squares, const nnk_runs *runs, nnk_fold fold) {
+  if (fold == NNK_FOLD_SUM)
+    fold_any_type(to, squares, runs, NNK_FOLD_SUM);
+  else if (fold == NNK_FOLD_MAX)
+    fold_any_type(to, squares, runs, NNK_FOLD_MAX);
+  else if (fold == NNK_FOLD_MIN)
+    fold_any_type(to, squares, runs, NNK_FOLD_MIN);
+  else
+    fold_any_type(to, squares, runs, NNK_FOLD_SQUARES);
+}

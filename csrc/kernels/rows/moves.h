@@ -1,0 +1,205 @@
+// Template: moving bytes.
+#pragma once
+
+#include "kernels/rows/rows.h"
+
+enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64, LONG_RUN = 512 };
+
+typedef struct moves {
+  unsigned char *to;
+  const unsigned char *from;
+  ptrdiff_t to_stride, from_stride;
+  int64_t count, bytes;
+} moves;
+
+NNK_INLINE void move_piece(unsigned char *to, const unsigned char *from, int64_t piece) {
+  if (piece == VECTOR_BYTES)
+    vi_store(to, vi_load(from));
+  else
+    memcpy(to, from, (size_t)piece);
+}
+
+// Each run goes in pieces of a constant size, the last of which may overlap the one before.
+// `exact` promises one piece. With `taps`, they choose the runs.
+NNK_INLINE void move_in_pieces(moves m, const nnk_taps *taps, int64_t origin, int64_t piece,
+                               bool exact) {
+  _Pragma("GCC unroll 2") for (int64_t i = 0; i < m.count; i++) {
+    unsigned char *to = m.to + i * m.to_stride;
+    const unsigned char *from = m.from + (taps ? taps[i].first - origin : i) * m.from_stride;
+    move_piece(to, from, piece);
+    if (exact) continue;
+    for (int64_t at = piece; piece == VECTOR_BYTES && at < m.bytes - piece; at += piece)
+      move_piece(to + at, from + at, piece);
+    move_piece(to + m.bytes - piece, from + m.bytes - piece, piece);
+  }
+}
+
+NNK_INLINE void move_runs(moves m, const nnk_taps *taps, int64_t origin) {
+  if (m.bytes >= LONG_RUN) {
+    move_in_pieces(m, taps, origin, m.bytes, true);
+    return;
+  }
+  NNK_UNROLL
+  for (int shift = 6; shift >= 0; shift--) {
+    int64_t piece = INT64_C(1) << shift;
+    if (piece > VECTOR_BYTES || m.bytes < piece) continue;
+    if (m.bytes == piece)
+      move_in_pieces(m, taps, origin, piece, true);
+    else
+      move_in_pieces(m, taps, origin, piece, false);
+    return;
+  }
+}
+
+NNK_KERNEL void move(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,
+                     int64_t count, int64_t bytes) {
+  move_runs((moves){to, from, to_stride, from_stride, count, bytes}, NULL, 0);
+}
+
+NNK_KERNEL void pick(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,
+                     const nnk_filter_row *row, int64_t bytes) {
+  if (row->taps)
+    move_runs((moves){to, from, to_stride, from_stride, row->outputs, bytes}, row->taps,
+              row->origin);
+}
+
+// Only whole cache lines are streamed: part of one would cost a trip to memory of its own.
+NNK_KERNEL void stream(void *to, const void *from, int64_t bytes) {
+  unsigned char *out = to;
+  const unsigned char *in = from;
+  int64_t at = nnk_min((int64_t)(-(uintptr_t)to % CACHE_LINE), bytes);
+  nnk_copy_few(out, in, (size_t)at);
+  for (; at + CACHE_LINE <= bytes; at += CACHE_LINE) {
+    NNK_UNROLL
+    for (int i = 0; i < CACHE_LINE; i += VECTOR_BYTES)
+      vf_stream(out + at + i, vf_load(in + at + i));
+  }
+  nnk_copy_few(out + at, in + at, (size_t)(bytes - at));
+}
+
+NNK_KERNEL void stream_end(void) { vf_stream_end(); }
+
+// ---- Transposing, in squares of 128-bit vectors: wider shuffles that cross lanes are no faster.
+
+#if NNK_LANES > 1 && (defined(__clang__) || __GNUC__ >= 12)
+typedef uint8_t bytes16 __attribute__((vector_size(16), aligned(1), may_alias));
+typedef uint16_t words8 __attribute__((vector_size(16), aligned(1), may_alias));
+typedef float reals4 __attribute__((vector_size(16), aligned(1), may_alias));
+#define SHUFFLE(type, a, b, ...) \
+  ((bytes16)__builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__))
+
+// Interleaves the elements of the low halves of a and b, or of the high halves.
+NNK_INLINE bytes16 zip(bytes16 a, bytes16 b, int64_t size, bool high) {
+  if (size == 4)
+    return high ? SHUFFLE(reals4, a, b, 2, 6, 3, 7) : SHUFFLE(reals4, a, b, 0, 4, 1, 5);
+  if (size == 2)
+    return high ? SHUFFLE(words8, a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+                : SHUFFLE(words8, a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+  return high ? SHUFFLE(bytes16, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)
+              : SHUFFLE(bytes16, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+}
+
+NNK_INLINE void transpose_square(unsigned char *to, ptrdiff_t to_stride, const unsigned char *from,
+                                 ptrdiff_t from_stride, int64_t size) {
+  const int side = 16 / (int)size, rounds = size == 4 ? 2 : size == 2 ? 3 : 4;
+  bytes16 rows[2][16];
+  NNK_UNROLL
+  for (int i = 0; i < side; i++) rows[0][i] = *(const bytes16 *)(from + i * from_stride);
+  NNK_UNROLL
+  for (int round = 0; round < rounds; round++) {
+    const bytes16 *in = rows[round & 1];
+    NNK_UNROLL
+    for (int i = 0; i < side; i++)
+      rows[~round & 1][i] = zip(in[i / 2], in[(i + side) / 2], size, i & 1);
+  }
+  NNK_UNROLL
+  for (int i = 0; i < side; i++) *(bytes16 *)(to + i * to_stride) = rows[rounds & 1][i];
+}
+
+// Squares at the far edges overlap their neighbours.
+NNK_INLINE bool transpose_squares(moves m, int64_t rows, int64_t columns, int64_t size) {
+  const int64_t side = 16 / size;
+  if (rows < side || columns < side) return false;
+  for (int64_t next_column = 0; next_column < columns; next_column += side) {
+    int64_t column = nnk_min(next_column, columns - side);
+    for (int64_t next_row = 0; next_row < rows; next_row += side) {
+      int64_t row = nnk_min(next_row, rows - side);
+      transpose_square(m.to + column * m.to_stride + row * size, m.to_stride,
+                       m.from + row * m.from_stride + column * size, m.from_stride, size);
+    }
+  }
+  return true;
+}
+
+// Two or three planes of reals become packed pixels, four pixels at a time.
+NNK_INLINE void interleave(moves m, int64_t planes) {
+  for (int64_t next = 0; next < m.count; next += 4) {
+    int64_t x = nnk_min(next, m.count - 4);
+    const unsigned char *from = m.from + 4 * x;
+    bytes16 *to = (bytes16 *)(m.to + 4 * planes * x);
+    bytes16 r = *(const bytes16 *)from, g = *(const bytes16 *)(from + m.from_stride);
+    bytes16 low = zip(r, g, 4, false), high = zip(r, g, 4, true);
+    if (planes == 2) {
+      to[0] = low;
+      to[1] = high;
+      continue;
+    }
+    bytes16 b = *(const bytes16 *)(from + 2 * m.from_stride);
+    to[0] = SHUFFLE(reals4, low, SHUFFLE(reals4, b, low, 0, 0, 6, 6), 0, 1, 4, 6);
+    to[1] = SHUFFLE(reals4, SHUFFLE(reals4, low, b, 3, 3, 5, 5), high, 0, 2, 4, 5);
+    bytes16 last = SHUFFLE(reals4, high, b, 2, 3, 6, 7);
+    to[2] = SHUFFLE(reals4, last, last, 2, 0, 1, 3);
+  }
+}
+
+NNK_INLINE void deinterleave(moves m, int64_t planes) {
+  for (int64_t next = 0; next < m.count; next += 4) {
+    int64_t x = nnk_min(next, m.count - 4);
+    const bytes16 *from = (const bytes16 *)(m.from + 4 * planes * x);
+    unsigned char *to = m.to + 4 * x;
+    bytes16 low = from[0], high = from[1];  // the first two planes of two pixels each
+    if (planes == 3) {
+      bytes16 a = low, b = high, c = from[2], middle = SHUFFLE(reals4, a, b, 2, 3, 4, 5);
+      low = SHUFFLE(reals4, a, middle, 0, 1, 5, 6);
+      high = SHUFFLE(reals4, b, c, 2, 3, 5, 6);
+      *(bytes16 *)(to + 2 * m.to_stride) = SHUFFLE(reals4, middle, c, 0, 3, 4, 7);
+    }
+    *(bytes16 *)to = SHUFFLE(reals4, low, high, 0, 2, 4, 6);
+    *(bytes16 *)(to + m.to_stride) = SHUFFLE(reals4, low, high, 1, 3, 5, 7);
+  }
+}
+
+NNK_INLINE bool transpose_vectors(moves m, int64_t rows, int64_t columns, int64_t size) {
+  if (size == 1) return transpose_squares(m, rows, columns, 1);
+  if (size == 2) return transpose_squares(m, rows, columns, 2);
+  if (size != 4) return false;
+  m.count = nnk_max(rows, columns);
+  if (m.count < 4) return false;
+  if (rows == 2 && m.to_stride == 8)
+    interleave(m, 2);
+  else if (rows == 3 && m.to_stride == 12)
+    interleave(m, 3);
+  else if (columns == 2 && m.from_stride == 8)
+    deinterleave(m, 2);
+  else if (columns == 3 && m.from_stride == 12)
+    deinterleave(m, 3);
+  else
+    return transpose_squares(m, rows, columns, 4);
+  return true;
+}
+#else
+#define transpose_vectors(m, rows, columns, size) false
+#endif
+
+NNK_KERNEL void transpose(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,
+                          int64_t rows, int64_t columns, int64_t size) {
+  moves m = {to, from, to_stride, from_stride};
+  if (transpose_vectors(m, rows, columns, size)) return;
+  if (rows < columns) {
+    for (int64_t i = 0; i < rows; i++)
+      move(m.to + i * size, to_stride, m.from + i * from_stride, size, columns, size);
+  } else {
+    for (int64_t i = 0; i < columns; i++)
+      move(m.to + i * to_stride, size, m.from + i * size, from_stride, rows, size);
+  }
+}

@@ -1,0 +1,137 @@
+// The inner loops of map, pool, reduce, resample and copy. Those operations are plain C that cuts
+// a tile into runs short enough for the L1 cache and hands them to these, which are compiled once
+// for each instruction set from rows/template.h. Counts are in elements, strides in bytes.
+#pragma once
+
+#include "kernels/expr.h"
+#include "kernels/vector.h"
+
+enum {
+  NNK_MAX_LANES = 16,
+  NNK_GROUP_VECTORS = 4,  // vectors that one turn of a loop takes
+  NNK_MAX_GROUP = NNK_GROUP_VECTORS * NNK_MAX_LANES,
+};
+
+// Instructions that nnk_map_prepare makes out of an expression's.
+enum {
+  NNK_X_COPY = NNK_EXPR_OP_COUNT,
+  NNK_X_MUL_ADD,    // a * b + c, rounded twice
+  NNK_X_MUL_SUB,    // a * b - c
+  NNK_X_ADD_CLAMP,  // clamp(a + b, k0, k1)
+  NNK_STEP_OP_COUNT,
+};
+
+// A run of reals, or with a `step` of 0 one real repeated over a group of vectors.
+typedef struct nnk_reals {
+  const float *data;
+  ptrdiff_t step;  // 0 or 1
+} nnk_reals;
+
+// `count` is rounded up to whole groups. `to` may be one of the arguments. CONST has no function.
+typedef void nnk_step_fn(float *to, const nnk_reals *values, const nnk_expr_step *step,
+                         int64_t count);
+
+typedef enum nnk_fold {
+  NNK_FOLD_SUM,
+  NNK_FOLD_MAX,  // NaN if any value is; likewise the minimum
+  NNK_FOLD_MIN,
+  NNK_FOLD_SQUARES,  // the sum, and the sum of squares
+} nnk_fold;
+
+// `rows` by `count` runs, each of `width` contiguous elements.
+typedef struct nnk_runs {
+  const unsigned char *data;
+  nnk_dtype dtype;  // NNK_F32, NNK_U8 or NNK_I16
+  int64_t rows, count, width;
+  ptrdiff_t row_stride, stride;
+} nnk_runs;
+
+enum { NNK_MAX_FOLDED_RUNS = 32768 };  // so that a sum of 16-bit values fits 32 bits
+
+// Output i folds `taps` runs of `width` reals, `tap_step` reals apart, from real i * step on.
+typedef struct nnk_slide {
+  nnk_fold fold;  // a sum or maximum
+  int64_t outputs, width, step, taps, tap_step;
+} nnk_slide;
+
+// The input positions that an output of a resampling weighs.
+typedef struct nnk_taps {
+  int32_t first, count;
+} nnk_taps;
+
+// Output i weighs pixels of `channels` reals by taps[i], with weights from i * weight_step on.
+typedef struct nnk_filter_row {
+  const nnk_taps *taps;
+  const float *weights;
+  int64_t outputs, channels, weight_step;
+  int64_t origin;  // the position of the first input pixel
+} nnk_filter_row;
+
+typedef struct nnk_row_kernels {
+  int lanes;
+  nnk_step_fn *steps[NNK_STEP_OP_COUNT];
+  // Between reals and any type that nnk_map_takes.
+  void (*decode)(float *to, const void *from, const nnk_format *format, int64_t count);
+  void (*encode)(void *to, const float *from, const nnk_format *format, int64_t count);
+
+  // `count` runs of `bytes` bytes.
+  void (*move)(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,
+               int64_t count, int64_t bytes);
+  // Run i comes from from + (taps[i].first - origin) * from_stride.
+  void (*pick)(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,
+               const nnk_filter_row *row, int64_t bytes);
+  // One run, past the cache. Call stream_end before another thread is told to read it.
+  void (*stream)(void *to, const void *from, int64_t bytes);
+  void (*stream_end)(void);
+  // to[column][row] = from[row][column], for elements of 1, 2, 4 or 8 bytes.
+  void (*transpose)(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,
+                    int64_t rows, int64_t columns, int64_t size);
+
+  // to = fold(a, b), and to = a * a_weight + b * b_weight. `b` may be NULL, and `to` may be `a`.
+  void (*combine)(float *to, const float *a, const float *b, nnk_fold fold, int64_t count);
+  void (*blend)(float *to, const float *a, float a_weight, const float *b, float b_weight,
+                int64_t count);
+  // Folds the runs, at most NNK_MAX_FOLDED_RUNS, into `width` results. Exact for integers.
+  void (*fold)(double *to, double *squares, const nnk_runs *runs, nnk_fold fold);
+
+  // These work in whole vectors, so they touch up to NNK_MAX_LANES reals past their last one.
+  void (*spread)(float *to, const float *from, int64_t count, int64_t repeats);
+  void (*slide)(float *to, const float *from, const nnk_slide *slide);
+  void (*filter)(float *to, const float *from, const nnk_filter_row *row);
+} nnk_row_kernels;
+
+NNK_DECLARE_BY_ISA(nnk_row_kernels, nnk_rows);
+const nnk_row_kernels *nnk_rows_for(nnk_isa isa);
+
+static inline bool nnk_is_activation(int64_t dtype) {
+  return dtype == NNK_F32 || dtype == NNK_U8 || dtype == NNK_I16;
+}
+
+// `count` pixels of `channels` contiguous elements.
+typedef struct nnk_pixels {
+  unsigned char *data;
+  ptrdiff_t stride;
+  int64_t count, channels;
+  nnk_format format;
+} nnk_pixels;
+
+static inline nnk_pixels nnk_tile_pixels(const nnk_tile *tile, int64_t y, nnk_span x, nnk_span c) {
+  return (nnk_pixels){nnk_tile_at(tile, y, x.begin, c.begin), tile->pixel_stride, nnk_length(x),
+                      nnk_length(c), tile->format};
+}
+
+// How many rows of the tile, from y on, come before its ring wraps round.
+static inline int64_t nnk_rows_before_wrap(const nnk_tile *tile, int64_t y) {
+  int64_t slot = tile->first_slot + y - tile->box.y.begin, rows = tile->box.y.end - y;
+  return slot < tile->slots && tile->row_stride ? nnk_min(rows, tile->slots - slot) : rows;
+}
+
+// Between pixels and packed reals. Reading returns the pixels themselves if they are packed reals
+// already, and otherwise `buffer`. `buffer` and `scratch` each hold as many reals as the pixels.
+const float *nnk_read_pixels(const nnk_row_kernels *kernels, const nnk_pixels *pixels,
+                             float *buffer, void *scratch);
+void nnk_write_pixels(const nnk_row_kernels *kernels, const nnk_pixels *pixels, const float *reals,
+                      void *scratch);
+
+// Reduces |x| >= 2^22 to an angle within pi/4 of `quadrant` right angles. NaN for infinity.
+float nnk_reduce_large_angle(float x, int32_t *quadrant);

@@ -1,0 +1,82 @@
+// Template: a loop for each instruction of an expression.
+#pragma once
+
+#include "kernels/rows/elementary.h"
+
+// X(name, vectors in a turn of the loop, the result in terms of a, b, c, k0 and k1)
+// clang-format off
+#define STEPS(X)                                                           \
+  X(ADD, 4, a + b)                                                         \
+  X(SUB, 4, a - b)                                                         \
+  X(MUL, 4, a * b)                                                         \
+  X(DIV, 4, a / b)                                                         \
+  X(MIN, 4, vf_least(a, b))                                                \
+  X(MAX, 4, vf_greatest(a, b))                                             \
+  X(POW, 1, vf_pow(a, b))                                                  \
+  X(FMOD, 1, vf_fmod(a, b))                                                \
+  X(PRELU, 4, vf_select(vf_negative(a), a * b, a))                         \
+  X(EQUAL, 1, vf_flag(vf_equal(a, b)))                                     \
+  X(LESS, 1, vf_flag(vf_less(a, b)))                                       \
+  X(LESS_EQUAL, 1, vf_flag(vf_less_equal(a, b)))                           \
+  X(SELECT, 1, vf_select(vf_equal(a, vf_splat(0)), c, b))                  \
+  X(CLAMP, 4, vf_clamp(a, k0, k1))                                         \
+  X(HARD_SIGMOID, 4, vf_clamp(a * k0 + k1, 0, 1))                          \
+  X(HARD_SWISH, 4, a * vf_clamp(a * (1.0F / 6) + 0.5F, 0, 1))              \
+  X(NEG, 4, -a)                                                            \
+  X(ABS, 4, vf_abs(a))                                                     \
+  X(SIGN, 1, vf_sign(a))                                                   \
+  X(FLOOR, 1, vf_floor(a))                                                 \
+  X(CEIL, 1, -vf_floor(-a))                                                \
+  X(ROUND, 1, vf_nearest(a))                                               \
+  X(ROUND_F16, 1, vf_nearest_f16(a))                                       \
+  X(ROUND_BF16, 1, vf_nearest_bf16(a))                                     \
+  X(SQRT, 1, vf_sqrt(a))                                                   \
+  X(EXP, 1, vf_exp(a))                                                     \
+  X(EXPM1, 1, vf_expm1(a))                                                 \
+  X(LOG, 1, vf_log(a))                                                     \
+  X(LOG1P, 1, vf_log1p(a))                                                 \
+  X(SIGMOID, 1, vf_sigmoid(a))                                             \
+  X(TANH, 1, vf_tanh(a))                                                   \
+  X(ERF, 1, vf_erf(a))                                                     \
+  X(SOFTPLUS, 1, vf_softplus(a))                                           \
+  X(GELU, 1, vf_gelu(a))                                                   \
+  X(SIN, 1, vf_sin(a))                                                     \
+  X(COS, 1, vf_cos(a))                                                     \
+  X(ATAN, 1, vf_atan(a))                                                   \
+  X(COPY, 4, a)                                                            \
+  X(MUL_ADD, 4, a * b + c)                                                 \
+  X(MUL_SUB, 4, a * b - c)                                                 \
+  X(ADD_CLAMP, 4, vf_clamp(a + b, k0, k1))
+// clang-format on
+
+// Arguments that the result does not use are valid to read, and the compiler drops their loads.
+#define DEFINE_STEP(name, vectors, result)                                                   \
+  NNK_KERNEL void step_##name(float *to, const nnk_reals *values, const nnk_expr_step *step, \
+                              int64_t count) {                                               \
+    nnk_reals first = values[step->args[0]], second = values[step->args[1]],                 \
+              third = values[step->args[2]];                                                 \
+    const float k0 = step->k0, k1 = step->k1;                                                \
+    const ptrdiff_t turn = (ptrdiff_t)(vectors) * NNK_LANES;                                 \
+    for (const float *end = to + count; to < end; to += turn) {                              \
+      NNK_UNROLL                                                                             \
+      for (ptrdiff_t i = 0; i < turn; i += NNK_LANES) {                                      \
+        vf32 a = vf_load(first.data + i), b = vf_load(second.data + i),                      \
+             c = vf_load(third.data + i);                                                    \
+        (void)b, (void)c, (void)k0, (void)k1;                                                \
+        vf_store(to + i, result);                                                            \
+      }                                                                                      \
+      first.data += first.step * turn;                                                       \
+      second.data += second.step * turn;                                                     \
+      third.data += third.step * turn;                                                       \
+    }                                                                                        \
+  }
+STEPS(DEFINE_STEP)
+
+#define LIST_STEP(name, vectors, result) [NNK_X_##name] = step_##name,
+
+NNK_KERNEL void spread(float *to, const float *from, int64_t count, int64_t repeats) {
+  for (int64_t i = 0; i < count; i++, to += repeats) {
+    vf32 value = vf_splat(from[i]);
+    for (int64_t j = 0; j < repeats; j += NNK_LANES) vf_store(to + j, value);
+  }
+}

@@ -1,0 +1,25 @@
+// Template: the table of rows/rows.h for the instruction set whose header was included first.
+#pragma once
+
+#include "kernels/rows/convert.h"
+#include "kernels/rows/folds.h"
+#include "kernels/rows/moves.h"
+#include "kernels/rows/steps.h"
+
+const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
+    .lanes = NNK_LANES,
+    .steps = {STEPS(LIST_STEP)},
+    .decode = decode,
+    .encode = encode,
+    .move = move,
+    .pick = pick,
+    .stream = stream,
+    .stream_end = stream_end,
+    .transpose = transpose,
+    .combine = combine,
+    .blend = blend,
+    .fold = fold_runs,
+    .spread = spread,
+    .slide = slide,
+    .filter = filter,
+};

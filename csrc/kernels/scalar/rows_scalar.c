@@ -1,0 +1,3 @@
+#include "kernels/scalar/scalar.h"
+
+#include "kernels/rows/template.h"
