@@ -67,6 +67,11 @@ typedef struct nnk_port {
   nnk_node *node;
 } nnk_port;
 
+typedef struct nnk_quality {  // what quantizing found; a record, which the compiler keeps
+  double psnr;                // dB against float on the calibration samples; 0 if not measured
+  int64_t placeholders;       // some range is made up, so the results mean nothing
+} nnk_quality;
+
 struct nnk_graph {
   nnk_arena arena;         // holds the graph itself and all that it points to
   nnk_node *first, *last;  // inputs come before their readers
@@ -75,6 +80,7 @@ struct nnk_graph {
   int64_t folded_bytes;  // counts towards NNK_MAX_FOLDED_BYTES
   NNK_LIST(nnk_port) inputs, outputs;
   nnk_symbols symbols;
+  nnk_quality quality;
 };
 
 #define NNK_FOR_NODES(node, graph) for (nnk_node *node = (graph)->first; node; node = node->next)

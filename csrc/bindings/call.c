@@ -1,0 +1,83 @@
+// Between the core and Python while a call runs: log lines, progress, Ctrl-C and failures.
+#include <time.h>
+
+#include "bindings/binding.h"
+
+static const double REPORT_INTERVAL = 0.05;  // seconds
+
+static PyObject *attribute_of(const char *module_name, const char *name) {
+  PyObject *module = PyImport_ImportModule(module_name);
+  PyObject *attribute = module ? PyObject_GetAttrString(module, name) : NULL;
+  Py_XDECREF(module);
+  return attribute;
+}
+
+PyObject *nnk_py_raise(const nnk_diag *diag) {
+  if (PyErr_Occurred()) return NULL;
+  PyObject *raise = attribute_of("nnkit._errors", "raise_status");
+  if (!raise) return NULL;
+  Py_XDECREF(PyObject_CallFunction(raise, "iNN", (int)diag->status, nnk_py_text(diag->message),
+                                   nnk_py_text(diag->node)));
+  Py_DECREF(raise);
+  return NULL;
+}
+
+static void on_log(void *user, nnk_log_level level, const char *message) {
+  const nnk_py_call *call = user;
+  long python_level = 10L * (level + 1);
+  if (python_level < call->least_level) return;
+  PyGILState_STATE gil = PyGILState_Ensure();
+  if (!PyErr_Occurred())
+    Py_XDECREF(
+        PyObject_CallMethod(call->observer, "log", "lN", python_level, nnk_py_text(message)));
+  PyGILState_Release(gil);
+}
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static int on_progress(void *user, const char *task, int64_t done, int64_t total) {
+  nnk_py_call *call = user;
+  if (now() < call->next_report) return 0;
+  PyGILState_STATE gil = PyGILState_Ensure();
+  if (!PyErr_Occurred() && PyErr_CheckSignals() == 0)
+    Py_XDECREF(PyObject_CallMethod(call->observer, "progress", "NLL", nnk_py_text(task),
+                                   (long long)done, (long long)total));
+  bool stop = PyErr_Occurred() != NULL;
+  PyGILState_Release(gil);
+  if (!stop) call->next_report = now() + REPORT_INTERVAL;
+  return stop;
+}
+
+bool nnk_py_begin(nnk_py_call *call) {
+  *call = (nnk_py_call){
+      .env = {.size = sizeof(nnk_env), .user = call, .log = on_log, .progress = on_progress},
+      .next_report = now() + REPORT_INTERVAL};
+  PyObject *type = attribute_of("nnkit._observer", "Observer");
+  call->observer = type ? PyObject_CallNoArgs(type) : NULL;
+  Py_XDECREF(type);
+  PyObject *level = call->observer ? PyObject_GetAttrString(call->observer, "level") : NULL;
+  if (!level) {
+    Py_XDECREF(call->observer);
+    return false;
+  }
+  call->least_level = PyLong_AsLong(level);
+  Py_DECREF(level);
+  call->thread = PyEval_SaveThread();
+  return true;
+}
+
+bool nnk_py_end(nnk_py_call *call, nnk_status status) {
+  PyEval_RestoreThread(call->thread);
+  PyObject *type = NULL, *pending = NULL, *traceback = NULL;
+  PyErr_Fetch(&type, &pending, &traceback);
+  Py_XDECREF(PyObject_CallMethod(call->observer, "close", NULL));
+  Py_DECREF(call->observer);
+  if (type) PyErr_Restore(type, pending, traceback);
+  call->diag.status = status;
+  if (status != NNK_OK) nnk_py_raise(&call->diag);
+  return status == NNK_OK && !PyErr_Occurred();
+}

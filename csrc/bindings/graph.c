@@ -1,0 +1,255 @@
+// _core.Graph: building, rewriting and writing a graph. Python knows a node by its id.
+#include "base/dtype.h"
+#include "base/limits.h"
+#include "bindings/binding.h"
+#include "passes/pass.h"
+
+static nnk_graph *graph_of(PyObject *self) { return ((nnk_py_graph_object *)self)->graph; }
+
+int nnk_py_graph(PyObject *object, void *graph) {
+  if (!Py_IS_TYPE(object, &nnk_py_graph_type)) return PyErr_BadArgument();
+  *(nnk_graph **)graph = graph_of(object);
+  return 1;
+}
+
+PyObject *nnk_py_wrap_graph(nnk_graph *graph, PyObject *lender) {
+  nnk_py_graph_object *self = (nnk_py_graph_object *)PyType_GenericAlloc(&nnk_py_graph_type, 0);
+  if (!self) {
+    nnk_graph_destroy(graph);
+    return NULL;
+  }
+  self->graph = graph;
+  self->lender = Py_XNewRef(lender);
+  return (PyObject *)self;
+}
+
+static PyObject *graph_new(PyTypeObject *Py_UNUSED(type), PyObject *Py_UNUSED(args),
+                           PyObject *Py_UNUSED(keywords)) {
+  nnk_graph *graph = NULL;
+  nnk_diag diag;
+  if (nnk_graph_make((nnk_allocator){0}, &graph, &diag) != NNK_OK) return nnk_py_raise(&diag);
+  return nnk_py_wrap_graph(graph, NULL);
+}
+
+static void graph_dealloc(PyObject *self) {
+  nnk_graph_destroy(graph_of(self));
+  Py_XDECREF(((nnk_py_graph_object *)self)->lender);
+  Py_TYPE(self)->tp_free(self);
+}
+
+// Raises if a pass has removed the node. Nodes that are not yet indexed are the last in the graph.
+static nnk_node *find_node(PyObject *object, int id) {
+  nnk_py_graph_object *self = (nnk_py_graph_object *)object;
+  int64_t indexed = self->by_id.count;
+  while (self->by_id.count < self->graph->id_count)
+    if (!NNK_PUSH(&self->graph->arena, &self->by_id, NULL)) return (nnk_node *)PyErr_NoMemory();
+  for (nnk_node *node = self->graph->last; node && node->id >= indexed; node = node->previous)
+    self->by_id.items[node->id] = node;
+  if (id >= 0 && id < self->by_id.count && self->by_id.items[id]) return self->by_id.items[id];
+  nnk_diag diag;
+  nnk_describe(&diag, NNK_BAD_INPUT, NULL, "a pass has removed this value from the graph");
+  return (nnk_node *)nnk_py_raise(&diag);
+}
+
+static PyObject *size_to_python(const nnk_graph *graph, nnk_dim size) {
+  if (!nnk_is_symbolic(size)) return PyLong_FromLongLong(size);
+  nnk_shape_text formula = nnk_shape_format(&graph->symbols, &(nnk_shape){1, {size}});
+  formula.text[strlen(formula.text) - 1] = 0;  // without the brackets
+  return nnk_py_text(formula.text + 1);
+}
+
+static PyObject *shape_to_python(const nnk_graph *graph, const nnk_shape *shape) {
+  PyObject *sizes = PyList_New(0);
+  for (int axis = 0; sizes && axis < shape->rank; axis++)
+    nnk_py_append(&sizes, size_to_python(graph, shape->dims[axis]));
+  return sizes;
+}
+
+static PyObject *value_to_python(const nnk_graph *graph, nnk_typed_node value) {
+  if (!value.node) Py_RETURN_NONE;
+  return Py_BuildValue("isN", value.node->id, nnk_dtype_name(value.declared),
+                       shape_to_python(graph, &value.node->shape));
+}
+
+static bool read_value(PyObject *self, PyObject *pair, nnk_typed_node *value) {
+  int id = 0;
+  if (pair == Py_None) return true;
+  if (!PyArg_ParseTuple(pair, "iO&", &id, nnk_py_dtype, &value->declared)) return false;
+  value->node = find_node(self, id);
+  return value->node != NULL;
+}
+
+static nnk_dim read_size(nnk_builder *b, PyObject *size) {
+  if (PyUnicode_Check(size)) {
+    const char *name = PyUnicode_AsUTF8(size);
+    return name ? nnk_dim_named(b, name) : 0;
+  }
+  long long number = PyLong_AsLongLong(size);
+  if (number < 0 || number > NNK_MAX_DIM)
+    nnk_refuse(b, NNK_BAD_INPUT, "a size is a name or 0 to %d, not %lld", NNK_MAX_DIM, number);
+  return number;
+}
+
+static PyObject *add_input(PyObject *self, PyObject *args) {
+  const char *name = NULL;
+  nnk_dtype dtype = NNK_NO_DTYPE;
+  PyObject *sizes = NULL;
+  if (!PyArg_ParseTuple(args, "sO&O!", &name, nnk_py_dtype, &dtype, &PyTuple_Type, &sizes))
+    return NULL;
+  nnk_diag diag;
+  nnk_builder b = {.graph = graph_of(self), .diag = &diag};
+  if (PyTuple_GET_SIZE(sizes) > NNK_MAX_RANK)
+    nnk_refuse(&b, NNK_UNSUPPORTED, "input '%s' has over %d axes", name, NNK_MAX_RANK);
+  nnk_shape shape = {.rank = (int)PyTuple_GET_SIZE(sizes)};
+  for (int axis = 0; b.status == NNK_OK && axis < shape.rank && !PyErr_Occurred(); axis++)
+    shape.dims[axis] = read_size(&b, PyTuple_GET_ITEM(sizes, axis));
+  if (b.status != NNK_OK || PyErr_Occurred()) return nnk_py_raise(&diag);
+  nnk_node *input = nnk_add_input(&b, name, dtype, &shape);
+  if (nnk_dtype_is_float(dtype)) input = nnk_cast(&b, input, NNK_F32);
+  return input ? value_to_python(b.graph, (nnk_typed_node){input, dtype}) : nnk_py_raise(&diag);
+}
+
+static PyObject *add_output(PyObject *self, PyObject *args) {
+  const char *name = NULL;
+  PyObject *pair = NULL;
+  nnk_typed_node value = {0};
+  if (!PyArg_ParseTuple(args, "sO!", &name, &PyTuple_Type, &pair) ||
+      !read_value(self, pair, &value))
+    return NULL;
+  nnk_diag diag;
+  nnk_builder b = {.graph = graph_of(self), .origin = value.node->origin, .diag = &diag};
+  nnk_add_output(&b, name, nnk_cast(&b, value.node, value.declared));
+  return b.status == NNK_OK ? Py_NewRef(Py_None) : nnk_py_raise(&diag);
+}
+
+// `values` has room for the operands, then the results.
+static PyObject *import_node(PyObject *self, int opset, PyObject *proto, PyObject *operands,
+                             nnk_typed_node *values, int result_count) {
+  int count = (int)PyTuple_GET_SIZE(operands);
+  for (int i = 0; i < count; i++)
+    if (!read_value(self, PyTuple_GET_ITEM(operands, i), &values[i])) return NULL;
+  nnk_diag diag;
+  if (nnk_onnx_import_node(graph_of(self), opset, PyBytes_AS_STRING(proto),
+                           (size_t)PyBytes_GET_SIZE(proto), values, count, values + count,
+                           result_count, &diag) != NNK_OK)
+    return nnk_py_raise(&diag);
+  PyObject *results = PyList_New(0);
+  for (int i = 0; results && i < result_count; i++)
+    nnk_py_append(&results, value_to_python(graph_of(self), values[count + i]));
+  return results;
+}
+
+static PyObject *add_node(PyObject *self, PyObject *args) {
+  int opset = 0, result_count = 0;
+  PyObject *proto = NULL, *operands = NULL;
+  if (!PyArg_ParseTuple(args, "iSO!i", &opset, &proto, &PyTuple_Type, &operands, &result_count))
+    return NULL;
+  nnk_typed_node *values =
+      PyMem_Calloc((size_t)PyTuple_GET_SIZE(operands) + (unsigned)result_count, sizeof *values);
+  if (!values) return PyErr_NoMemory();
+  PyObject *results = import_node(self, opset, proto, operands, values, result_count);
+  PyMem_Free(values);
+  return results;
+}
+
+static PyObject *ports(const nnk_graph *graph, const nnk_port *items, int64_t count) {
+  PyObject *rows = PyList_New(0);
+  for (int64_t i = 0; rows && i < count; i++)
+    nnk_py_append(&rows, Py_BuildValue("NNs", nnk_py_text(items[i].name),
+                                       shape_to_python(graph, &items[i].node->shape),
+                                       nnk_dtype_name(items[i].node->dtype)));
+  return rows;
+}
+
+static PyObject *inputs(PyObject *self, PyObject *Py_UNUSED(args)) {
+  return ports(graph_of(self), graph_of(self)->inputs.items, graph_of(self)->inputs.count);
+}
+
+static PyObject *outputs(PyObject *self, PyObject *Py_UNUSED(args)) {
+  return ports(graph_of(self), graph_of(self)->outputs.items, graph_of(self)->outputs.count);
+}
+
+static PyObject *quality(PyObject *self, PyObject *Py_UNUSED(args)) {
+  nnk_quality found = graph_of(self)->quality;
+  return Py_BuildValue("dN", found.psnr, PyBool_FromLong(found.placeholders != 0));
+}
+
+static PyObject *copy(PyObject *self, PyObject *Py_UNUSED(args)) {
+  nnk_graph *clone = NULL;
+  nnk_diag diag;
+  if (nnk_graph_clone(graph_of(self), true, &clone, &diag) != NNK_OK) return nnk_py_raise(&diag);
+  return nnk_py_wrap_graph(clone, self);
+}
+
+static PyObject *run_pass(PyObject *self, PyObject *args) {
+  const char *name = NULL;
+  PyObject *described = NULL;
+  nnk_target target;
+  if (!PyArg_ParseTuple(args, "sO", &name, &described)) return NULL;
+  if (described != Py_None && !nnk_py_target(described, &target)) return NULL;
+  const nnk_pass *pass = nnk_pass_named(name);
+  if (!pass) return PyErr_Format(PyExc_KeyError, "%s", name);
+  nnk_py_call call;
+  nnk_bytes declined = nnk_bytes_make((nnk_allocator){0});
+  nnk_pass_options options = {described == Py_None ? NULL : &target, &call.env, &declined};
+  bool changed = false;
+  if (nnk_py_begin(&call) &&
+      nnk_py_end(&call, nnk_run_passes(graph_of(self), &pass, 1, &options, &changed, &call.diag)))
+    return Py_BuildValue("NN", PyBool_FromLong(changed), nnk_py_take_text(&declined));
+  nnk_bytes_release(&declined);
+  return NULL;
+}
+
+static PyObject *text(PyObject *self, PyObject *Py_UNUSED(args)) {
+  nnk_bytes printed = nnk_bytes_make((nnk_allocator){0});
+  nnk_graph_print(graph_of(self), &printed);
+  return nnk_py_take_text(&printed);
+}
+
+static PyObject *to_onnx(PyObject *self, PyObject *args) {
+  int opset = 0;
+  if (!PyArg_ParseTuple(args, "i", &opset)) return NULL;
+  nnk_bytes onnx = nnk_bytes_make((nnk_allocator){0});
+  nnk_diag diag;
+  if (nnk_export_model(graph_of(self), opset, &onnx, &diag) == NNK_OK)
+    return nnk_py_take_bytes(&onnx);
+  nnk_bytes_release(&onnx);
+  return nnk_py_raise(&diag);
+}
+
+static PyMethodDef methods[] = {
+    {"add_input", add_input, METH_VARARGS},
+    {"add_output", add_output, METH_VARARGS},
+    {"add_node", add_node, METH_VARARGS},
+    {"inputs", inputs, METH_NOARGS},
+    {"outputs", outputs, METH_NOARGS},
+    {"quality", quality, METH_NOARGS},
+    {"copy", copy, METH_NOARGS},
+    {"run_pass", run_pass, METH_VARARGS},
+    {"text", text, METH_NOARGS},
+    {"to_onnx", to_onnx, METH_VARARGS},
+    {0},
+};
+
+PyTypeObject nnk_py_graph_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "nnkit._core.Graph",
+    .tp_basicsize = sizeof(nnk_py_graph_object),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = graph_new,
+    .tp_dealloc = graph_dealloc,
+    .tp_methods = methods,
+};
+
+static PyObject *passes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+  PyObject *rows = PyList_New(0);
+  for (size_t i = 0; rows && nnk_pass_at(i); i++)
+    nnk_py_append(&rows, Py_BuildValue("ss", nnk_pass_at(i)->name, nnk_pass_at(i)->summary));
+  return rows;
+}
+
+int nnk_py_add_graph(PyObject *module) {
+  static PyMethodDef functions[] = {{"passes", passes, METH_NOARGS}, {0}};
+  if (PyModule_AddType(module, &nnk_py_graph_type) < 0) return -1;
+  return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,148 @@
+// _core.Program: what a program says of itself, and its file.
+#include "base/dtype.h"
+#include "bindings/binding.h"
+#include "compiler/attachment.h"
+#include "runtime/file.h"
+
+typedef struct program_object {
+  PyObject ob_base;
+  nnk_program *program;
+} program_object;
+
+static nnk_program *program_of(PyObject *self) { return ((program_object *)self)->program; }
+
+static void program_dealloc(PyObject *self) {
+  nnk_program_release(program_of(self));
+  Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *ports(PyObject *self, const nnk_tensor_info *(*at)(const nnk_program *, size_t)) {
+  PyObject *rows = PyList_New(0);
+  for (size_t i = 0; rows && at(program_of(self), i); i++) {
+    const nnk_tensor_info *info = at(program_of(self), i);
+    PyObject *shape = PyList_New(0);
+    for (int axis = 0; shape && axis < info->rank; axis++)
+      nnk_py_append(&shape, PyLong_FromLongLong(info->shape[axis]));
+    nnk_py_append(
+        &rows, Py_BuildValue("NNs", nnk_py_text(info->name), shape, nnk_dtype_name(info->dtype)));
+  }
+  return rows;
+}
+
+static PyObject *inputs(PyObject *self, PyObject *Py_UNUSED(args)) {
+  return ports(self, nnk_program_input);
+}
+
+static PyObject *outputs(PyObject *self, PyObject *Py_UNUSED(args)) {
+  return ports(self, nnk_program_output);
+}
+
+static PyObject *layers(PyObject *self, PyObject *Py_UNUSED(args)) {
+  PyObject *rows = PyList_New(0);
+  for (size_t i = 0; rows && i < nnk_program_layer_count(program_of(self)); i++) {
+    const nnk_layer_info *layer = nnk_program_layer(program_of(self), i);
+    nnk_py_append(&rows, Py_BuildValue("NNNN(LLL)LNNL", nnk_py_text(layer->name),
+                                       nnk_py_text(layer->op), nnk_py_text(layer->engine),
+                                       nnk_py_text(layer->precision), (long long)layer->tile[0],
+                                       (long long)layer->tile[1], (long long)layer->tile[2],
+                                       (long long)layer->macs, nnk_py_text(layer->reason),
+                                       nnk_py_text(layer->module), (long long)layer->group));
+  }
+  return rows;
+}
+
+static PyObject *target(PyObject *self, PyObject *Py_UNUSED(args)) {
+  return nnk_py_target_fields(nnk_program_target(program_of(self)));
+}
+
+static PyObject *listing(PyObject *self, PyObject *Py_UNUSED(args)) {
+  nnk_bytes text = nnk_bytes_make((nnk_allocator){0});
+  nnk_program_list(program_of(self), &text);
+  return nnk_py_take_text(&text);
+}
+
+static PyObject *quality(PyObject *self, PyObject *Py_UNUSED(args)) {
+  nnk_quality found = nnk_attached_quality(program_of(self));
+  return Py_BuildValue("dN", found.psnr, PyBool_FromLong(found.placeholders != 0));
+}
+
+static PyObject *graph(PyObject *self, PyObject *Py_UNUSED(args)) {
+  nnk_graph *decoded = NULL;
+  nnk_diag diag;
+  if (nnk_attached_graph(program_of(self), (nnk_allocator){0}, &decoded, &diag) != NNK_OK)
+    return nnk_py_raise(&diag);
+  return nnk_py_wrap_graph(decoded, NULL);
+}
+
+static PyObject *encode(PyObject *self, PyObject *args) {
+  PyObject *given = NULL;
+  nnk_graph *final = NULL;
+  int strip = 0;
+  if (!PyArg_ParseTuple(args, "Op", &given, &strip)) return NULL;
+  if (given != Py_None && !nnk_py_graph(given, (void *)&final)) return NULL;
+  nnk_py_call call;
+  nnk_bytes file = nnk_bytes_make((nnk_allocator){0});
+  if (nnk_py_begin(&call) &&
+      nnk_py_end(&call, nnk_program_file(program_of(self), final, strip, &file, &call.diag)))
+    return nnk_py_take_bytes(&file);
+  nnk_bytes_release(&file);
+  return NULL;
+}
+
+static PyMethodDef methods[] = {
+    {"inputs", inputs, METH_NOARGS},
+    {"outputs", outputs, METH_NOARGS},
+    {"layers", layers, METH_NOARGS},
+    {"target", target, METH_NOARGS},
+    {"listing", listing, METH_NOARGS},
+    {"quality", quality, METH_NOARGS},
+    {"graph", graph, METH_NOARGS},
+    {"encode", encode, METH_VARARGS},
+    {0},
+};
+
+static PyTypeObject program_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "nnkit._core.Program",
+    .tp_basicsize = sizeof(program_object),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = program_dealloc,
+    .tp_methods = methods,
+};
+
+int nnk_py_program(PyObject *object, void *program) {
+  if (!Py_IS_TYPE(object, &program_type)) return PyErr_BadArgument();
+  *(nnk_program **)program = program_of(object);
+  return 1;
+}
+
+PyObject *nnk_py_wrap_program(nnk_program *program) {
+  program_object *self = PyObject_New(program_object, &program_type);
+  if (self)
+    self->program = program;
+  else
+    nnk_program_release(program);
+  return (PyObject *)self;
+}
+
+static PyObject *load_program(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *path = NULL, *bytes = NULL;
+  Py_ssize_t size = 0;
+  nnk_py_call call;
+  if (!PyArg_ParseTuple(args, "O&z#", nnk_py_path, &path, &bytes, &size) || !nnk_py_begin(&call))
+    return NULL;
+  nnk_program *program = NULL;
+  nnk_status status =
+      path ? nnk_program_load_file(path, &call.env, &program, &call.diag)
+           : nnk_program_load_memory(bytes, (size_t)size, &call.env, &program, &call.diag);
+  if (nnk_py_end(&call, status)) return nnk_py_wrap_program(program);
+  if (status == NNK_OK) nnk_program_release(program);
+  return NULL;
+}
+
+int nnk_py_add_program(PyObject *module) {
+  static PyMethodDef functions[] = {{"load_program", load_program, METH_VARARGS}, {0}};
+  if (PyModule_AddType(module, &program_type) < 0) return -1;
+  if (PyModule_AddStringConstant(module, "UNCALIBRATED", NNK_UNCALIBRATED) < 0) return -1;
+  return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,95 @@
+// Simulating and estimating.
+#include "sim/simulate.h"
+#include "bindings/binding.h"
+
+static PyObject *layer_costs(const nnk_timing *timing) {
+  PyObject *rows = PyList_New(0);
+  for (int64_t i = 0; rows && i < timing->layer_count; i++) {
+    nnk_layer_cost cost = timing->layers[i];
+    nnk_py_append(&rows, Py_BuildValue("LLL", (long long)cost.compute_cycles,
+                                       (long long)cost.memory_cycles, (long long)cost.dram_bytes));
+  }
+  return rows;
+}
+
+static PyObject *group_costs(const nnk_timing *timing) {
+  PyObject *rows = PyList_New(0);
+  for (int64_t i = 0; rows && i < timing->group_count; i++) {
+    nnk_group_cost cost = timing->groups[i];
+    nnk_py_append(&rows, Py_BuildValue("LLL", (long long)cost.begin, (long long)cost.end,
+                                       (long long)cost.scratchpad_bytes));
+  }
+  return rows;
+}
+
+static PyObject *events(const nnk_timing *timing) {
+  PyObject *rows = PyList_New(0);
+  for (int64_t i = 0; rows && i < timing->events.count; i++) {
+    nnk_event event = timing->events.items[i];
+    nnk_py_append(
+        &rows, Py_BuildValue("sLLLL", nnk_engine_name(event.engine), (long long)event.layer,
+                             (long long)event.begin, (long long)event.end, (long long)event.busy));
+  }
+  return rows;
+}
+
+static PyObject *engine_cycles(const nnk_timing *timing) {
+  PyObject *rows = PyList_New(0);
+  for (int i = 0; rows && i < NNK_ENGINE_COUNT; i++)
+    nnk_py_append(&rows, Py_BuildValue("sL", nnk_engine_name((nnk_engine)i),
+                                       (long long)timing->engine_cycles[i]));
+  return rows;
+}
+
+static PyObject *timing_to_python(const nnk_timing *timing, const nnk_program *program) {
+  nnk_bytes trace = nnk_bytes_make((nnk_allocator){0});
+  nnk_timing_trace(timing, program, &trace);
+  return Py_BuildValue("{sL sd sL sL sL sL sN sN sN sN sN}", "cycles", (long long)timing->cycles,
+                       "seconds", timing->seconds, "dram_bytes", (long long)timing->dram_bytes,
+                       "dram_footprint", (long long)timing->dram_footprint, "scratchpad_peak",
+                       (long long)timing->scratchpad_peak, "first_not_finite",
+                       (long long)timing->first_not_finite, "layers", layer_costs(timing), "groups",
+                       group_costs(timing), "events", events(timing), "engine_cycles",
+                       engine_cycles(timing), "trace", nnk_py_take_text(&trace));
+}
+
+static PyObject *time_program(const nnk_program *program, nnk_timing_options options) {
+  nnk_py_call call;
+  if (!nnk_py_begin(&call)) return NULL;
+  options.env = &call.env;
+  nnk_timing timing;
+  nnk_status status = nnk_time_program(program, &options, &timing, &call.diag);
+  PyObject *result = nnk_py_end(&call, status) ? timing_to_python(&timing, program) : NULL;
+  if (status == NNK_OK) nnk_arena_release(&timing.arena);
+  return result;
+}
+
+static PyObject *simulate(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_program *program = NULL;
+  PyObject *input_arrays = NULL, *output_arrays = NULL;
+  int watch_finite = 0;
+  if (!PyArg_ParseTuple(args, "O&OOp", nnk_py_program, &program, &input_arrays, &output_arrays,
+                        &watch_finite))
+    return NULL;
+  nnk_binding *inputs = nnk_py_bindings(input_arrays, nnk_program_input_count(program), false);
+  nnk_binding *outputs =
+      inputs ? nnk_py_bindings(output_arrays, nnk_program_output_count(program), true) : NULL;
+  PyObject *result =
+      outputs ? time_program(program, (nnk_timing_options){NULL, inputs, outputs, watch_finite})
+              : NULL;
+  PyMem_Free(inputs);
+  PyMem_Free(outputs);
+  return result;
+}
+
+static PyObject *estimate(PyObject *Py_UNUSED(module), PyObject *object) {
+  nnk_program *program = NULL;
+  if (!nnk_py_program(object, (void *)&program)) return NULL;
+  return time_program(program, (nnk_timing_options){0});
+}
+
+int nnk_py_add_simulate(PyObject *module) {
+  static PyMethodDef functions[] = {
+      {"simulate", simulate, METH_VARARGS}, {"estimate", estimate, METH_O}, {0}};
+  return PyModule_AddFunctions(module, functions);
+}

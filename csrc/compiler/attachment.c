@@ -1,0 +1,71 @@
+#include "compiler/attachment.h"
+
+#include "base/record.h"
+#include "nnkit.h"
+#include "runtime/file.h"
+
+typedef struct attachment {
+  nnk_quality quality;
+  const void *graph;
+  size_t graph_size;
+} attachment;
+
+static attachment attachment_of(const nnk_program *program) {
+  attachment found = {0};
+  size_t size = 0;
+  const unsigned char *bytes = nnk_program_attachment(program, &size);
+  if (!size) return found;
+  nnk_reader in = {bytes, bytes + size};
+  nnk_take_record(&in, &found.quality, sizeof found.quality);
+  if (in.failed) return (attachment){0};
+  found.graph = in.next;
+  found.graph_size = (size_t)(in.end - in.next);
+  return found;
+}
+
+nnk_quality nnk_attached_quality(const nnk_program *program) {
+  return attachment_of(program).quality;
+}
+
+nnk_status nnk_expect_calibrated(const nnk_program *program, nnk_diag *diag) {
+  if (!nnk_attached_quality(program).placeholders) return NNK_OK;
+  return nnk_fail(diag, NNK_BAD_INPUT, "%s", NNK_UNCALIBRATED);
+}
+
+nnk_status nnk_attached_graph(const nnk_program *program, nnk_allocator allocator,
+                              nnk_graph **graph, nnk_diag *diag) {
+  attachment found = attachment_of(program);
+  if (!found.graph_size)
+    return nnk_fail(diag, NNK_BAD_INPUT,
+                    "this needs the program's graph, and it was saved without. Save it unstripped");
+  NNK_TRY(nnk_graph_decode(found.graph, found.graph_size, allocator, graph, diag));
+  (*graph)->quality = found.quality;
+  return NNK_OK;
+}
+
+nnk_status nnk_program_file(const nnk_program *program, const nnk_graph *graph, bool strip,
+                            nnk_bytes *file, nnk_diag *diag) {
+  attachment old = attachment_of(program);
+  nnk_bytes attached = nnk_bytes_make(file->allocator);
+  nnk_put_record(&attached, graph ? &graph->quality : &old.quality, sizeof(nnk_quality));
+  if (!strip && graph) nnk_graph_encode(graph, &attached);
+  if (!strip && !graph) nnk_bytes_append(&attached, old.graph, old.graph_size);
+  nnk_status status = nnk_bytes_status(&attached, diag);
+  if (status == NNK_OK) nnk_program_encode(program, attached.data, attached.size, file);
+  nnk_bytes_release(&attached);
+  return status == NNK_OK ? nnk_bytes_status(file, diag) : status;
+}
+
+nnk_status nnk_program_save(const nnk_program *program, const char *path,
+                            const nnk_save_options *options, const nnk_env *env, nnk_diag *diag) {
+  NNK_TRY(nnk_expect_calibrated(program, diag));
+  nnk_save_options ours;
+  nnk_read_options(&ours, sizeof ours, options);
+  nnk_env our_env;
+  nnk_read_options(&our_env, sizeof our_env, env);
+  nnk_bytes file = nnk_bytes_make(nnk_allocator_of(&our_env));
+  nnk_status status = nnk_program_file(program, NULL, ours.strip != 0, &file, diag);
+  if (status == NNK_OK) status = nnk_write_file(path, file.data, file.size, diag);
+  nnk_bytes_release(&file);
+  return status;
+}

@@ -1,0 +1,127 @@
+// The pipeline: from an imported graph to a program.
+#include <math.h>
+
+#include "compiler/attachment.h"
+#include "compiler/compiler.h"
+#include "compiler/dump.h"
+#include "passes/pass.h"
+#include "quant/quantize.h"
+#include "tiling/schedule.h"
+
+typedef struct compilation {
+  nnk_graph *graph;
+  nnk_compile_options options;
+  nnk_target target;
+  nnk_env env;
+  nnk_dump dump;
+} compilation;
+
+static int node_count(const nnk_graph *graph) {
+  int count = 0;
+  NNK_FOR_NODES(node, graph) count += node->input_count > 0;
+  return count;
+}
+
+static nnk_status admit(compilation *c, nnk_diag *diag) {
+  if (!c->graph->outputs.count) return nnk_fail(diag, NNK_BAD_MODEL, "the graph has no outputs");
+  nnk_graph_sweep(c->graph);
+  NNK_TRY(nnk_graph_expect_static(c->graph, diag));
+  nnk_log(&c->env, NNK_LOG_INFO, "compiling %d nodes for %s", node_count(c->graph), c->target.name);
+  return nnk_dump_graph(&c->dump, "import", c->graph, diag);
+}
+
+static nnk_status simplify(compilation *c, nnk_diag *diag) {
+  nnk_pass_options options = {
+      .target = &c->target, .env = &c->env, .after = nnk_dump_graph, .user = &c->dump};
+  NNK_TRY(nnk_simplify(c->graph, &options, diag));
+  nnk_log(&c->env, NNK_LOG_INFO, "simplified to %d nodes", node_count(c->graph));
+  return NNK_OK;
+}
+
+static nnk_status quantize(compilation *c, nnk_diag *diag) {
+  if (!c->options.quantize || nnk_graph_is_quantized(c->graph)) return NNK_OK;
+  nnk_quantize_result result = {0};
+  NNK_TRY(nnk_quantize_graph(c->graph, c->options.quantize, &c->target, &c->env, &result, diag));
+  c->graph->quality = (nnk_quality){isnan(result.psnr) ? 0 : result.psnr, result.placeholders};
+  return nnk_dump_graph(&c->dump, "quantize", c->graph, diag);
+}
+
+static nnk_status schedule(compilation *c, nnk_program **program, nnk_diag *diag) {
+  static const nnk_goal GOALS[] = {[NNK_OPTIMIZE_TIME] = NNK_LEAST_TIME,
+                                   [NNK_OPTIMIZE_TRAFFIC] = NNK_LEAST_TRAFFIC,
+                                   [NNK_OPTIMIZE_MEMORY] = NNK_LEAST_MEMORY};
+  if ((size_t)c->options.optimize >= NNK_COUNT(GOALS))
+    return nnk_fail(diag, NNK_BAD_INPUT, "%d is not an nnk_optimize", (int)c->options.optimize);
+  nnk_bytes decisions = nnk_bytes_make(nnk_allocator_of(&c->env));
+  nnk_schedule_options options = {.target = &c->target,
+                                  .goal = GOALS[c->options.optimize],
+                                  .env = &c->env,
+                                  .decisions = c->dump.folder ? &decisions : NULL};
+  nnk_status status = nnk_schedule(c->graph, &options, program, diag);
+  if (status == NNK_OK)
+    status = nnk_dump_text(&c->dump, "tiling.txt", &decisions, diag);
+  else
+    nnk_dump_text(&c->dump, "tiling.txt", &decisions, NULL);  // they help to explain the failure
+  nnk_bytes_release(&decisions);
+  return status;
+}
+
+static void log_fallbacks(const nnk_env *env, const nnk_program *program) {
+  for (size_t i = 0; i < nnk_program_layer_count(program); i++) {
+    const nnk_layer_info *layer = nnk_program_layer(program, i);
+    if (*layer->reason)
+      nnk_log(env, NNK_LOG_INFO, "'%s' runs on the host: %s", layer->name, layer->reason);
+  }
+}
+
+static nnk_status run_pipeline(compilation *c, nnk_program **program, nnk_diag *diag) {
+  NNK_TRY(nnk_resolve_target(c->options.target, &c->target, diag));
+  NNK_TRY(admit(c, diag));
+  NNK_TRY(simplify(c, diag));
+  NNK_TRY(quantize(c, diag));
+  NNK_TRY(schedule(c, program, diag));
+  log_fallbacks(&c->env, *program);
+  return nnk_dump_commands(&c->dump, *program, diag);
+}
+
+nnk_status nnk_compile_in_place(nnk_graph *graph, const nnk_compile_options *options,
+                                const nnk_env *env, nnk_program **program, nnk_diag *diag) {
+  *program = NULL;
+  compilation c = {.graph = graph};
+  nnk_read_options(&c.options, sizeof c.options, options);
+  nnk_read_options(&c.env, sizeof c.env, env);
+  c.dump = (nnk_dump){.folder = c.options.dump_dir, .env = &c.env};
+  nnk_status status = run_pipeline(&c, program, diag);
+  if (status != NNK_OK && *program) {
+    nnk_program_release(*program);
+    *program = NULL;
+  }
+  return status;
+}
+
+// A program gets its attachment from a file, so this goes through one in memory.
+static nnk_status compile_and_attach(nnk_graph *graph, const nnk_compile_options *options,
+                                     const nnk_env *env, nnk_program **program, nnk_diag *diag) {
+  nnk_program *bare = NULL;
+  NNK_TRY(nnk_compile_in_place(graph, options, env, &bare, diag));
+  nnk_bytes file = nnk_bytes_make(nnk_allocator_of(env));
+  nnk_status status = nnk_program_file(bare, graph, false, &file, diag);
+  nnk_program_release(bare);
+  if (status == NNK_OK) status = nnk_program_load_memory(file.data, file.size, env, program, diag);
+  nnk_bytes_release(&file);
+  if (status == NNK_OK && graph->quality.placeholders)
+    nnk_log(env, NNK_LOG_WARNING, "%s", NNK_UNCALIBRATED);
+  return status;
+}
+
+nnk_status nnk_compile(const nnk_graph *graph, const nnk_compile_options *options,
+                       const nnk_env *env, nnk_program **program, nnk_diag *diag) {
+  *program = NULL;
+  nnk_env ours;
+  nnk_read_options(&ours, sizeof ours, env);
+  nnk_graph *copy = NULL;
+  NNK_TRY(nnk_graph_clone(graph, true, &copy, diag));
+  nnk_status status = compile_and_attach(copy, options, &ours, program, diag);
+  nnk_graph_destroy(copy);
+  return status;
+}

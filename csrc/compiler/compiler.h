@@ -1,0 +1,22 @@
+// The steps behind nnkit.h, for callers that hold the graph themselves.
+#pragma once
+
+#include "nnkit.h"
+#include "onnx/onnx.h"
+#include "target/target.h"
+
+// `given`, verified, or "cpu" if it is NULL.
+nnk_status nnk_resolve_target(const nnk_target *given, nnk_target *target, nnk_diag *diag);
+
+// nnk_graph_load. `base` gives the env, and who is told of problems.
+nnk_status nnk_import_model(const nnk_model *model, const nnk_import_options *base,
+                            nnk_graph **graph, nnk_diag *diag);
+// Fixes shapes and values in a graph, as the importer does in a file.
+nnk_status nnk_apply_choices(nnk_graph *graph, const nnk_input_choice *choices, int count,
+                             nnk_diag *diag);
+// Standard ONNX, without the nodes that no output needs. `opset` is as for nnk_onnx_export.
+nnk_status nnk_export_model(const nnk_graph *graph, int opset, nnk_bytes *out, nnk_diag *diag);
+
+// The pipeline. It leaves `graph` as the program computes it, and attaches nothing to the program.
+nnk_status nnk_compile_in_place(nnk_graph *graph, const nnk_compile_options *options,
+                                const nnk_env *env, nnk_program **program, nnk_diag *diag);

@@ -1,0 +1,133 @@
+// Models in and out: from a file, memory or another graph, and back to ONNX.
+#include <string.h>
+
+#include "base/dtype.h"
+#include "base/limits.h"
+#include "compiler/compiler.h"
+
+static nnk_status read_spec(const nnk_input_spec *spec, nnk_input_choice *choice, nnk_diag *diag) {
+  const char *name = spec->name ? spec->name : "";
+  *choice = (nnk_input_choice){.name = spec->name,
+                               .shape.rank = spec->shape ? spec->rank : -1,
+                               .value = spec->value,
+                               .dtype = spec->dtype,
+                               .fill = spec->fill != 0};
+  if (spec->value && (!spec->name || !nnk_dtype_size(spec->dtype) || !(spec->shape || spec->fill)))
+    return nnk_fail_named(diag, name, NNK_BAD_INPUT,
+                          "a value for input '%s' needs a name, a type, and a shape or `fill`",
+                          name);
+  if (!spec->shape) return NNK_OK;
+  if (spec->rank < 0 || spec->rank > NNK_MAX_RANK)
+    return nnk_fail_named(diag, name, NNK_UNSUPPORTED,
+                          "an input is given %d axes, and the limit is %d", spec->rank,
+                          NNK_MAX_RANK);
+  for (int axis = 0; axis < spec->rank; axis++) {
+    if (spec->shape[axis] < 0 || spec->shape[axis] > NNK_MAX_DIM)
+      return nnk_fail_named(diag, name, NNK_BAD_INPUT,
+                            "an input is given the size %lld on axis %d; sizes are 0 to %d",
+                            (long long)spec->shape[axis], axis, NNK_MAX_DIM);
+    choice->shape.dims[axis] = spec->shape[axis];
+  }
+  return NNK_OK;
+}
+
+static nnk_status read_specs(const nnk_model *model, nnk_arena *scratch,
+                             nnk_import_options *options, nnk_diag *diag) {
+  nnk_input_choice *choices = NNK_NEW(scratch, nnk_input_choice, model->input_count);
+  if (!choices) return nnk_out_of_memory(diag);
+  int position = 0;
+  for (size_t i = 0; i < model->input_count; i++) {
+    NNK_TRY(read_spec(&model->inputs[i], &choices[i], diag));
+    if (!choices[i].name) choices[i].position = position++;
+  }
+  options->choices = choices;
+  options->choice_count = (int)model->input_count;
+  return NNK_OK;
+}
+
+static nnk_status import_file(const char *path, nnk_import_options options, nnk_arena *scratch,
+                              nnk_graph **graph, nnk_diag *diag) {
+  const char *slash = strrchr(path, '/');
+  options.folder = slash ? nnk_arena_string(scratch, path, (size_t)(slash - path) + 1) : ".";
+  if (!options.folder) return nnk_out_of_memory(diag);
+  nnk_bytes content = nnk_bytes_make(scratch->allocator);
+  nnk_status status = nnk_read_file(path, NNK_MAX_FILE_BYTES, &content, diag);
+  if (status == NNK_OK) status = nnk_onnx_import(content.data, content.size, &options, graph, diag);
+  nnk_bytes_release(&content);
+  return status;
+}
+
+static nnk_status import_graph(const nnk_graph *original, const nnk_import_options *options,
+                               nnk_graph **graph, nnk_diag *diag) {
+  nnk_graph *copy = NULL;
+  NNK_TRY(nnk_graph_clone(original, true, &copy, diag));
+  nnk_status status = nnk_apply_choices(copy, options->choices, options->choice_count, diag);
+  if (status == NNK_OK)
+    *graph = copy;
+  else
+    nnk_graph_destroy(copy);
+  return status;
+}
+
+static nnk_status import_from(const nnk_model *model, nnk_import_options options,
+                              nnk_arena *scratch, nnk_graph **graph, nnk_diag *diag) {
+  if (!!model->path + !!model->bytes + !!model->graph != 1)
+    return nnk_fail(diag, NNK_BAD_INPUT, "a model needs one of `path`, `bytes` and `graph`");
+  NNK_TRY(read_specs(model, scratch, &options, diag));
+  if (model->path) return import_file(model->path, options, scratch, graph, diag);
+  if (model->graph) return import_graph(model->graph, &options, graph, diag);
+  return nnk_onnx_import(model->bytes, model->byte_count, &options, graph, diag);
+}
+
+nnk_status nnk_import_model(const nnk_model *model, const nnk_import_options *base,
+                            nnk_graph **graph, nnk_diag *diag) {
+  *graph = NULL;
+  nnk_model ours;
+  nnk_read_options(&ours, sizeof ours, model);
+  nnk_arena scratch = nnk_arena_make(nnk_allocator_of(base->env));
+  nnk_status status = import_from(&ours, *base, &scratch, graph, diag);
+  nnk_arena_release(&scratch);
+  return status;
+}
+
+nnk_status nnk_graph_load(const nnk_model *model, const nnk_env *env, nnk_graph **graph,
+                          nnk_diag *diag) {
+  nnk_env ours;
+  nnk_read_options(&ours, sizeof ours, env);
+  return nnk_import_model(model, &(nnk_import_options){.env = &ours}, graph, diag);
+}
+
+void nnk_graph_release(nnk_graph *graph) {
+  if (graph) nnk_graph_destroy(graph);
+}
+
+nnk_status nnk_export_model(const nnk_graph *graph, int opset, nnk_bytes *out, nnk_diag *diag) {
+  nnk_graph *swept = NULL;
+  NNK_TRY(nnk_graph_clone(graph, true, &swept, diag));
+  nnk_graph_sweep(swept);
+  nnk_status status = nnk_onnx_export(swept, opset, out, diag);
+  nnk_graph_destroy(swept);
+  return status;
+}
+
+nnk_status nnk_graph_save(const nnk_graph *graph, const char *path, nnk_diag *diag) {
+  nnk_bytes onnx = nnk_bytes_make(graph->arena.allocator);
+  nnk_status status = nnk_export_model(graph, 0, &onnx, diag);
+  if (status == NNK_OK) status = nnk_write_file(path, onnx.data, onnx.size, diag);
+  nnk_bytes_release(&onnx);
+  return status;
+}
+
+size_t nnk_graph_input_count(const nnk_graph *graph) { return (size_t)graph->inputs.count; }
+
+nnk_tensor_info nnk_graph_input(const nnk_graph *graph, size_t index) {
+  if (index >= nnk_graph_input_count(graph)) return (nnk_tensor_info){0};
+  const nnk_port *port = &graph->inputs.items[index];
+  const nnk_shape *shape = &port->node->shape;
+  size_t elements = nnk_shape_is_static(shape) ? (size_t)nnk_shape_elements(shape) : 0;
+  return (nnk_tensor_info){.name = port->name,
+                           .dtype = port->node->dtype,
+                           .rank = shape->rank,
+                           .shape = shape->dims,
+                           .bytes = elements * nnk_dtype_size(port->node->dtype)};
+}

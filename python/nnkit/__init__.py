@@ -1,0 +1,63 @@
+"""A neural-network compiler, NPU simulator and kernel library."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from nnkit import _core
+from nnkit._arrays import Outputs, TensorInfo
+from nnkit._check import Finding, Report, check
+from nnkit._compile import compile
+from nnkit._errors import (
+    Error,
+    FileError,
+    InputError,
+    ModelError,
+    ProgramError,
+    UnsupportedError,
+    VendorError,
+)
+from nnkit._graph import Graph, Value
+from nnkit._layers import Layer
+from nnkit._profile import Profile, ProfiledLayer
+from nnkit._program import Program, load
+from nnkit._simulation import SimulatedLayer, Simulation
+from nnkit._target import Target
+
+__version__ = _core.VERSION
+
+__all__ = [
+    "Error",
+    "FileError",
+    "Finding",
+    "Graph",
+    "InputError",
+    "Layer",
+    "ModelError",
+    "Outputs",
+    "Profile",
+    "ProfiledLayer",
+    "Program",
+    "ProgramError",
+    "Report",
+    "SimulatedLayer",
+    "Simulation",
+    "Target",
+    "TensorInfo",
+    "UnsupportedError",
+    "Value",
+    "VendorError",
+    "check",
+    "compile",
+    "load",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> ModuleType:
+        """Import, on first use, the submodules that need an optional package."""
+        if name in ("backend", "compat"):
+            return importlib.import_module(f"nnkit.{name}")
+        raise AttributeError(f"module 'nnkit' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+"""``python -m nnkit``."""
+
+from nnkit.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,62 @@
+"""Every problem between a model and a target, in one go."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nnkit import _core
+from nnkit._arrays import Inputs
+from nnkit._display import Summarized, Summary
+from nnkit._errors import ModelError, UnsupportedError
+from nnkit._model import Constants, Model, Shapes, model_source
+from nnkit._target import Target, TargetLike
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An "error" stops nnkit. A "warning" is a host fallback, or what the vendor's tools refuse."""
+
+    node: str
+    severity: Literal["error", "warning"]
+    rule: str
+    message: str
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Summarized):
+    """What ``check`` found."""
+
+    target: Target
+    findings: tuple[Finding, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the model compiles."""
+        return all(finding.severity != "error" for finding in self.findings)
+
+    def _summary(self) -> Summary:
+        errors = sum(finding.severity == "error" for finding in self.findings)
+        return Summary(
+            f"{'Compiles' if self.ok else 'Does not compile'} for {self.target.name}: "
+            f"{errors} error(s), {len(self.findings) - errors} warning(s)",
+            columns=["severity", "rule", "finding"],
+            rows=[[x.severity, x.rule, x.message] for x in self.findings],
+        )
+
+
+def check(
+    model: Model,
+    example_inputs: Inputs = None,
+    *,
+    target: TargetLike = "cpu",
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+) -> Report:
+    """List every problem and every host fallback. Nothing that is wrong with the model raises."""
+    machine = Target.get(target)
+    try:
+        source = model_source(model, example_inputs, shapes, constants)
+    except (ModelError, UnsupportedError) as error:
+        return Report(machine, (Finding("", "error", "export", str(error)),))
+    return Report(machine, tuple(Finding(*row) for row in _core.check(source, machine)))

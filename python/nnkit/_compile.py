@@ -1,0 +1,79 @@
+"""From a model to a program."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from nnkit import _core
+from nnkit._arrays import Inputs
+from nnkit._errors import FileError, InputError
+from nnkit._graph import Graph
+from nnkit._model import Constants, Model, Shapes
+from nnkit._program import Program
+from nnkit._target import Target, TargetLike
+
+GOALS = ("time", "traffic", "memory")  # in nnk_optimize's order
+PRECISIONS = ("float32", "int8", "int16", "auto")
+
+
+def compile(
+    model: Model,
+    example_inputs: Inputs = None,
+    *,
+    target: TargetLike = "cpu",
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    calibration: Any = None,
+    precision: str | None = None,
+    min_psnr: float = 40.0,
+    optimize: Literal["time", "traffic", "memory"] = "time",
+    dump_dir: str | os.PathLike[str] | None = None,
+) -> Program:
+    """Compile a model for a target. The model is left unchanged.
+
+    Args:
+        model: A ``torch.nn.Module``, an ONNX path, ``bytes``, a ``ModelProto`` or a ``Graph``.
+        example_inputs: Traces a torch module, and binds dynamic sizes.
+        target: "cpu", "k230", "ethos-u65", the path of a TOML file, or a ``Target``.
+        shapes: Input shapes by name.
+        constants: Inputs to fix now, by name, to an array or a fill value.
+        calibration: Samples, each in the form that ``Program.run`` takes, or a folder of pictures.
+        precision: "float32", "int8", "int16" or "auto". The default is "auto" with calibration,
+            and otherwise what the model already is. "int8" or "int16" without calibration gives a
+            program that can only ``estimate``.
+        min_psnr: The dB against float that "auto" must reach.
+        optimize: Least "time", least DRAM "traffic", or least DRAM "memory".
+        dump_dir: A folder for the graph after each pass, the tiling decisions and the commands.
+
+    Raises:
+        Error: Its ``node`` names the part of the model at fault.
+    """
+    machine = Target.get(target)
+    _expect_one_of("optimize", optimize, GOALS)
+    _expect_one_of("precision", "auto" if precision is None else precision, PRECISIONS)
+    graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
+    quantize = None
+    if precision != "float32" and (precision is not None or calibration is not None):
+        from nnkit._quantize import quantize_options
+
+        quantize = quantize_options(graph, calibration, precision or "auto", min_psnr)
+    final = graph._handle.copy()
+    handle = _core.compile(final, machine, GOALS.index(optimize), _folder(dump_dir), quantize)
+    return Program(handle, graph._handle, final)
+
+
+def _expect_one_of(argument: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"`{argument}` must be one of {', '.join(choices)}, not {value!r}")
+
+
+def _folder(path: str | os.PathLike[str] | None) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the folder '{path}': {error.strerror}") from error
+    return os.fsencode(Path(path))

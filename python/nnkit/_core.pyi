@@ -1,0 +1,108 @@
+"""The extension module, in the order of NNK_PY_FILES in csrc/bindings/binding.h."""
+
+from typing import Any, Literal, TypeAlias, TypedDict, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnkit._target import Target
+
+VERSION: str
+
+# target.c
+
+def target_names() -> list[str]: ...
+def builtin_target(name: str, /) -> list[tuple[str, Any]]: ...
+def verify_target(target: Target, /) -> None: ...
+def figures(target: str, /) -> list[tuple[str, str, str | None]]: ...  # name, meaning, provenance
+def rules(target: Target, /) -> list[tuple[str, str, str, str]]: ...  # name, engine, limit, beyond
+def engine_of(primitive: str, /) -> str: ...
+def operators() -> list[tuple[str, int, str, str, str, str]]: ...  # as nnk_onnx_operator
+
+# graph.c
+
+_Port: TypeAlias = tuple[str, list[int | str], str]  # name, shape, dtype
+_Reference: TypeAlias = tuple[int, str]  # node id, declared dtype
+_Value: TypeAlias = tuple[int, str, list[int | str]]  # the same, and its shape
+
+@final
+class Graph:
+    def add_input(self, name: str, dtype: str, shape: tuple[int | str, ...], /) -> _Value: ...
+    def add_output(self, name: str, value: _Reference, /) -> None: ...
+    def add_node(
+        self, opset: int, proto: bytes, inputs: tuple[_Reference | None, ...], outputs: int, /
+    ) -> list[_Value | None]: ...
+    def inputs(self) -> list[_Port]: ...
+    def outputs(self) -> list[_Port]: ...
+    def quality(self) -> tuple[float, bool]: ...  # as nnk_quality
+    def copy(self) -> Graph: ...  # shares the constants
+    def run_pass(self, name: str, target: Target | None, /) -> tuple[bool, str]: ...  # on a copy
+    def text(self) -> str: ...
+    def to_onnx(self, opset: int, /) -> bytes: ...
+
+def passes() -> list[tuple[str, str]]: ...
+
+# compile.c
+
+InputSpec: TypeAlias = tuple[str | None, NDArray[np.int64] | None, NDArray[Any] | None, bool]
+ModelSource: TypeAlias = tuple[bytes | None, bytes | None, Graph | None, tuple[InputSpec, ...]]
+
+def load_graph(model: ModelSource, /) -> Graph: ...
+def check(
+    model: ModelSource, target: Target, /
+) -> list[tuple[str, Literal["error", "warning"], str, str]]: ...
+
+# Rewrites `graph`. `quantize` is None, or a capsule named "nnk_quantize_options".
+def compile(
+    graph: Graph, target: Target, optimize: int, dump_dir: bytes | None, quantize: object, /
+) -> Program: ...
+def write_file(path: bytes, content: bytes, /) -> None: ...
+
+# program.c
+
+UNCALIBRATED: str
+
+@final
+class Program:
+    def inputs(self) -> list[_Port]: ...
+    def outputs(self) -> list[_Port]: ...
+    def layers(
+        self,
+    ) -> list[tuple[str, str, str, str, tuple[int, int, int], int, str, str, int]]: ...
+    def target(self) -> list[tuple[str, Any]]: ...
+    def listing(self) -> str: ...
+    def quality(self) -> tuple[float, bool]: ...
+    def graph(self) -> Graph: ...  # of a program that was loaded
+    def encode(self, graph: Graph | None, strip: bool, /) -> bytes: ...
+
+def load_program(path: bytes | None, content: bytes | None, /) -> Program: ...
+
+# context.c
+
+_Arrays: TypeAlias = tuple[NDArray[Any], ...]
+
+@final
+class Context:
+    def __init__(self, program: Program, threads: int, /) -> None: ...
+    def run(self, inputs: _Arrays, outputs: _Arrays, /) -> None: ...
+    def profile(self, inputs: _Arrays, outputs: _Arrays, /) -> NDArray[np.float64]: ...
+
+# simulate.c
+
+class Timing(TypedDict):
+    cycles: int
+    seconds: float
+    dram_bytes: int
+    dram_footprint: int
+    scratchpad_peak: int
+    first_not_finite: int
+    layers: list[tuple[int, int, int]]  # compute cycles, memory cycles, DRAM bytes
+    groups: list[tuple[int, int, int]]  # begin, end, scratchpad bytes
+    events: list[tuple[str, int, int, int, int]]  # engine, layer, begin, end, busy
+    engine_cycles: list[tuple[str, int]]
+    trace: str
+
+def simulate(
+    program: Program, inputs: _Arrays, outputs: _Arrays, watch_finite: bool, /
+) -> Timing: ...
+def estimate(program: Program, /) -> Timing: ...

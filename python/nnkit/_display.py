@@ -1,0 +1,117 @@
+"""Summaries that print well in a terminal and in Jupyter. What they hold is always plain text."""
+
+from __future__ import annotations
+
+import abc
+import html
+import io
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A title and lines of facts, a table, and notes. A column named ">like this" is of numbers."""
+
+    title: str
+    facts: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()
+
+    def __rich__(self) -> RenderableType:
+        from rich import box
+        from rich.console import Group
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for index, column in enumerate(self.columns):
+            short = all(len(row[index]) <= 12 for row in self.rows)
+            table.add_column(
+                column.removeprefix(">"),
+                justify="right" if column.startswith(">") else "left",
+                overflow="fold",
+                no_wrap=short,
+            )
+        for row in self.rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        return Group(
+            Text(printable(self.title), "bold"),
+            *(Text(printable(fact)) for fact in self.facts),
+            *([table] if self.rows else []),
+            *(Text(printable(note), "dim") for note in self.notes),
+        )
+
+    def __str__(self) -> str:
+        from rich.console import Console
+
+        text = io.StringIO()
+        width = shutil.get_terminal_size((120, 0)).columns
+        Console(file=text, width=width, color_system=None, force_jupyter=False).print(self)
+        return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
+
+    def html(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            return "<tr>{}</tr>".format(
+                "".join(
+                    f'<{tag} style="text-align:{"right" if column.startswith(">") else "left"}">'
+                    f"{html.escape(cell)}</{tag}>"
+                    for column, cell in zip(self.columns, cells, strict=True)
+                )
+            )
+
+        head = row("th", [column.removeprefix(">") for column in self.columns])
+        body = "".join(row("td", cells) for cells in self.rows)
+        facts = "".join(f"<br>{html.escape(fact)}" for fact in self.facts)
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.title)}</b>{facts}'
+            + (f"</p><table><thead>{head}</thead><tbody>{body}</tbody></table><p>" if body else "")
+            + f"<small>{'<br>'.join(map(html.escape, self.notes))}</small></p></div>"
+        )
+
+
+class Summarized(abc.ABC):
+    """A result that shows its summary wherever it is printed. As a dataclass, give repr=False."""
+
+    @abc.abstractmethod
+    def _summary(self) -> Summary: ...
+
+    def __repr__(self) -> str:
+        return str(self._summary())
+
+    def __rich__(self) -> Summary:
+        return self._summary()
+
+    def _repr_html_(self) -> str:
+        return self._summary().html()
+
+
+def printable(text: str) -> str:
+    """Return text that cannot drive a terminal."""
+    return text.translate(_CONTROLS)
+
+
+def quantity(value: float, unit: str = "") -> str:
+    """Return three digits and a decimal prefix: "1.25 GB", or "1.25G" without a unit."""
+    prefixes = ["", "k", "M", "G", "T"]
+    while value >= 999.5 and len(prefixes) > 1:
+        value, prefixes = value / 1000, prefixes[1:]
+    return f"{value:.3g}{' ' if unit else ''}{prefixes[0]}{unit}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} us"
+
+
+def kibibytes(size: int) -> str:
+    return f"{size / 1024:,.0f} KiB" if size >= 10240 else f"{size:,} bytes"

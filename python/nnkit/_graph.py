@@ -1,0 +1,198 @@
+"""Graphs: loaded from a model or built node by node, then rewritten or written as ONNX."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnkit import _core, _proto
+from nnkit._arrays import Inputs, TensorInfo, as_array, dtype_named, tensor_infos
+from nnkit._errors import InputError
+from nnkit._model import Constants, Model, Shapes, model_source
+from nnkit._target import Target, TargetLike
+
+
+@dataclass(frozen=True)
+class Value(TensorInfo):
+    """A tensor of a graph that is being built."""
+
+    _graph: Graph = field(repr=False)
+    _id: int = field(repr=False)
+
+
+class Graph:
+    """A model as nnkit's primitives. ``opset`` is the one by which ``op`` reads operators.
+
+    ``declined`` has a line for each match that the last ``run_pass`` left alone, with the reason.
+    """
+
+    def __init__(self, opset: int = 18) -> None:
+        self._handle = _core.Graph()
+        self._opset = opset
+        self._names: set[str] = set()
+        self.declined: list[str] = []
+
+    @staticmethod
+    def load(
+        model: Model,
+        example_inputs: Inputs = None,
+        *,
+        shapes: Shapes | None = None,
+        constants: Constants | None = None,
+    ) -> Graph:
+        """Import a model, or copy a graph. Sizes that nothing fixes stay symbolic."""
+        return wrap_graph(_core.load_graph(model_source(model, example_inputs, shapes, constants)))
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tensor_infos(self._handle.inputs())
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return tensor_infos(self._handle.outputs())
+
+    def input(
+        self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike = "float32"
+    ) -> Value:
+        """Add an input. A dynamic size is a name, or None."""
+        self._expect_unused(name)
+        sizes = tuple(f"{name}_{axis}" if x is None else x for axis, x in enumerate(shape))
+        return self._value(name, self._handle.add_input(name, dtype_named(dtype).name, sizes))
+
+    def constant(self, array: Any, *, name: str | None = None) -> Value:
+        """Add a copy of an array with any strides. Python's own floats become float32."""
+        value = as_array(array)
+        if value.dtype == np.float64 and not hasattr(array, "dtype"):
+            value = value.astype(np.float32)
+        return self.op("Constant", name=name, value=value)
+
+    def full_like(self, like: Value, value: float, *, name: str | None = None) -> Value:
+        """Add one value in the shape and type of another tensor. It takes no memory."""
+        element = np.array([value], like.dtype)
+        return self.op("ConstantOfShape", self.op("Shape", like), name=name, value=element)
+
+    @overload
+    def op(
+        self,
+        op_type: str,
+        /,
+        *inputs: Value | None,
+        name: str | None = None,
+        outputs: Literal[1] = 1,
+        **attributes: Any,
+    ) -> Value: ...
+    @overload
+    def op(
+        self,
+        op_type: str,
+        /,
+        *inputs: Value | None,
+        name: str | None = None,
+        outputs: int,
+        **attributes: Any,
+    ) -> Any: ...
+    def op(
+        self,
+        op_type: str,
+        /,
+        *inputs: Value | None,
+        name: str | None = None,
+        outputs: int = 1,
+        **attributes: Any,
+    ) -> Any:
+        """Add an ONNX operator, with ONNX's attributes; None omits an optional input.
+
+        Returns its result, which has the node's name, or a tuple if ``outputs`` is above 1.
+        """
+        if name is None:
+            numbered = (f"{op_type}_{number}" for number in itertools.count(len(self._names)))
+            name = next(each for each in numbered if each not in self._names)
+        if outputs < 1:
+            raise InputError(f"{op_type} {name!r}: `outputs` must be at least 1", name)
+        names = [name] if outputs == 1 else [f"{name}:{index}" for index in range(outputs)]
+        self._expect_unused(name, *names)
+        operands = tuple(None if x is None else self._reference(x) for x in inputs)
+        read = ["" if x is None else x.name for x in inputs]
+        proto = _proto.node(op_type, name, read, names, attributes)
+        rows = self._handle.add_node(self._opset, proto, operands, outputs)
+        results = tuple(map(self._value, names, rows))
+        self._names.add(name)
+        return results[0] if outputs == 1 else results
+
+    def output(self, value: Value, name: str | None = None) -> None:
+        """Make a tensor the next output, under its own name unless an input or output has it."""
+        reference = self._reference(value)
+        ports = {row[0] for row in (*self._handle.inputs(), *self._handle.outputs())}
+        if name is None:
+            name = value.name if value.name not in ports else f"output_{len(self.outputs)}"
+        if name != value.name or name in ports:
+            self._expect_unused(name)
+        self._handle.add_output(name, reference)
+        self._names.add(name)
+
+    @staticmethod
+    def passes() -> dict[str, str]:
+        """Return the name of each pass, with a line on what it does."""
+        return dict(_core.passes())
+
+    def run_pass(self, name: str, target: TargetLike | None = None) -> bool:
+        """Run one rewrite, remove what it leaves unread, and return whether it changed anything."""
+        if name not in self.passes():
+            close = difflib.get_close_matches(name, self.passes(), 1)
+            advice = f"did you mean {close[0]!r}?" if close else "Graph.passes() lists them"
+            raise InputError(f"unknown pass {name!r}; {advice}")
+        rewritten = self._handle.copy()
+        changed, declined = rewritten.run_pass(name, None if target is None else Target.get(target))
+        self.declined = list(dict.fromkeys(declined.splitlines()))
+        if changed:
+            self._handle = rewritten
+        return changed
+
+    def to_onnx(self) -> bytes:
+        """Return standard ONNX, in the QDQ form if the graph is quantized."""
+        return self._handle.to_onnx(0)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write ``to_onnx()``, replacing the file in one step."""
+        _core.write_file(os.fsencode(path), self.to_onnx())
+
+    def __repr__(self) -> str:
+        return self._handle.text().rstrip("\n")
+
+    def __copy__(self) -> Graph:
+        return wrap_graph(self._handle.copy())
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self.__copy__()
+
+    def _expect_unused(self, *names: str) -> None:
+        for name in names:
+            if not isinstance(name, str) or not name or name in self._names:
+                raise InputError(f"{name!r} is not a new name in this graph", str(name))
+
+    def _reference(self, value: Value) -> tuple[int, str]:
+        if not isinstance(value, Value):
+            raise InputError(f"expected a Value, not {type(value).__name__}; see Graph.constant")
+        if value._graph is not self:
+            raise InputError(f"{value.name!r} belongs to another graph", value.name)
+        return value._id, value.dtype.name
+
+    def _value(self, name: str, row: tuple[int, str, list[int | str]] | None) -> Value:
+        if row is None:
+            raise InputError(f"the operator has no result {name!r}", name)
+        self._names.add(name)
+        return Value(name, tuple(row[2]), dtype_named(row[1]), self, row[0])
+
+
+def wrap_graph(handle: _core.Graph) -> Graph:
+    graph = Graph()
+    graph._handle = handle
+    graph._names = {row[0] for row in (*handle.inputs(), *handle.outputs())}
+    return graph

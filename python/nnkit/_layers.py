@@ -1,0 +1,64 @@
+"""The layers of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnkit._target import Target
+
+_MOST_LABEL = 40
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One or more ONNX nodes that run as one step.
+
+    Attributes:
+        name: The names of its nodes, joined by " + ".
+        op: Their operators, joined by "+".
+        engine: Where it runs; "host" is the fallback from an NPU to its CPU.
+        precision: "float32", "int8", "int16" (activations) or "int8w16" (weights).
+        tile: The most rows, columns and channels that one command computes.
+        macs: Multiply-accumulates in one run.
+        reason: Why it is on the host, or "".
+        module: Its torch module path, or "".
+        group: Layers with the same number run together, depth first.
+    """
+
+    name: str
+    op: str
+    engine: str
+    precision: str
+    tile: tuple[int, int, int]
+    macs: int
+    reason: str
+    module: str
+    group: int
+
+
+def label(layer: Layer) -> str:
+    """Return a name that fits a table: the first node's, and how many more there are."""
+    first, *others = layer.name.split(" + ")
+    if len(first) > _MOST_LABEL:
+        first = "..." + first[3 - _MOST_LABEL :]
+    return f"{first} +{len(others)}" if others else first
+
+
+def operators(layer: Layer) -> str:
+    distinct = list(dict.fromkeys(layer.op.split("+")))
+    return "+".join(distinct if len(distinct) <= 3 else [*distinct[:2], "..."])
+
+
+def tile_text(layer: Layer) -> str:
+    return "x".join(map(str, layer.tile))
+
+
+def placement_notes(layers: Sequence[Layer], target: Target) -> list[str]:
+    notes = [f"{label(x)} runs on the host: {x.reason}" for x in layers if x.engine == "host"]
+    if target.is_npu and all(layer.precision == "float32" for layer in layers):
+        notes.append(
+            "float32 on an NPU only checks the tiling; for real costs, compile with "
+            'calibration or precision="int8".'
+        )
+    return notes

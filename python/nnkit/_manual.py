@@ -1,0 +1,84 @@
+"""The operator manual, made from the tables and rules that the compiler itself uses."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+
+from nnkit import _core
+from nnkit._display import Summary
+from nnkit._errors import InputError
+from nnkit._target import Target
+
+_NO_WORK = {"input", "constant", "dims"}
+
+
+def sections(target: Target, names: Sequence[str] = ()) -> list[Summary]:
+    """Return the manual for a target, for all operators or the named ones."""
+    operators = _select(names)
+    engines = {engine for row in operators for engine in _engines(row[4], target)}
+    found = [_operators(operators, target), _limits(target, engines if names else None)]
+    return [section for section in found if section.rows]
+
+
+def markdown(manual: Sequence[Summary]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        escaped = (
+            cell.replace("|", r"\|").replace("<", r"\<").replace("*", r"\*") for cell in cells
+        )
+        return f"| {' | '.join(escaped)} |"
+
+    blocks = ["# Operator manual", "`nnkit ops --markdown` writes this page."]
+    for section in manual:
+        rule = "|" + "---|" * len(section.columns)
+        head = line([column.removeprefix(">") for column in section.columns])
+        table = "\n".join([head, rule, *map(line, section.rows)])
+        blocks += [f"## {section.title}", *section.facts, table, *section.notes]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _select(names: Sequence[str]) -> list[tuple[str, int, str, str, str, str]]:
+    known = {row[0].lower(): row for row in _core.operators()}
+    for name in names:
+        if name.lower() not in known:
+            close = [known[key][0] for key in difflib.get_close_matches(name.lower(), known, 1)]
+            advice = f"; did you mean {close[0]}?" if close else ""
+            raise InputError(f"nnkit has no operator {name!r}{advice}")
+    return [known[name.lower()] for name in names] or list(known.values())
+
+
+def _engines(primitives: str, target: Target) -> list[str]:
+    working = [name for name in primitives.split() if name not in _NO_WORK]
+    return list(
+        dict.fromkeys(_core.engine_of(name) if target.is_npu else "cpu" for name in working)
+    )
+
+
+def _operators(operators: Sequence[tuple[str, int, str, str, str, str]], target: Target) -> Summary:
+    return Summary(
+        f"Operators on {target.name}",
+        [
+            "An operator with no engine is worked out while compiling. Arithmetic on integer "
+            "tensors runs on the host. Any size that fits DRAM is tiled to fit the scratchpad."
+        ],
+        ["operator", "opsets", "types", "attributes", "engines", "notes"],
+        [
+            [
+                name,
+                f"{opset}+",
+                types,
+                ", ".join(keys.split()),
+                ", ".join(_engines(to, target)),
+                note,
+            ]
+            for name, opset, types, keys, to, note in operators
+        ],
+    )
+
+
+def _limits(target: Target, engines: set[str] | None) -> Summary:
+    return Summary(
+        f"Limits of the engines of {target.name}",
+        columns=["rule", "engine", "limit", "beyond it"],
+        rows=[rule for rule in _core.rules(target) if engines is None or rule[1] in engines],
+    )

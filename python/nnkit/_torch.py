@@ -1,0 +1,197 @@
+"""Torch modules, through torch's own ONNX exporters."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import io
+import itertools
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from nnkit._arrays import Inputs, as_array
+from nnkit._errors import InputError, ModelError, UnsupportedError, require
+from nnkit._model import Constants, Shapes, checked_shape
+from nnkit._observer import logger
+
+_OPSET = 20
+
+
+def export(
+    module: torch.nn.Module, examples: Inputs, shapes: Shapes, constants: Constants
+) -> bytes:
+    """Return the module, in evaluation mode, as ONNX whose inputs have ``forward``'s names.
+
+    The tracing exporter takes milliseconds where the one built on torch.export takes seconds, so
+    that one gets only the modules that the first cannot do.
+    """
+    onnx = require("onnx", "compiling a torch module", "torch")
+    named = _named_examples(module, examples, shapes, constants)
+    with _quiet(), evaluating(module):
+        try:
+            model = onnx.load_from_string(_trace(module, named))
+        except Exception as error:
+            logger.info("torch's tracing exporter failed (%s); trying torch.export", _gist(error))
+            _expect_to_run(module, named)
+            model = _capture(module, named)
+    _restore_inputs(onnx, model.graph, named)
+    _name_outputs(model.graph)
+    return bytes(model.SerializeToString())
+
+
+@contextlib.contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Put a module in evaluation mode, then give each part its own mode and buffers back."""
+    modes = [(part, part.training, dict(part._buffers)) for part in module.modules()]
+    contents = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    try:
+        module.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for part, training, buffers in modes:
+            part.training = training
+            for name, buffer in buffers.items():
+                part._buffers[name] = buffer
+        for buffer, content in contents:
+            if not torch.equal(buffer, content):
+                buffer.detach().copy_(content)
+
+
+def as_tensor(value: Any, module: torch.nn.Module) -> torch.Tensor:
+    """Return a copy, which the module may overwrite, on its device and of its kind of float."""
+    if isinstance(value, torch.Tensor):
+        tensor = value.detach().clone(memory_format=torch.contiguous_format)
+    elif (array := as_array(value)).dtype.name == "bfloat16":
+        tensor = torch.from_numpy(array.astype(np.float32, order="C")).bfloat16()
+    else:
+        tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    weight = next(module.parameters(), torch.empty(0))
+    narrowed = tensor.dtype == torch.float64 and weight.is_floating_point()
+    return tensor.to(weight.device, weight.dtype if narrowed else tensor.dtype)
+
+
+def _parameters(module: torch.nn.Module) -> list[inspect.Parameter]:
+    if isinstance(module, torch.jit.ScriptModule):
+        return []
+    parameters = inspect.signature(module.forward).parameters.values()
+    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def _named_examples(
+    module: torch.nn.Module, examples: Inputs, shapes: Shapes, constants: Constants
+) -> dict[str, Any]:
+    """Return a value for each input that the caller speaks of, in ``forward``'s order."""
+    names = [parameter.name for parameter in _parameters(module)]
+    named = {name: np.zeros(checked_shape(name, shape)) for name, shape in shapes.items()}
+    if isinstance(examples, Mapping):
+        named |= examples
+    elif examples is not None:
+        values = examples if isinstance(examples, (list, tuple)) else [examples]
+        spare = (f"input_{index}" for index in itertools.count(len(names)))
+        free = names if len(values) >= len(names) else [n for n in names if n not in constants]
+        named |= zip(itertools.chain(free, spare), values, strict=False)
+    named |= {name: x for name, x in constants.items() if name not in named or as_array(x).ndim}
+    if not named:
+        raise InputError("a torch module needs example_inputs or shapes to be traced with")
+    order = {name: index for index, name in enumerate(names)}
+    return dict(sorted(named.items(), key=lambda item: order.get(item[0], len(order))))
+
+
+def _arguments(
+    module: torch.nn.Module, named: Mapping[str, Any]
+) -> tuple[tuple[torch.Tensor, ...], dict[str, torch.Tensor]]:
+    """Return the arguments of a call: by position, up to a parameter that is not given."""
+    tensors = {name: as_tensor(value, module) for name, value in named.items()}
+    leading = len(tensors)
+    for index, (parameter, name) in enumerate(zip(_parameters(module), tensors, strict=False)):
+        if parameter.name != name or parameter.kind == parameter.KEYWORD_ONLY:
+            leading = min(leading, index)
+    return tuple(tensors.values())[:leading], dict(list(tensors.items())[leading:])
+
+
+def _trace(module: torch.nn.Module, named: Mapping[str, Any]) -> bytes:
+    args, kwargs = _arguments(module, named)
+    file: Any = io.BytesIO()
+    torch.onnx.export(
+        module,
+        args,
+        file,
+        kwargs=kwargs,
+        input_names=list(named),
+        opset_version=_OPSET,
+        dynamo=False,
+    )
+    return bytes(file.getvalue())
+
+
+def _expect_to_run(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
+    args, kwargs = _arguments(module, named)
+    try:
+        module(*args, **kwargs)
+    except Exception as error:
+        shapes = {name: tuple(np.shape(value)) for name, value in named.items()}
+        raise ModelError(f"torch cannot run the module on {shapes}: {_gist(error)}") from error
+
+
+def _capture(module: torch.nn.Module, named: Mapping[str, Any]) -> Any:
+    args, kwargs = _arguments(module, named)
+    try:
+        program: Any = torch.onnx.export(
+            module, args, kwargs=kwargs, input_names=list(named), dynamo=True, verbose=False
+        )
+    except Exception as error:
+        message = f"torch cannot export the module to ONNX: {_gist(error.__cause__ or error)}"
+        raise UnsupportedError(message) from error
+    return program.model_proto
+
+
+def _gist(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _restore_inputs(onnx: Any, graph: Any, named: Mapping[str, Any]) -> None:
+    """Put back the inputs that nothing reads, which the tracing exporter drops."""
+    for index, (name, value) in enumerate(named.items()):
+        if all(info.name != name for info in graph.input):
+            array = as_array(value)
+            dtype = np.dtype(np.float32) if array.dtype == np.float64 else array.dtype
+            element = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+            graph.input.insert(
+                index, onnx.helper.make_tensor_value_info(name, element, array.shape)
+            )
+
+
+def _name_outputs(graph: Any) -> None:
+    """Call them "output", or "output_0" and so on; the exporters give numbers or operators."""
+    taken = {info.name for info in (*graph.input, *graph.initializer)}
+    taken |= {name for node in graph.node for name in node.output}
+    names: Sequence[str] = [f"output_{index}" for index in range(len(graph.output))]
+    for info, name in zip(graph.output, names if len(names) > 1 else ["output"], strict=False):
+        if name not in taken:
+            graph.node.add(op_type="Identity", name=name, input=[info.name], output=[name])
+            info.name = name
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence the exporters, but pass on a warning that the trace holds only for its example."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript")]
+    levels = [each.level for each in loggers]
+    try:
+        for each in loggers:
+            each.setLevel(logging.CRITICAL)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            yield
+    finally:
+        for each, level in zip(loggers, levels, strict=True):
+            each.setLevel(level)
+    for warning in caught:
+        if issubclass(warning.category, torch.jit.TracerWarning):
+            logger.info("%s:%d: %s", warning.filename, warning.lineno, warning.message)

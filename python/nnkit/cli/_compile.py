@@ -1,0 +1,32 @@
+"""Compile an ONNX file to a .nnk program.
+
+nnkit compile model.onnx --target k230 --calibration samples/ -o model.nnk
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import nnkit
+from nnkit.cli import _options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_model(parser, "cpu")
+    parser.add_argument("-o", "--output", type=Path, help="default: the model's name, with .nnk")
+    parser.add_argument(
+        "--strip", action="store_true", help="leave out the graph, which only compare needs"
+    )
+    _options.add_compilation(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    program = _options.compile_model(args)
+    path = args.output or args.model.with_suffix(".nnk")
+    if path.exists() and path.samefile(args.model):
+        raise nnkit.InputError(f"'{path}' is the model itself; give another name with -o")
+    program.save(path, strip=args.strip)
+    _options.show(program)
+    print(f"Wrote {path} ({path.stat().st_size:,} bytes)")
+    return 0

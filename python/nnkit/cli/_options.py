@@ -1,0 +1,210 @@
+"""The flags that commands share, and the arguments that they stand for."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nnkit
+from nnkit import _core
+from nnkit._arrays import Array, Inputs
+from nnkit._compile import GOALS, PRECISIONS
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+def show(result: object) -> None:
+    """Print a summary to fit the terminal, or wide if it goes to a file."""
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False)
+    if console.is_terminal:
+        console.print(result)
+    else:
+        print(result)
+
+
+def add_target(parser: argparse.ArgumentParser, default: str) -> None:
+    names = ", ".join(_core.target_names())
+    parser.add_argument("-t", "--target", help=f"{names} or a TOML file (default: {default})")
+    parser.set_defaults(default_target=default)
+
+
+def target(args: argparse.Namespace) -> nnkit.Target:
+    return nnkit.Target.get(args.target or args.default_target)
+
+
+def add_model(
+    parser: argparse.ArgumentParser, default_target: str, what: str = "an ONNX file"
+) -> None:
+    """Add the model, its target, and what fixes its inputs."""
+    parser.add_argument("model", type=Path, help=what)
+    add_target(parser, default_target)
+    parser.add_argument(
+        "--shape",
+        action="append",
+        type=_shape,
+        metavar="NAME=1x3xHxW",
+        help="fix an input's shape; may be repeated",
+    )
+    parser.add_argument(
+        "--constant",
+        action="append",
+        type=_assignment,
+        metavar="NAME=VALUE",
+        help="fix an input to a number or a .npy file; may be repeated",
+    )
+
+
+def model_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keyword arguments for the flags of ``add_model``."""
+    constants = {name: _number_or_array(value) for name, value in args.constant or ()}
+    return {"target": target(args), "shapes": dict(args.shape or ()), "constants": constants}
+
+
+def add_quantization(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("quantization")
+    group.add_argument(
+        "--calibration",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="samples: .npy or .npz files, a folder of them, or a folder of pictures",
+    )
+    group.add_argument("--precision", choices=PRECISIONS, help="default: auto with --calibration")
+    group.add_argument(
+        "--min-psnr", type=float, metavar="DB", help="what auto must reach (default: 40)"
+    )
+
+
+def quantization_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keyword arguments for the flags of ``add_quantization`` that were given."""
+    options = {
+        "calibration": args.calibration and _samples(args.calibration),
+        "precision": args.precision,
+        "min_psnr": args.min_psnr,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def add_compilation(parser: argparse.ArgumentParser) -> None:
+    add_quantization(parser)
+    parser.add_argument("--optimize", choices=GOALS, help="what to minimise (default: time)")
+    parser.add_argument(
+        "--dump-dir", type=Path, metavar="DIR", help="write each step of the compiler there"
+    )
+
+
+def compile_model(args: argparse.Namespace, example_inputs: Inputs = None) -> nnkit.Program:
+    return nnkit.compile(
+        args.model,
+        example_inputs,
+        optimize=args.optimize or "time",
+        dump_dir=args.dump_dir,
+        **model_options(args),
+        **quantization_options(args),
+    )
+
+
+def add_program(parser: argparse.ArgumentParser, default_target: str) -> None:
+    """Add a model that may be compiled already, and all that compiles it if it is not."""
+    add_model(parser, default_target, "a .nnk file, or an ONNX file to compile first")
+    add_compilation(parser)
+
+
+def program(args: argparse.Namespace, example_inputs: Inputs = None) -> nnkit.Program:
+    """Return the program for the flags of ``add_program``."""
+    if args.model.suffix.lower() != ".nnk":
+        return compile_model(args, example_inputs)
+    flags = "target shape constant calibration precision min_psnr optimize dump_dir"
+    if given := [flag for flag in flags.split() if getattr(args, flag) is not None]:
+        flag = "--" + given[0].replace("_", "-")
+        raise nnkit.InputError(f"{args.model} is compiled already; {flag} needs the ONNX file")
+    return nnkit.load(args.model)
+
+
+def read_arrays(path: Path) -> Array | dict[str, Array]:
+    """Return the array of a .npy file, or those of a .npz file by name."""
+    try:
+        with path.open("rb") as file:
+            content = np.load(file)
+            return content if isinstance(content, np.ndarray) else dict(content)
+    except OSError as error:
+        raise nnkit.FileError(f"cannot read '{path}': {error.strerror}") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise nnkit.InputError(f"'{path}' is not a .npy or .npz file of numbers") from error
+
+
+def read_inputs(paths: list[Path]) -> Inputs:
+    """Return the inputs in one .npz file, or in one .npy file each."""
+    arrays = [read_arrays(path) for path in paths]
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+def write_outputs(path: Path, outputs: nnkit.Outputs) -> None:
+    content, suffix = io.BytesIO(), path.suffix.lower()
+    # NumPy's files cannot name bfloat16, and float32 holds it exactly.
+    arrays = [x.astype(np.float32) if x.dtype.name == "bfloat16" else x for x in outputs]
+    if suffix == ".npy" and len(arrays) == 1:
+        np.save(content, arrays[0])
+    elif suffix == ".npz":
+        # np.savez takes the names as keywords, so it cannot write an output called "file".
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, array in zip(outputs.names, arrays, strict=True):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    else:
+        kinds = ".npy or .npz" if len(arrays) == 1 else ".npz"
+        raise nnkit.InputError(f"cannot write {len(arrays)} output(s) to '{path}'; give a {kinds}")
+    _core.write_file(os.fsencode(path), content.getvalue())
+
+
+class _ArrayFiles:
+    """Samples that are read one at a time, as often as they are iterated."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths = paths
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> Inputs:
+        return read_arrays(self._paths[index])
+
+    def __iter__(self) -> Any:
+        return map(read_arrays, self._paths)
+
+
+def _samples(paths: list[Path]) -> Path | _ArrayFiles:
+    if len(paths) > 1 or not paths[0].is_dir():
+        return _ArrayFiles(paths)
+    files = sorted(path for path in paths[0].iterdir() if path.suffix.lower() in ARRAY_SUFFIXES)
+    return _ArrayFiles(files) if files else paths[0]
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected an input's name, then =, in {text!r}")
+    return name, value
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, sizes = _assignment(text)
+    if not re.fullmatch(r"(\d+([x,]\d+)*)?", sizes):
+        raise argparse.ArgumentTypeError(f"expected sizes like 1x3x360x640, not {sizes!r}")
+    return name, tuple(map(int, re.findall(r"\d+", sizes)))
+
+
+def _number_or_array(text: str) -> Any:
+    try:
+        return float(text)
+    except ValueError:
+        return read_arrays(Path(text))

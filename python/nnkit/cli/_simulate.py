@@ -1,0 +1,55 @@
+"""Simulate a program on its target, or estimate its costs if there is no input.
+
+nnkit simulate model.nnk --input input.npy -o output.npy --trace trace.json
+nnkit simulate untrained.onnx --target k230 --precision int8 --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+import nnkit
+from nnkit.cli import _options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_program(parser, "k230")
+    parser.add_argument(
+        "-i",
+        "--input",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="a .npy file for each input, or one .npz file",
+    )
+    parser.add_argument("-o", "--output", type=Path, help="a .npy file, or .npz for many outputs")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw the timeline, scratchpad and roofline"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.output and not args.input:
+        raise nnkit.InputError("an estimate has no outputs to write; give --input")
+    inputs = _options.read_inputs(args.input) if args.input else None
+    program = _options.program(args, inputs)
+    result = program.simulate(inputs, watch_finite=True) if args.input else program.estimate()
+    if args.output:
+        _options.write_outputs(args.output, result.outputs)
+    if args.trace:
+        result.save_trace(args.trace)
+    if args.plot:
+        figure = result.plot()
+        try:
+            figure.savefig(args.plot)
+        except ValueError as error:
+            raise nnkit.InputError(f"cannot write '{args.plot}': {error}") from error
+    if args.json:
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        _options.show(result)
+    return 0
