@@ -1,4 +1,4 @@
-// What nnkit's quantizer takes. nnkit.h includes this; docs/quantization.md explains the methods.
+// The types of quantization and comparison. nnkit.h includes this; see docs/quantization.md.
 #ifndef NNKIT_QUANT_H
 #define NNKIT_QUANT_H
 
@@ -8,8 +8,8 @@
 extern "C" {
 #endif
 
-// Calibration samples. They are read several times, each time in order from index 0, and only one
-// is held at once.
+// Calibration samples. All are read once in order, and then some again in any order. Only one is
+// held at a time.
 typedef struct nnk_samples {
   void *user;
   // Sets inputs[i], for each input of the graph, to a dense tensor of that input's type and shape,
@@ -43,7 +43,7 @@ typedef struct nnk_tensor_choice {
   const char *name;    // of an ONNX tensor, or of the ONNX node that makes it
   int bits;            // 8, 16, or 32 to leave it unrounded
   int weight_bits;     // 8 or 16
-  float low, high;     // its range, after `gains`
+  double low, high;    // its range, after `gains`
   const float *gains;  // NULL, or what each channel is multiplied by before it is rounded
   size_t gain_count;
 } nnk_tensor_choice;
@@ -64,6 +64,43 @@ typedef struct nnk_quantize_options {
   const nnk_tensor_choice *choices;
   size_t choice_count;
 } nnk_quantize_options;
+
+// How close a tensor is to its reference, over all the samples.
+typedef struct nnk_closeness {
+  double psnr;  // dB; the peak is the reference's range. Infinite if they are equal
+  double cosine, max_error;
+} nnk_closeness;
+
+typedef struct nnk_layer_comparison {
+  const char *name;    // the names of the ONNX nodes in the layer, joined by " + "
+  const char *op;      // their operators, joined by "+"
+  const char *tensor;  // the ONNX name of its result
+  int bits;            // of its result: 8, 16, or 32 if that is not rounded
+  int weight_bits;     // 8, 16 or 32; 0 if it has no weights
+  nnk_closeness accumulated;
+  nnk_closeness own;  // against the model's layer, given the inputs that the program's layer got
+  double saturated;   // the share of its values that lie outside the range of its grid
+} nnk_layer_comparison;
+
+typedef struct nnk_output_comparison {
+  const char *name;
+  nnk_closeness closeness;
+  double ssim;        // the mean over the samples; NaN unless the output is picture-shaped
+  double model_psnr;  // of the model, run by nnkit in float32, against the reference
+} nnk_output_comparison;
+
+typedef struct nnk_compare_options {
+  size_t size;
+  nnk_samples samples;  // inputs of the program, each read once
+  void *user;
+  // NULL makes the model itself the reference. Otherwise this is given the model's inputs, and sets
+  // outputs[i] to what each of its outputs should be; those must last until the next call.
+  nnk_status (*reference)(void *user, const void *const *inputs, const void **outputs,
+                          nnk_diag *diag);
+  // NULL, or is shown each output of the program beside its reference.
+  nnk_status (*show)(void *user, int64_t sample, size_t output, const void *got, const void *want,
+                     nnk_diag *diag);
+} nnk_compare_options;
 
 #ifdef __cplusplus
 }

@@ -24,3 +24,14 @@ nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *opti
 
 // Whether any weights, or any tensor outside the image stages, have a grid.
 bool nnk_graph_is_quantized(const nnk_graph *graph);
+
+typedef NNK_LIST(nnk_tensor_choice) nnk_choices;
+
+// The choices that would mark the graph as it is marked. They point into the graph and the arena.
+nnk_status nnk_graph_choices(const nnk_graph *graph, nnk_arena *arena, nnk_choices *choices,
+                             nnk_diag *diag);
+
+// Sets low[id] and high[id] to the least and greatest finite value of each computed float32 node.
+// For other nodes, low is above high.
+nnk_status nnk_measure_ranges(const nnk_graph *graph, const nnk_samples *samples,
+                              const nnk_env *env, float *low, float *high, nnk_diag *diag);

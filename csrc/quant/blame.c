@@ -1,0 +1,80 @@
+// How much of the output error each site causes. Rounding errors are close to independent, so each
+// is measured with everything else in float, and they add up. Where the budget does not allow a
+// run for every site, neighbours are measured together, and the worst of those groups are halved.
+#include <math.h>
+
+#include "quant/quantizer.h"
+
+enum { LEAST_RUNS = 12 };
+
+static const double work_of_compiling_a_site = 5e6;
+
+typedef struct group {
+  nnk_site *const *sites;
+  int64_t count;
+  double error;
+} group;
+
+// The sites of a group share its error equally.
+static nnk_status measure_group(nnk_quantizer *q, group *g, int64_t samples) {
+  nnk_trial_error error;
+  for (int64_t i = 0; i < g->count; i++) g->sites[i]->bits = 8;
+  NNK_TRY(nnk_run_trial(q, samples, &error));
+  g->error = error.total;
+  for (int64_t i = 0; i < g->count; i++) {
+    g->sites[i]->bits = 32;
+    g->sites[i]->error = g->error / (double)g->count;
+  }
+  return NNK_OK;
+}
+
+static group *worst_divisible(group *groups, int64_t count) {
+  group *worst = NULL;
+  for (int64_t i = 0; i < count; i++) {
+    if (groups[i].count > 1 && (!worst || groups[i].error > worst->error)) worst = &groups[i];
+  }
+  return worst;
+}
+
+static nnk_status measure_all(nnk_quantizer *q, nnk_site *const *narrow, int64_t count,
+                              double budget) {
+  double compiling = work_of_compiling_a_site * (double)q->sites.count;
+  int64_t runs = (int64_t)fmin(fmax(budget / (q->work + compiling), LEAST_RUNS), (double)count);
+  double affordable = (budget / (double)runs - compiling) / q->work;
+  int64_t samples = (int64_t)fmin(fmax(affordable, 1), (double)q->trial_count);
+  int64_t group_count = runs == count ? count : runs / 3, run = 0;
+  group *groups = NNK_NEW(&q->arena, group, runs);
+  if (!groups) return nnk_out_of_memory(q->diag);
+  for (; run < group_count; run++) {
+    int64_t begin = count * run / group_count, end = count * (run + 1) / group_count;
+    groups[run] = (group){narrow + begin, end - begin};
+    NNK_TRY(nnk_progress(q->env, "measuring layers", run, runs, q->diag));
+    NNK_TRY(measure_group(q, &groups[run], samples));
+  }
+  for (; run + 2 <= runs; run += 2) {
+    group *first = worst_divisible(groups, group_count), *second = &groups[group_count++];
+    if (!first) break;
+    *second = (group){first->sites + first->count / 2, first->count - first->count / 2};
+    first->count /= 2;
+    NNK_TRY(nnk_progress(q->env, "measuring layers", run, runs, q->diag));
+    NNK_TRY(measure_group(q, first, samples));
+    NNK_TRY(measure_group(q, second, samples));
+  }
+  return NNK_OK;
+}
+
+nnk_status nnk_measure_sites(nnk_quantizer *q, double budget) {
+  nnk_site **narrow = NNK_NEW(&q->arena, nnk_site *, q->sites.count);
+  int *bits = NNK_NEW(&q->arena, int, q->sites.count);
+  if (!narrow || !bits) return nnk_out_of_memory(q->diag);
+  int64_t count = 0;
+  for (int64_t i = 0; i < q->sites.count; i++) {
+    nnk_site *site = q->sites.items[i];
+    if (site->bits == 8) narrow[count++] = site;
+    bits[i] = site->bits;
+    site->bits = 32;
+  }
+  if (count > 0) NNK_TRY(measure_all(q, narrow, count, budget));
+  for (int64_t i = 0; i < q->sites.count; i++) q->sites.items[i]->bits = bits[i];
+  return NNK_OK;
+}

@@ -1,0 +1,25 @@
+// Histograms of activations, and the ways of choosing an 8-bit range from one.
+#pragma once
+
+#include "quant/grid.h"
+
+enum { NNK_BINS = 2048 };
+
+typedef struct nnk_histogram {
+  nnk_range range;          // includes zero, and is not empty
+  double counts[NNK_BINS];  // without exact zeros, which every grid holds
+} nnk_histogram;
+
+// Counts every value of a small tensor, and an even spread of a large one's. Returns their range.
+nnk_range nnk_histogram_add(nnk_histogram *histogram, const float *values, int64_t count);
+
+// What clipping is feared to cost, beyond the error that it causes in the histogram itself.
+typedef struct nnk_caution {
+  double clip_weight;  // clipping errors come in patches, which later layers do not average away
+  nnk_range unseen;    // how far the extremes of a further sample may go,
+  double chance;       // and how likely they are to
+} nnk_caution;
+
+nnk_range nnk_range_by_error(const nnk_histogram *histogram, const nnk_caution *caution);
+nnk_range nnk_range_by_divergence(const nnk_histogram *histogram);
+nnk_range nnk_range_by_percentile(const nnk_histogram *histogram, double percentile);

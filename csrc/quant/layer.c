@@ -1,0 +1,50 @@
+#include "quant/layer.h"
+
+#include "ir/build.h"
+
+const char *nnk_layer_name(const nnk_node *node) {
+  if (node->name) return node->name;
+  return node->origin.count ? node->origin.sources[node->origin.count - 1]->name : node->op->name;
+}
+
+bool nnk_has_weights(const nnk_node *layer) {
+  const nnk_node *weights = layer->inputs[1];
+  return nnk_is_known(weights) && nnk_shape_elements(&weights->shape) > 0;
+}
+
+nnk_weight_layout nnk_weight_layout_of(const nnk_node *layer) {
+  const nnk_shape *shape = &layer->inputs[1]->shape;
+  const nnk_dim *dims = shape->dims;
+  if (nnk_is(layer, conv)) {
+    return (nnk_weight_layout){.outputs = dims[0],
+                               .groups = layer->attrs.conv.groups,
+                               .inputs = dims[1],
+                               .taps = dims[2] * dims[3],
+                               .output_stride = dims[1] * dims[2] * dims[3],
+                               .column_stride = 1,
+                               .channel_axis = 1};
+  }
+  int last = shape->rank - 1;
+  return (nnk_weight_layout){.outputs = dims[last],
+                             .groups = 1,
+                             .inputs = dims[last - 1],
+                             .taps = 1,
+                             .output_stride = 1,
+                             .column_stride = dims[last],
+                             .weight_axis = last,
+                             .channel_axis = last,
+                             .batched = nnk_shape_elements(shape) > dims[last] * dims[last - 1]};
+}
+
+nnk_bounds nnk_bounds_of(const nnk_node *layer) {
+  return nnk_is(layer, conv) ? layer->attrs.conv.bounds : layer->attrs.matmul.bounds;
+}
+
+nnk_channel_view nnk_view_around(const nnk_shape *shape, int axis) {
+  nnk_channel_view view = {1, axis < 0 ? 1 : shape->dims[axis], 1};
+  for (int i = 0; i < shape->rank; i++) {
+    if (i < axis) view.outer *= shape->dims[i];
+    if (i > axis) view.inner *= shape->dims[i];
+  }
+  return view;
+}

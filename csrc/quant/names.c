@@ -1,0 +1,34 @@
+#include "quant/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int by_name(const void *a, const void *b) {
+  return strcmp(((const nnk_named *)a)->name, ((const nnk_named *)b)->name);
+}
+
+void nnk_names_sort(nnk_names *names) {
+  if (names->count > 0) qsort(names->items, (size_t)names->count, sizeof *names->items, by_name);
+}
+
+void *nnk_names_find(const nnk_names *sorted, const char *name) {
+  if (!name || sorted->count == 0) return NULL;
+  const nnk_named *found = bsearch(&(nnk_named){name}, sorted->items, (size_t)sorted->count,
+                                   sizeof *sorted->items, by_name);
+  return found ? found->item : NULL;
+}
+
+nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_names *names,
+                            nnk_diag *diag) {
+  bool room = true;
+  NNK_FOR_NODES(node, graph) {
+    if (node->name) room = room && NNK_PUSH(arena, names, (nnk_named){node->name, node});
+  }
+  for (int64_t i = 0; i < graph->outputs.count; i++) {
+    nnk_port port = graph->outputs.items[i];
+    if (port.node->name && strcmp(port.node->name, port.name) == 0) continue;
+    room = room && NNK_PUSH(arena, names, (nnk_named){port.name, port.node});
+  }
+  nnk_names_sort(names);
+  return room ? NNK_OK : nnk_out_of_memory(diag);
+}

@@ -1,0 +1,18 @@
+// Looking things up by name, many times.
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct nnk_named {
+  const char *name;
+  void *item;
+} nnk_named;
+
+typedef NNK_LIST(nnk_named) nnk_names;
+
+void nnk_names_sort(nnk_names *names);
+void *nnk_names_find(const nnk_names *sorted, const char *name);  // NULL for none, or a NULL name
+
+// The graph's nodes by the names of their tensors and ports, sorted.
+nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_names *names,
+                            nnk_diag *diag);

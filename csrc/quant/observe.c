@@ -1,0 +1,244 @@
+// The two passes of the float graph over the calibration samples.
+#include <math.h>
+
+#include "quant/quantizer.h"
+
+enum {
+  LANES = 8,
+  MOST_SECOND_PASS_SAMPLES = 128,
+  PATCHES = 4096,  // for each layer, from all samples together
+};
+
+// exp(-12) is less than half a step of a 16-bit probability.
+static const double softmax_reach = 12;
+
+typedef struct pass {
+  nnk_quantizer *q;
+  int64_t sample;
+  const nnk_node *not_finite;  // a graph input that is
+  float *workspace;
+  int64_t patches;
+  nnk_node **first_layer, **next_layer;  // by node id: lists of the layers that read a tensor
+} pass;
+
+static void add_extremes(nnk_extremes *extremes, nnk_range sample) {
+  nnk_range lesser = {fmax(extremes->all.low, sample.low), fmin(extremes->all.high, sample.high)};
+  extremes->but_one = nnk_range_union(extremes->but_one, lesser);
+  extremes->all = nnk_range_union(extremes->all, sample);
+}
+
+// The next record is about as far past the present one as that is past the runner-up. A bounded
+// tensor reaches its bound in every sample, and so gets no headroom.
+nnk_range nnk_unseen_range(const nnk_extremes *extremes) {
+  nnk_range all = extremes->all, but_one = extremes->but_one;
+  return (nnk_range){2 * all.low - but_one.low, 2 * all.high - but_one.high};
+}
+
+nnk_node *nnk_deciding_node(const nnk_quantizer *q, nnk_node *node) {
+  nnk_node *reader = nnk_notes_of(q, node)->reader;
+  bool selected = node->uses == 1 && reader && nnk_is(reader, reduce) && nnk_moves_values(reader);
+  return selected && !nnk_is(node, input) ? reader : node;
+}
+
+static int64_t channel_count(const nnk_quantizer *q, const nnk_node *node) {
+  return nnk_view_around(&node->shape, nnk_notes_of(q, node)->axis).channels;
+}
+
+nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node) {
+  node = nnk_deciding_node(q, node);
+  const nnk_notes *notes = nnk_notes_of(q, node);
+  nnk_range range = {0, 0};
+  for (int64_t c = notes->channels ? channel_count(q, node) - 1 : -1; c >= 0; c--) {
+    nnk_range channel = notes->channels[c].extremes.all;
+    double gain = node->gains ? node->gains[c] : 1;
+    range = nnk_range_union(range, (nnk_range){channel.low * gain, channel.high * gain});
+  }
+  range.low = fmax(range.low, fmin(notes->floor, 0));
+  return range;
+}
+
+typedef struct moments {
+  float low, high;
+  double squares;
+  bool finite;
+} moments;
+
+static void add_finite(moments *m, const float *values, int64_t count, int64_t stride) {
+  for (int64_t i = 0; i < count; i++) {
+    float value = values[i * stride];
+    if (isfinite(value)) {
+      m->low = value < m->low ? value : m->low;
+      m->high = value > m->high ? value : m->high;
+      m->squares += (double)value * value;
+    } else {
+      m->finite = false;
+    }
+  }
+}
+
+// The same for a dense run, vectorised. What it cannot vouch for goes the slow way.
+static void add_run(moments *m, const float *values, int64_t count) {
+  float low[LANES] = {0}, high[LANES] = {0}, squares[LANES] = {0}, total = 0;
+  int64_t whole = count / LANES * LANES;
+  for (int64_t i = 0; i < whole; i += LANES) {
+    for (int lane = 0; lane < LANES; lane++) {
+      float value = values[i + lane];
+      low[lane] = value < low[lane] ? value : low[lane];
+      high[lane] = value > high[lane] ? value : high[lane];
+      squares[lane] += value * value;
+    }
+  }
+  for (int lane = 0; lane < LANES; lane++) total += squares[lane];
+  if (!isfinite(total)) whole = 0;
+  for (int lane = 0; whole && lane < LANES; lane++) {
+    m->low = fminf(m->low, low[lane]);
+    m->high = fmaxf(m->high, high[lane]);
+    m->squares += squares[lane];
+  }
+  add_finite(m, values + whole, count - whole, 1);
+}
+
+// Returns whether every value is finite.
+static bool add_channels(const pass *p, const nnk_node *node, const float *values) {
+  const nnk_notes *notes = nnk_notes_of(p->q, node);
+  nnk_channel_view view = nnk_view_around(&node->shape, notes->axis);
+  bool finite = true;
+  for (int64_t c = 0; c < view.channels; c++) {
+    moments m = {.finite = true};
+    if (view.inner == 1) add_finite(&m, values + c, view.outer, view.channels);
+    for (int64_t o = 0; view.inner > 1 && o < view.outer; o++) {
+      add_run(&m, values + (o * view.channels + c) * view.inner, view.inner);
+    }
+    nnk_channel *channel = &notes->channels[c];
+    add_extremes(&channel->extremes, (nnk_range){m.low, m.high});
+    double power = m.squares / (double)(view.outer * view.inner);
+    channel->power += (power - channel->power) / (double)(p->sample + 1);
+    finite &= m.finite;
+  }
+  return finite;
+}
+
+static bool only_softmax_reads(const nnk_quantizer *q, const nnk_node *node) {
+  const nnk_node *reader = nnk_notes_of(q, node)->reader;
+  return node->uses == 1 && reader && nnk_is(reader, softmax) && !reader->attrs.along.logarithm;
+}
+
+// The least of the maxima along an axis.
+static double least_maximum(const float *values, nnk_channel_view view) {
+  double least = INFINITY;
+  for (int64_t row = 0; row < view.outer * view.inner; row++) {
+    const float *first = values + row / view.inner * view.inner * view.channels + row % view.inner;
+    float greatest = -INFINITY;
+    for (int64_t c = 0; c < view.channels && greatest < least; c++) {
+      greatest = first[c * view.inner] > greatest ? first[c * view.inner] : greatest;
+    }
+    least = fmin(least, greatest);
+  }
+  return least;
+}
+
+static void observe_channels(void *user, const nnk_node *node, const void *values) {
+  pass *p = user;
+  nnk_notes *notes = nnk_notes_of(p->q, node);
+  nnk_record_reference(p->q, p->sample, node, values);
+  if (!notes->channels) return;
+  if (!add_channels(p, node, values) && nnk_is(node, input)) p->not_finite = node;
+  if (notes->spacing != 0) {
+    notes->spacing = nnk_common_spacing(values, nnk_shape_elements(&node->shape), notes->spacing);
+  }
+  if (only_softmax_reads(p->q, node)) {
+    nnk_channel_view rows = nnk_view_around(&node->shape, (int)notes->reader->attrs.along.axis);
+    notes->floor = fmin(notes->floor, least_maximum(values, rows) - softmax_reach);
+  }
+}
+
+static nnk_status watch_channels(nnk_quantizer *q, nnk_probe *probe) {
+  NNK_FOR_NODES(node, q->graph) {
+    bool real_input = nnk_is(node, input) && node->dtype == NNK_F32;
+    if (!nnk_notes_of(q, node)->rounded && !real_input) continue;
+    const nnk_node *deciding = nnk_deciding_node(q, node);
+    nnk_notes *notes = nnk_notes_of(q, deciding);
+    notes->channels = NNK_NEW(&q->arena, nnk_channel, channel_count(q, deciding));
+    if (!notes->channels) return nnk_out_of_memory(q->diag);
+    // Only what comes straight from pixels can be evenly spaced.
+    notes->spacing = nnk_is_layer(node) || notes->axis >= 0 || notes->summary ? 0 : INFINITY;
+    notes->floor = only_softmax_reads(q, deciding) ? INFINITY : -INFINITY;
+    probe->watched[deciding->id] = true;
+  }
+  for (int64_t i = 0; i < q->judged.count; i++) probe->watched[q->judged.items[i].node->id] = true;
+  return nnk_probe_compile(probe, q->env, q->diag);
+}
+
+static nnk_status run_first_pass(nnk_quantizer *q, nnk_probe *probe) {
+  NNK_TRY(watch_channels(q, probe));
+  for (pass p = {.q = q};; q->sample_count = ++p.sample) {
+    bool found = false;
+    NNK_TRY(nnk_progress(q->env, "calibrating", p.sample, q->options.samples.count, q->diag));
+    NNK_TRY(nnk_read_sample(q->graph, &q->options.samples, p.sample, q->inputs, &found, q->diag));
+    if (!found) break;
+    NNK_TRY(nnk_probe_run(probe, q->inputs, observe_channels, &p, q->diag));
+    if (p.not_finite) {
+      const char *name = p.not_finite->name ? p.not_finite->name : "";
+      return nnk_fail_named(q->diag, name, NNK_BAD_INPUT,
+                            "calibration sample %lld has NaN or Inf in input '%s'; leave it out",
+                            (long long)p.sample, name);
+    }
+  }
+  q->trial_count = nnk_min(q->trial_count, nnk_ceil_div(q->sample_count, q->trial_stride));
+  return NNK_OK;
+}
+
+static void observe_sites(void *user, const nnk_node *node, const void *values) {
+  const pass *p = user;
+  nnk_site *site = nnk_notes_of(p->q, node)->site;
+  if (site && site->histogram && nnk_deciding_node(p->q, site->node) == node) {
+    add_extremes(&site->extremes,
+                 nnk_histogram_add(site->histogram, values, nnk_shape_elements(&node->shape)));
+  }
+  for (const nnk_node *layer = p->first_layer[node->id]; layer; layer = p->next_layer[layer->id]) {
+    nnk_covariance_add(nnk_notes_of(p->q, layer)->weight_site->covariance, layer, values,
+                       p->patches, p->sample, p->workspace);
+  }
+}
+
+static nnk_status run_second_pass(nnk_quantizer *q, nnk_probe *probe) {
+  int64_t count = nnk_min(q->sample_count, MOST_SECOND_PASS_SAMPLES);
+  pass p = {.q = q,
+            .workspace = NNK_NEW(&probe->arena, float, NNK_MOST_BLOCK *NNK_PATCH_BATCH),
+            .patches = nnk_ceil_div(PATCHES, count),
+            .first_layer = NNK_NEW(&probe->arena, nnk_node *, q->graph->id_count),
+            .next_layer = NNK_NEW(&probe->arena, nnk_node *, q->graph->id_count)};
+  if (!p.workspace || !p.first_layer || !p.next_layer) return nnk_out_of_memory(q->diag);
+  bool wanted = false;
+  for (int64_t i = 0; i < q->sites.count; i++) {
+    const nnk_site *site = q->sites.items[i];
+    if (site->histogram) probe->watched[nnk_deciding_node(q, site->node)->id] = true;
+    if (site->covariance) {
+      int x = site->node->inputs[0]->id;
+      probe->watched[x] = true;
+      p.next_layer[site->node->id] = p.first_layer[x];
+      p.first_layer[x] = site->node;
+    }
+    wanted |= site->histogram || site->covariance;
+  }
+  if (!wanted) return NNK_OK;
+  NNK_TRY(nnk_probe_compile(probe, q->env, q->diag));
+  for (int64_t i = 0; i < count; i++) {
+    p.sample = i * q->sample_count / count;
+    NNK_TRY(nnk_progress(q->env, "gathering statistics", i, count, q->diag));
+    NNK_TRY(nnk_read_sample(q->graph, &q->options.samples, p.sample, q->inputs, NULL, q->diag));
+    NNK_TRY(nnk_probe_run(probe, q->inputs, observe_sites, &p, q->diag));
+  }
+  return NNK_OK;
+}
+
+static nnk_status with_probe(nnk_quantizer *q, nnk_status (*run)(nnk_quantizer *, nnk_probe *)) {
+  nnk_probe probe;
+  nnk_status status = nnk_probe_make(q->graph, &probe, q->diag);
+  if (status == NNK_OK) status = run(q, &probe);
+  nnk_probe_release(&probe);
+  return status;
+}
+
+nnk_status nnk_observe_channels(nnk_quantizer *q) { return with_probe(q, run_first_pass); }
+nnk_status nnk_observe_sites(nnk_quantizer *q) { return with_probe(q, run_second_pass); }

@@ -1,0 +1,134 @@
+// The quantizer, top to bottom.
+#include <math.h>
+#include <string.h>
+
+#include "quant/quantizer.h"
+
+// "auto" aims this many dB above min_psnr, because unseen inputs fare worse than the samples.
+static const double margin = 3;
+
+// The work, in MACs, that finding the sites at fault may take: to mend them, or only to name them.
+static const double mending_budget = 5e11, naming_budget = 2e10;
+
+bool nnk_graph_is_quantized(const nnk_graph *graph) {
+  NNK_FOR_NODES(node, graph) {
+    if (node->weights.bits || (node->grid.dtype != NNK_NO_DTYPE && !node->keep_float)) return true;
+  }
+  return false;
+}
+
+static nnk_status read_options(nnk_quantizer *q, const nnk_quantize_options *given) {
+  nnk_quantize_options *options = &q->options;
+  nnk_read_options(options, sizeof *options, given);
+  if (options->min_psnr == 0) options->min_psnr = 40;
+  if (options->percentile == 0) options->percentile = 99.99;
+  if ((unsigned)options->precision > NNK_QUANT_INT16 || (unsigned)options->ranges > NNK_RANGES_KL ||
+      (unsigned)options->rounding > NNK_ROUNDING_NEAREST) {
+    return nnk_fail(q->diag, NNK_BAD_INPUT, "the precision, range method or rounding is unknown");
+  }
+  if (!isfinite(options->min_psnr)) {
+    return nnk_fail(q->diag, NNK_BAD_INPUT, "min_psnr must be finite, not %g", options->min_psnr);
+  }
+  if (!(options->percentile > 50 && options->percentile <= 100)) {
+    return nnk_fail(q->diag, NNK_BAD_INPUT, "percentile must be above 50 and at most 100, not %g",
+                    options->percentile);
+  }
+  if (options->precision == NNK_QUANT_INT16 && !q->target->has.int16_activations) {
+    return nnk_fail(q->diag, NNK_UNSUPPORTED,
+                    "the target '%s' has no 16-bit activations; use \"int8\" or \"auto\"",
+                    q->target->name);
+  }
+  return NNK_OK;
+}
+
+static double psnr_of(double error) { return -10 * log10(error); }
+
+static bool is_listed(const nnk_quantize_result *result, const char *name) {
+  for (int i = 0; i < result->worst_count; i++) {
+    if (strcmp(result->worst[i], name) == 0) return true;
+  }
+  return false;
+}
+
+static nnk_status warn(const nnk_quantizer *q, nnk_quantize_result *result) {
+  nnk_bytes text = nnk_bytes_make(q->arena.allocator);
+  nnk_bytes_printf(&text, "quantization reached %.1f dB, short of %g dB.", result->psnr,
+                   q->options.min_psnr);
+  while (result->worst_count < NNK_WORST_LAYERS) {
+    const nnk_site *worst = NULL;
+    for (int64_t i = 0; i < q->sites.count; i++) {
+      const nnk_site *site = q->sites.items[i];
+      if (site->bits != 8 || site->error <= (worst ? worst->error : 0)) continue;
+      if (!is_listed(result, nnk_layer_name(site->node))) worst = site;
+    }
+    if (!worst) break;
+    result->worst[result->worst_count] = nnk_layer_name(worst->node);
+    nnk_bytes_printf(&text, "%s the %s of '%s'",
+                     result->worst_count ? "," : " Most is lost by rounding",
+                     worst->is_weights ? "weights" : "values", nnk_layer_name(worst->node));
+    result->worst_count++;
+  }
+  nnk_bytes_printf(&text, "%s %s", result->worst_count ? "." : "",
+                   q->options.precision == NNK_QUANT_AUTO
+                       ? "compare() shows each layer's error."
+                       : "Try precision \"auto\"; compare() shows each layer's error.");
+  nnk_status status = nnk_bytes_status(&text, q->diag);
+  if (status == NNK_OK) nnk_log(q->env, NNK_LOG_WARNING, "%s", (const char *)text.data);
+  nnk_bytes_release(&text);
+  return status;
+}
+
+static nnk_status reach_quality(nnk_quantizer *q, nnk_quantize_result *result) {
+  nnk_trial_error error;
+  NNK_TRY(nnk_refine_ranges(q, &error));
+  double goal = pow(10, -(q->options.min_psnr + margin) / 10);
+  if (q->options.precision == NNK_QUANT_AUTO && error.worst > goal) {
+    NNK_TRY(nnk_measure_sites(q, mending_budget));
+    NNK_TRY(nnk_widen_sites(q, goal, &error));
+  } else if (psnr_of(error.worst) < q->options.min_psnr) {
+    NNK_TRY(nnk_measure_sites(q, naming_budget));
+  }
+  result->psnr = psnr_of(error.worst);
+  nnk_log(q->env, NNK_LOG_INFO, "quantized to %.1f dB, measured on %lld of %lld samples",
+          result->psnr, (long long)q->trial_count, (long long)q->sample_count);
+  return result->psnr < q->options.min_psnr ? warn(q, result) : NNK_OK;
+}
+
+static nnk_status quantize(nnk_quantizer *q, nnk_quantize_result *result) {
+  bool has_samples = q->options.samples.read != NULL;
+  q->inputs = NNK_NEW(&q->arena, const void *, q->graph->inputs.count);
+  if (!q->inputs) return nnk_out_of_memory(q->diag);
+  NNK_TRY(nnk_mark_roundings(q));
+  nnk_find_channel_axes(q);
+  NNK_TRY(nnk_read_choices(q));
+  if (has_samples) {
+    NNK_TRY(nnk_plan_trials(q));
+    NNK_TRY(nnk_observe_channels(q));
+  }
+  NNK_TRY(nnk_equalize(q));
+  NNK_TRY(nnk_make_sites(q));
+  NNK_TRY(nnk_set_plain_ranges(q, &result->placeholders));
+  if (has_samples) {
+    NNK_TRY(nnk_observe_sites(q));
+    NNK_TRY(reach_quality(q, result));
+  }
+  NNK_TRY(nnk_apply_sites(q, q->graph));
+  return nnk_graph_verify(q->graph, q->diag);
+}
+
+nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
+                              const nnk_target *target, const nnk_env *env,
+                              nnk_quantize_result *result, nnk_diag *diag) {
+  nnk_quantizer q = {.graph = graph, .target = target, .env = env, .diag = diag};
+  *result = (nnk_quantize_result){.psnr = NAN};
+  NNK_TRY(read_options(&q, options));
+  if (nnk_graph_is_quantized(graph)) {
+    nnk_log(env, NNK_LOG_INFO, "the model is quantized already, and keeps its scales");
+    return NNK_OK;
+  }
+  NNK_TRY(nnk_graph_expect_static(graph, diag));
+  q.arena = nnk_arena_make(graph->arena.allocator);
+  nnk_status status = quantize(&q, result);
+  nnk_arena_release(&q.arena);
+  return status;
+}

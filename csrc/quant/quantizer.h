@@ -1,0 +1,157 @@
+// The state that the steps of quantization share, and those steps in their order.
+#pragma once
+
+#include "ir/build.h"
+#include "quant/histogram.h"
+#include "quant/probe.h"
+#include "quant/quantize.h"
+#include "quant/weights.h"
+
+// The range of some values over all samples, and what it would be without the furthest sample at
+// each end. Both include zero.
+typedef struct nnk_extremes {
+  nnk_range all, but_one;
+} nnk_extremes;
+
+typedef struct nnk_channel {
+  nnk_extremes extremes;
+  double power;  // the mean square
+} nnk_channel;
+
+typedef struct nnk_site nnk_site;
+typedef struct nnk_judged nnk_judged;
+
+// What is known about one node.
+typedef struct nnk_notes {
+  nnk_node *reader;  // the last
+  bool rounded;      // it gets a grid of its own
+  bool summary;      // it is small, and made only of reductions: a squeeze-and-excite gate, say
+  int axis;          // of its channels, or -1
+  nnk_tensor_choice choice;
+  nnk_channel *channels;  // of a rounded node, if there are samples
+  double spacing;         // as from nnk_common_spacing
+  double floor;           // values below this make no difference to its readers
+  nnk_site *site;         // of the grid that its values lie on, or NULL
+  nnk_site *weight_site;  // of a layer that has weights
+  nnk_judged *judged;
+} nnk_notes;
+
+// One choice of precision: a layer's weights, or the activations that share a grid.
+struct nnk_site {
+  nnk_node *node;  // the layer, or the last of the activations
+  int bits;        // 8, 16, or 32 for not rounded
+  bool fixed;      // `bits` may not change
+  bool is_weights;
+  int64_t index;  // in the list of sites
+
+  nnk_range seen;
+  nnk_format narrow, wide;   // the grids for 8 and 16 bits
+  nnk_histogram *histogram;  // if `narrow` is to be chosen from one
+  nnk_extremes extremes;     // of what the histogram was given
+
+  nnk_weights exact, narrow_weights, wide_weights;  // the last two are made when first needed
+  nnk_covariance *covariance;
+
+  double error;  // at the outputs, if this alone is rounded, to 8 bits
+};
+
+// A tensor by which quality is judged, and a spread of its float values for each trial sample.
+struct nnk_judged {
+  const nnk_node *node;
+  int64_t stride, count;
+  float *values;
+  nnk_range range;
+};
+
+// Mean squared errors over squared ranges, so that a PSNR is -10 log10 of one.
+typedef struct nnk_trial_error {
+  double worst, total;  // over the judged tensors
+} nnk_trial_error;
+
+typedef struct nnk_quantizer {
+  nnk_graph *graph;
+  nnk_quantize_options options;
+  const nnk_target *target;
+  const nnk_env *env;
+  nnk_diag *diag;
+  nnk_arena arena;
+
+  nnk_notes *notes;  // by node id, and one more for the constants that are made later
+  int note_count;
+  NNK_LIST(nnk_site *) sites;
+  double work;  // of one run, in MACs or the like
+
+  const void **inputs;  // the sample in hand
+  int64_t sample_count;
+  // Trials run on samples 0, trial_stride, 2 * trial_stride, ...
+  int64_t trial_count, trial_stride;
+  NNK_LIST(nnk_judged) judged;
+} nnk_quantizer;
+
+static inline nnk_notes *nnk_notes_of(const nnk_quantizer *q, const nnk_node *node) {
+  return &q->notes[nnk_min(node->id, q->note_count)];
+}
+
+static inline bool nnk_choice_has_range(const nnk_tensor_choice *choice) {
+  return choice->low != 0 || choice->high != 0;
+}
+
+// ---- mark.c: decides which results are rounded, and gives each layer constants of its own.
+nnk_status nnk_mark_roundings(nnk_quantizer *q);
+
+// ---- axes.c
+// The axis of `node` that is axis `axis` of its inputs, if the node keeps those channels apart and
+// a gain on them passes through it; otherwise -1.
+int nnk_axis_through(const nnk_node *node, int axis);
+void nnk_find_channel_axes(nnk_quantizer *q);
+
+// ---- choices.c: attaches the caller's choices to nodes.
+nnk_status nnk_read_choices(nnk_quantizer *q);
+// After equalization: fails unless every node has the gains that were chosen for it.
+nnk_status nnk_check_chosen_gains(const nnk_quantizer *q);
+
+// ---- observe.c
+// The first pass over the samples: channels' extremes, and what trials are compared with.
+nnk_status nnk_observe_channels(nnk_quantizer *q);
+// The second: the histograms and covariances that the sites have made room for.
+nnk_status nnk_observe_sites(nnk_quantizer *q);
+// The node whose values decide the range of `node`: itself, or the maximum that alone reads it.
+nnk_node *nnk_deciding_node(const nnk_quantizer *q, nnk_node *node);
+nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node);
+// How far the values of a further sample may be expected to go.
+nnk_range nnk_unseen_range(const nnk_extremes *extremes);
+
+// ---- equalize.c chooses node->gains, and rescale.c changes constants and maps to match.
+nnk_status nnk_equalize(nnk_quantizer *q);
+bool nnk_can_scale_result(const nnk_quantizer *q, const nnk_node *node, bool *costs_a_step);
+bool nnk_can_unscale_operands(const nnk_quantizer *q, const nnk_node *map);
+nnk_status nnk_apply_gains(nnk_quantizer *q);
+
+// ---- sites.c
+nnk_status nnk_make_sites(nnk_quantizer *q);
+// The sites of a layer's two operands; either may be NULL.
+void nnk_operand_sites(const nnk_quantizer *q, const nnk_node *layer, nnk_site *sites[2]);
+// Whether the target can run a layer whose operands have these numbers of bits.
+bool nnk_target_multiplies(const nnk_target *target, int x_bits, int w_bits);
+// Marks `graph`, which is q->graph or a clone of it, as the sites now say.
+nnk_status nnk_apply_sites(nnk_quantizer *q, nnk_graph *graph);
+
+// ---- ranges.c: min-max grids with room for histograms, and then the grids that those suggest.
+nnk_status nnk_set_plain_ranges(nnk_quantizer *q, bool *placeholders);
+nnk_status nnk_refine_ranges(nnk_quantizer *q, nnk_trial_error *error);
+
+// ---- trial.c
+nnk_status nnk_plan_trials(nnk_quantizer *q);
+void nnk_record_reference(nnk_quantizer *q, int64_t sample, const nnk_node *node,
+                          const float *values);
+
+// Runs the graph as the sites now say, on the first `samples` trial samples.
+nnk_status nnk_run_trial(nnk_quantizer *q, int64_t samples, nnk_trial_error *error);
+// The target's cycles for the graph as the sites now say.
+nnk_status nnk_time_trial(nnk_quantizer *q, double *cycles);
+
+// ---- blame.c: sets the `error` of each 8-bit site, within a budget of work.
+nnk_status nnk_measure_sites(nnk_quantizer *q, double budget);
+
+// ---- widen.c: widens the cheapest set of sites that brings `*error` down to `goal`.
+nnk_status nnk_widen_sites(nnk_quantizer *q, double goal, nnk_trial_error *error);

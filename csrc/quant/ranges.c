@@ -1,0 +1,123 @@
+// The 8- and 16-bit grids of each activation site.
+#include <math.h>
+
+#include "quant/quantizer.h"
+
+// Two of sixteen bits are a small price for never clipping an input that calibration lacked.
+static const double wide_headroom = 4;
+static const nnk_range placeholder = {-8, 8};
+
+static bool is_second_factor(const nnk_quantizer *q, const nnk_site *site) {
+  const nnk_node *node = site->node, *reader = nnk_notes_of(q, node)->reader;
+  while (reader && nnk_moves_values(reader)) {
+    node = reader;
+    reader = nnk_notes_of(q, node)->reader;
+  }
+  return reader && nnk_is_layer(reader) && reader->inputs[1] == node;
+}
+
+// The second factor of a product is fastest with its zero in the middle.
+static void set_narrow(const nnk_quantizer *q, nnk_site *site, nnk_range range) {
+  bool balanced = 2 * fmin(-range.low, range.high) >= fmax(-range.low, range.high);
+  if (balanced && is_second_factor(q, site)) range = nnk_range_symmetric(range);
+  site->narrow = nnk_grid_over(range, 8);
+}
+
+// Returns false if the site's range is settled, and true if a histogram could improve it.
+static bool set_plain_range(nnk_quantizer *q, nnk_site *site, bool *placeholders) {
+  const nnk_notes *notes = nnk_notes_of(q, site->node);
+  if (nnk_choice_has_range(&notes->choice)) {
+    nnk_range chosen = {notes->choice.low, notes->choice.high};
+    site->narrow = nnk_grid_over(chosen, 8);
+    site->wide = nnk_grid_over(chosen, 16);
+    return false;
+  }
+  *placeholders |= q->sample_count == 0 && site->bits != 32;
+  nnk_range range = q->sample_count > 0 ? site->seen : placeholder;
+  set_narrow(q, site, range);
+  nnk_range roomy = {range.low * wide_headroom, range.high * wide_headroom};
+  bool probability = nnk_is(site->node, softmax) && !site->node->attrs.along.logarithm;
+  site->wide = nnk_grid_over(probability ? (nnk_range){0, 1} : roomy, 16);
+  if (q->options.ranges == NNK_RANGES_AUTO) {
+    nnk_format exact = nnk_grid_through(range, notes->spacing);
+    if (exact.dtype != NNK_NO_DTYPE) {
+      site->narrow = exact;
+      return false;
+    }
+  }
+  return q->sample_count > 0 && q->options.ranges != NNK_RANGES_MINMAX && site->bits == 8 &&
+         nnk_width(range) > 0;
+}
+
+nnk_status nnk_set_plain_ranges(nnk_quantizer *q, bool *placeholders) {
+  for (int64_t i = 0; i < q->sites.count; i++) {
+    nnk_site *site = q->sites.items[i];
+    if (site->is_weights || !set_plain_range(q, site, placeholders)) continue;
+    site->histogram = NNK_NEW(&q->arena, nnk_histogram, 1);
+    if (!site->histogram) return nnk_out_of_memory(q->diag);
+    site->histogram->range = site->seen;
+  }
+  return NNK_OK;
+}
+
+// The histogram may have missed the very extremes, so its headroom is added to the true ones.
+static nnk_caution caution_for(const nnk_quantizer *q, const nnk_site *site, double clip_weight) {
+  nnk_caution caution = {clip_weight, site->seen, 0};
+  if (q->sample_count < 2) return caution;
+  nnk_range unseen = nnk_unseen_range(&site->extremes);
+  caution.unseen.low += unseen.low - site->extremes.all.low;
+  caution.unseen.high += unseen.high - site->extremes.all.high;
+  caution.chance = 2 / (double)(q->sample_count + 1);
+  return caution;
+}
+
+static nnk_range choose_range(const nnk_quantizer *q, const nnk_site *site, double clip_weight) {
+  switch (q->options.ranges) {
+    case NNK_RANGES_PERCENTILE:
+      return nnk_range_by_percentile(site->histogram, q->options.percentile);
+    case NNK_RANGES_KL:
+      return nnk_range_by_divergence(site->histogram);
+    case NNK_RANGES_MSE:
+      return nnk_range_by_error(site->histogram, &(nnk_caution){1, site->seen, 0});
+    default: {
+      nnk_caution caution = caution_for(q, site, clip_weight);
+      return nnk_range_by_error(site->histogram, &caution);
+    }
+  }
+}
+
+// Returns how many sites have a histogram.
+static int64_t choose_ranges(nnk_quantizer *q, double clip_weight) {
+  int64_t count = 0;
+  for (int64_t i = 0; i < q->sites.count; i++) {
+    nnk_site *site = q->sites.items[i];
+    if (!site->histogram) continue;
+    set_narrow(q, site, choose_range(q, site, clip_weight));
+    count++;
+  }
+  return count;
+}
+
+// How much more clipping hurts than rounding depends on the network, so that is measured at its
+// outputs. Bolder clipping has to earn its place, as unseen inputs will suffer more from it.
+nnk_status nnk_refine_ranges(nnk_quantizer *q, nnk_trial_error *error) {
+  static const double clip_weights[] = {256, 32, 4, 1};
+  bool searching = choose_ranges(q, clip_weights[0]) > 0 && q->options.ranges == NNK_RANGES_AUTO;
+  NNK_TRY(nnk_progress(q->env, "rounding weights", 0, 1, q->diag));
+  NNK_TRY(nnk_run_trial(q, q->trial_count, error));
+  for (size_t i = 1; searching && i < NNK_COUNT(clip_weights); i++) {
+    NNK_TRY(nnk_progress(q->env, "choosing ranges", (int64_t)i, NNK_COUNT(clip_weights), q->diag));
+    choose_ranges(q, clip_weights[i]);
+    nnk_trial_error bolder;
+    NNK_TRY(nnk_run_trial(q, q->trial_count, &bolder));
+    nnk_log(q->env, NNK_LOG_DEBUG, "clipping weighted %g times gives %.2f dB, against %.2f",
+            clip_weights[i], -10 * log10(bolder.worst), -10 * log10(error->worst));
+    searching = bolder.total < 0.97 * error->total;
+    if (searching) {
+      *error = bolder;
+    } else {
+      choose_ranges(q, clip_weights[i - 1]);
+    }
+  }
+  return NNK_OK;
+}

@@ -1,0 +1,148 @@
+// "auto": a greedy knapsack over the sites, by measured error for each cycle that widening costs.
+#include <math.h>
+#include <stdlib.h>
+
+#include "quant/quantizer.h"
+
+enum { MOST_TIMED_SITES = 64, MOST_ROUNDS = 8 };
+
+typedef struct candidate {
+  nnk_site *site;
+  double cycles;                    // that widening it adds
+  bool barred;                      // the target cannot have it wide
+  NNK_LIST(nnk_site *) exclusions;  // the target cannot have both wide
+} candidate;
+
+typedef struct knapsack {
+  nnk_quantizer *q;
+  candidate *items;  // most error first
+  int64_t count;
+} knapsack;
+
+static int by_falling_error(const void *a, const void *b) {
+  const nnk_site *x = ((const candidate *)a)->site, *y = ((const candidate *)b)->site;
+  if (x->error != y->error) return x->error < y->error ? 1 : -1;
+  return 2 * (x->node->id - y->node->id) + x->is_weights - y->is_weights;
+}
+
+static nnk_status exclude(nnk_quantizer *q, candidate *item, nnk_site *other, bool alone_is_fine) {
+  item->barred |= !alone_is_fine;
+  if (nnk_target_multiplies(q->target, 16, 16)) return NNK_OK;
+  item->barred |= other == item->site || (other->fixed && other->bits == 16);
+  return NNK_PUSH(&q->arena, &item->exclusions, other) ? NNK_OK : nnk_out_of_memory(q->diag);
+}
+
+static nnk_status list_candidates(knapsack *k) {
+  nnk_quantizer *q = k->q;
+  k->count = q->sites.count;
+  k->items = NNK_NEW(&q->arena, candidate, k->count);
+  if (!k->items) return nnk_out_of_memory(q->diag);
+  for (int64_t i = 0; i < k->count; i++) {
+    nnk_site *site = q->sites.items[i];
+    bool possible = site->is_weights || q->target->has.int16_activations;
+    k->items[i] = (candidate){.site = site, .barred = site->fixed || !possible};
+  }
+  NNK_FOR_NODES(node, q->graph) {
+    nnk_site *operands[2] = {0};
+    if (nnk_is_layer(node)) nnk_operand_sites(q, node, operands);
+    nnk_site *x = operands[0], *w = operands[1];
+    if (!x || !w) continue;
+    NNK_TRY(exclude(q, &k->items[x->index], w, nnk_target_multiplies(q->target, 16, 8)));
+    NNK_TRY(exclude(q, &k->items[w->index], x, nnk_target_multiplies(q->target, 8, 16)));
+  }
+  qsort(k->items, (size_t)k->count, sizeof *k->items, by_falling_error);
+  return NNK_OK;
+}
+
+// Times the sites that matter most; the rest are taken to cost what those do on average.
+static nnk_status price_candidates(const knapsack *k) {
+  double base = 0, total = 0;
+  int64_t timed = 0, most = nnk_clamp(20000 / k->count, 4, MOST_TIMED_SITES);
+  NNK_TRY(nnk_time_trial(k->q, &base));
+  for (int64_t i = 0; i < k->count; i++) {
+    candidate *item = &k->items[i];
+    if (item->barred) continue;
+    if (timed == most) {
+      item->cycles = total / (double)timed;
+      continue;
+    }
+    NNK_TRY(nnk_progress(k->q->env, "pricing layers", i, nnk_min(most, k->count), k->q->diag));
+    item->site->bits = 16;
+    NNK_TRY(nnk_time_trial(k->q, &item->cycles));
+    item->site->bits = 8;
+    item->cycles = fmax(item->cycles - base, 0) + base / 500 + 1;  // nothing is quite free
+    total += item->cycles;
+    timed++;
+  }
+  return NNK_OK;
+}
+
+// The error that widening takes away, less that of the sites that must be narrowed for it.
+static double gain_of(const candidate *item) {
+  if (item->barred || item->site->bits != 8) return 0;
+  double gain = item->site->error;
+  for (int64_t i = 0; i < item->exclusions.count; i++) {
+    if (item->exclusions.items[i]->bits == 16) gain -= item->exclusions.items[i]->error;
+  }
+  return gain;
+}
+
+static double predicted_error(const knapsack *k) {
+  double error = 0;
+  for (int64_t i = 0; i < k->count; i++) {
+    if (k->items[i].site->bits == 8) error += k->items[i].site->error;
+  }
+  return error;
+}
+
+// Error beyond what is `needed` counts for nothing, so a cheap last step beats a thorough one.
+static const candidate *best_candidate(const knapsack *k, double needed, double least_gain) {
+  const candidate *best = NULL;
+  double most = 0;
+  for (int64_t i = 0; i < k->count; i++) {
+    double gain = gain_of(&k->items[i]);
+    if (gain <= least_gain || fmin(gain, needed) / k->items[i].cycles <= most) continue;
+    best = &k->items[i];
+    most = fmin(gain, needed) / best->cycles;
+  }
+  return best;
+}
+
+// Brings the predicted error down by the factor `share`, or as far as is worthwhile. Returns
+// whether anything changed.
+static bool widen_by(const knapsack *k, double share) {
+  double error = predicted_error(k), goal = error * share;
+  bool changed = false;
+  while (error > goal) {
+    const candidate *best = best_candidate(k, error - goal, error / (20 * (double)k->count));
+    if (!best) return changed;
+    error -= gain_of(best);
+    for (int64_t i = 0; i < best->exclusions.count; i++) {
+      if (best->exclusions.items[i]->bits == 16) best->exclusions.items[i]->bits = 8;
+    }
+    best->site->bits = 16;
+    changed = true;
+  }
+  for (int64_t i = k->count - 1; i >= 0; i--) {  // later steps may have made earlier ones needless
+    nnk_site *site = k->items[i].site;
+    if (site->fixed || site->bits != 16 || error + site->error > goal) continue;
+    site->bits = 8;
+    error += site->error;
+  }
+  return changed;
+}
+
+nnk_status nnk_widen_sites(nnk_quantizer *q, double goal, nnk_trial_error *error) {
+  knapsack k = {.q = q};
+  NNK_TRY(list_candidates(&k));
+  NNK_TRY(price_candidates(&k));
+  // The prediction is rough, so each round is measured, and goes at most 6 dB.
+  for (int round = 0; round < MOST_ROUNDS && error->worst > goal; round++) {
+    NNK_TRY(nnk_progress(q->env, "choosing precisions", round, MOST_ROUNDS, q->diag));
+    double share = goal / error->worst * (1 - 0.05 * (round + 1));
+    if (!widen_by(&k, round < MOST_ROUNDS / 2 ? fmax(share, 0.25) : share)) break;
+    NNK_TRY(nnk_run_trial(q, q->trial_count, error));
+    nnk_log(q->env, NNK_LOG_DEBUG, "after widening: %.2f dB", -10 * log10(error->worst));
+  }
+  return NNK_OK;
+}
