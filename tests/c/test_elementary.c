@@ -1,0 +1,147 @@
+// Every instruction of an expression against libm in double, on every instruction set.
+#include <float.h>
+
+#include "kernels/expr.h"
+#include "tiles.h"
+
+enum { COUNT = 20000 };
+
+static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+static double softplus(double x) { return x > 40 ? x : log1p(exp(x)); }
+static double gelu(double x) { return x == -INFINITY ? 0 : x * erfc(-x / sqrt(2)) / 2; }
+static double sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+static double negate(double x) { return -x; }
+static double round_f16(double x) { return nnk_f16_to_f32(nnk_f32_to_f16((float)x)); }
+static double round_bf16(double x) { return nnk_bf16_to_f32(nnk_f32_to_bf16((float)x)); }
+static double unit_clamp(float x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
+static double clamp(double x) { return x < 0.25 ? 0.25 : x > 0.5 ? 0.5 : x; }
+static double hard_sigmoid(double x) { return unit_clamp((float)x * 0.25F + 0.5F); }
+static double hard_swish(double x) { return x * unit_clamp((float)x * (1.0F / 6) + 0.5F); }
+static double add(double a, double b) { return a + b; }
+static double subtract(double a, double b) { return a - b; }
+static double multiply(double a, double b) { return a * b; }
+static double divide(double a, double b) { return a / b; }
+static double least(double a, double b) { return isnan(a) || a < b ? a : b; }
+static double greatest(double a, double b) { return isnan(a) || a > b ? a : b; }
+static double prelu(double a, double b) { return a < 0 ? a * b : a; }
+static double equal(double a, double b) { return a == b; }
+static double less(double a, double b) { return a < b; }
+static double less_equal(double a, double b) { return a <= b; }
+
+static const struct oracle {
+  nnk_expr_op op;
+  double ulps;  // 0 for the correctly rounded value, with its sign
+  double (*unary)(double);
+  double (*binary)(double, double);
+} ORACLES[] = {
+    {NNK_X_ADD, 0, NULL, add},
+    {NNK_X_SUB, 0, NULL, subtract},
+    {NNK_X_MUL, 0, NULL, multiply},
+    {NNK_X_DIV, 0, NULL, divide},
+    {NNK_X_MIN, 0, NULL, least},
+    {NNK_X_MAX, 0, NULL, greatest},
+    {NNK_X_POW, 0.8, NULL, pow},
+    {NNK_X_FMOD, 0, NULL, fmod},
+    {NNK_X_PRELU, 0, NULL, prelu},
+    {NNK_X_EQUAL, 0, NULL, equal},
+    {NNK_X_LESS, 0, NULL, less},
+    {NNK_X_LESS_EQUAL, 0, NULL, less_equal},
+    {NNK_X_CLAMP, 0, clamp},
+    {NNK_X_HARD_SIGMOID, 0, hard_sigmoid},
+    {NNK_X_HARD_SWISH, 0, hard_swish},
+    {NNK_X_NEG, 0, negate},
+    {NNK_X_ABS, 0, fabs},
+    {NNK_X_SIGN, 0, sign},
+    {NNK_X_FLOOR, 0, floor},
+    {NNK_X_CEIL, 0, ceil},
+    {NNK_X_ROUND, 0, nearbyint},
+    {NNK_X_ROUND_F16, 0, round_f16},
+    {NNK_X_ROUND_BF16, 0, round_bf16},
+    {NNK_X_SQRT, 0, sqrt},
+    {NNK_X_EXP, 1.5, exp},
+    {NNK_X_EXPM1, 2.5, expm1},
+    {NNK_X_LOG, 1.5, log},
+    {NNK_X_LOG1P, 2, log1p},
+    {NNK_X_SIGMOID, 3, sigmoid},
+    {NNK_X_TANH, 3, tanh},
+    {NNK_X_ERF, 2, erf},
+    {NNK_X_SOFTPLUS, 3, softplus},
+    {NNK_X_GELU, 8, gelu},
+    {NNK_X_SIN, 2, sin},
+    {NNK_X_COS, 2, cos},
+    {NNK_X_ATAN, 3, atan},
+};
+
+static const float SPECIAL[] = {
+    0,       1,       2,       3,        0.5F,           1.5F,    2.5F,     10,
+    65504,   65520,   88.72F,  88.73F,   103.9F,         104.1F,  0x1p-25F, 0x1p-149F,
+    FLT_MIN, 0x1p22F, 8388609, 16777215, 0x1.f37c8ap95F, FLT_MAX, INFINITY, NAN};
+
+static float special(size_t index) { return index % 2 ? -SPECIAL[index / 2] : SPECIAL[index / 2]; }
+
+static float random_argument(void) {
+  uint32_t bits = random_bits();
+  float any = 0;
+  memcpy(&any, &bits, sizeof any);
+  return draw(0, 2) ? draw_real((float)ONE_OF(1, 2, 6, 16, 110)) : any;
+}
+
+static double ulps_between(float got, double want) {
+  if (isnan(got) || isnan(want) || isinf(got) || isinf((float)want))
+    return same_real(got, (float)want) ? 0 : INFINITY;
+  return fabs(got - want) / ldexp(1, (int)nnk_max(want == 0 ? -126 : ilogb(want), -126) - 23);
+}
+
+static void map_arrays(const nnk_expr *expr, nnk_isa isa, float *a, float *b, float *out) {
+  nnk_format formats[] = {nnk_plain_format(NNK_F32), nnk_plain_format(NNK_F32)};
+  float *arrays[] = {a, b, out};
+  nnk_tile tiles[3];
+  for (int i = 0; i < 3; i++)
+    tiles[i] = (nnk_tile){
+        (unsigned char *)arrays[i], {{0, 1}, {0, COUNT}, {0, 1}}, 0, 1, 0, 4, 4, formats[0]};
+  void *plan = allocate(nnk_map_plan_bytes()), *workspace = allocate(nnk_map_workspace_bytes());
+  nnk_map_prepare(plan, expr, formats, formats[0], isa);
+  nnk_map(plan, tiles, &tiles[2], workspace);
+  free(plan);
+  free(workspace);
+}
+
+static void check_instruction(const struct oracle *oracle) {
+  static float a[COUNT], b[COUNT], scalar[COUNT], got[COUNT];
+  const size_t specials = 2 * NNK_COUNT(SPECIAL);
+  for (size_t i = 0; i < COUNT; i++) {
+    a[i] = i < specials * specials ? special(i % specials) : random_argument();
+    b[i] = i < specials * specials ? special(i / specials) : random_argument();
+  }
+  nnk_expr expr = {2, 1, {{(uint8_t)oracle->op, {0, 1}, 0.25F, 0.5F}}};
+  const char *name = nnk_expr_op_name(oracle->op);
+  for (size_t i = 0; i < COUNT; i++) {
+    scalar[i] = nnk_expr_evaluate(&expr, (float[]){a[i], b[i]});
+    double want = oracle->unary ? oracle->unary(a[i]) : oracle->binary(a[i], b[i]);
+    REQUIRE(oracle->ulps ? ulps_between(scalar[i], want) <= oracle->ulps
+                         : same_real(scalar[i], (float)want),
+            "%s(%a, %a) is %a, not %a: %.2f ulp", name, a[i], b[i], scalar[i], want,
+            ulps_between(scalar[i], want));
+  }
+  FOR_EACH_ISA(isa) {
+    map_arrays(&expr, isa, a, b, got);
+    for (size_t i = 0; i < COUNT; i++)
+      REQUIRE(same_real(got[i], scalar[i]), "%s(%a, %a) is %a on %s and %a in scalar", name, a[i],
+              b[i], got[i], nnk_isa_name(isa), scalar[i]);
+  }
+}
+
+static void check_whole_powers_are_exact(void) {
+  nnk_expr expr = {2, 1, {{NNK_X_POW, {0, 1}}}};
+  for (int base = -50; base <= 50; base++) {
+    for (int exponent = 0, power = 1; exponent <= 4; exponent++, power *= base)
+      REQUIRE(nnk_expr_evaluate(&expr, (float[]){(float)base, (float)exponent}) == (float)power,
+              "%d^%d", base, exponent);
+  }
+}
+
+int main(void) {
+  for (size_t i = 0; i < NNK_COUNT(ORACLES); i++) check_instruction(&ORACLES[i]);
+  check_whole_powers_are_exact();
+  return 0;
+}

@@ -1,0 +1,114 @@
+// Random expressions over random layouts and formats, against one element at a time.
+#include "kernels/expr.h"
+#include "tiles.h"
+
+static nnk_format random_map_format(void) {
+  return draw(0, 2) ? random_format(ONE_OF(NNK_F32, NNK_F32, NNK_U8))
+                    : random_format(ONE_OF(NNK_I8, NNK_I16, NNK_U16, NNK_BOOL, NNK_F16, NNK_BF16));
+}
+
+static nnk_expr random_expr(void) {
+  nnk_expr expr = {(int)ONE_OF(0, 1, 1, 2, 2, 3, 8), (int)ONE_OF(0, 1, 2, 3, 5, 9, 33, 64)};
+  if (expr.operand_count == 0 && expr.step_count == 0) expr.step_count = 1;
+  for (int i = 0; i < expr.step_count; i++) {
+    nnk_expr_step *step = &expr.steps[i];
+    int64_t values = expr.operand_count + i;
+    int64_t op = ONE_OF(NNK_X_CONST, NNK_X_ADD, NNK_X_ADD, NNK_X_SUB, NNK_X_MUL, NNK_X_MUL,
+                        NNK_X_CLAMP, NNK_X_SELECT, NNK_X_PRELU, NNK_X_DIV);
+    *step =
+        (nnk_expr_step){values ? (uint8_t)op : NNK_X_CONST, {255, 255, 255}, draw_real(2) - 1, 3};
+    for (int arg = 0; arg < nnk_expr_op_operands(step->op); arg++) {
+      int64_t value = draw(0, 2) ? draw(0, values - 1) : values - 1;
+      step->args[arg] = (uint8_t)(value < expr.operand_count
+                                      ? value
+                                      : value - expr.operand_count + NNK_EXPR_MAX_OPERANDS);
+    }
+  }
+  REQUIRE(nnk_expr_valid(&expr), "a valid expression is refused");
+  return expr;
+}
+
+static float plain_step(const nnk_expr_step *step, const float *values) {
+  float a = values[step->args[0]], b = values[step->args[1]];
+  switch (step->op) {
+    case NNK_X_ADD:
+      return a + b;
+    case NNK_X_SUB:
+      return a - b;
+    case NNK_X_MUL:
+      return a * b;
+    case NNK_X_DIV:
+      return a / b;
+    case NNK_X_CLAMP:
+      return a < step->k0 ? step->k0 : a > step->k1 ? step->k1 : a;
+    case NNK_X_SELECT:
+      return a != 0 ? b : values[step->args[2]];
+    case NNK_X_PRELU:
+      return a < 0 ? a * b : a;
+    default:
+      return step->k0;
+  }
+}
+
+static float plain_result(const nnk_expr *expr, const nnk_tile *operands, int64_t y, int64_t x,
+                          int64_t c) {
+  static float values[256];
+  for (int i = 0; i < expr->operand_count; i++) values[i] = real_at(&operands[i], y, x, c);
+  for (int i = 0; i < expr->step_count; i++)
+    values[NNK_EXPR_MAX_OPERANDS + i] = plain_step(&expr->steps[i], values);
+  return values[expr->step_count ? NNK_EXPR_MAX_OPERANDS + expr->step_count - 1 : 0];
+}
+
+static void check_random_map(int trial, void *plan, void *workspace) {
+  nnk_expr expr = random_expr();
+  int64_t channels = random_channels();
+  nnk_box box = {random_span(draw(1, 3)), random_span(draw(1, ONE_OF(8, 8, 1200) / channels + 2)),
+                 random_span(channels)};
+  owned_tile in[NNK_EXPR_MAX_OPERANDS], out = random_tile(box, random_map_format(), 0);
+  nnk_tile operands[NNK_EXPR_MAX_OPERANDS];
+  nnk_format formats[NNK_EXPR_MAX_OPERANDS];
+  for (int i = 0; i < expr.operand_count; i++) {
+    formats[i] = random_map_format();
+    in[i] = random_tile(box, formats[i], draw(0, 1) ? (int)draw(0, 7) : 0);
+    operands[i] = in[i].tile;
+  }
+  double *want = allocate(out.bytes * sizeof *want), *next = want;
+  FOR_BOX(box) { *next++ = to_stored(plain_result(&expr, operands, y, x, c), out.tile.format); }
+  FOR_EACH_ISA(isa) {
+    nnk_map_prepare(plan, &expr, formats, out.tile.format, isa);
+    nnk_map(plan, operands, &out.tile, workspace);
+    next = want;
+    FOR_BOX(box) {
+      REQUIRE(same_real(stored_at(&out.tile, y, x, c), *next), "trial %d on %s: %g, not %g", trial,
+              nnk_isa_name(isa), stored_at(&out.tile, y, x, c), *next);
+      next++;
+    }
+    restore_tile(&out);
+  }
+  free(want);
+  release_tile(&out);
+  for (int i = 0; i < expr.operand_count; i++) release_tile(&in[i]);
+}
+
+static void check_malformed_expressions_are_refused(void) {
+  const nnk_expr malformed[] = {
+      {0, 0},
+      {-1, 1},
+      {NNK_EXPR_MAX_OPERANDS + 1, 0},
+      {1, NNK_EXPR_MAX_STEPS + 1},
+      {1, 1, {{NNK_EXPR_OP_COUNT}}},
+      {1, 1, {{NNK_X_ADD, {0, 1}}}},
+      {1, 1, {{NNK_X_NEG, {NNK_EXPR_MAX_OPERANDS}}}},
+  };
+  for (size_t i = 0; i < NNK_COUNT(malformed); i++)
+    REQUIRE(!nnk_expr_valid(&malformed[i]), "expression %zu is accepted", i);
+}
+
+int main(void) {
+  void *plan = allocate(nnk_map_plan_bytes()), *workspace = allocate(nnk_map_workspace_bytes());
+  for (int trial = 0; trial < 1500; trial++) check_random_map(trial, plan, workspace);
+  check_malformed_expressions_are_refused();
+  free(plan);
+  free(workspace);
+  return 0;
+}

@@ -1,0 +1,74 @@
+// Random poolings against a loop over every tap.
+#include "kernels/pool.h"
+#include "tiles.h"
+
+static bool holds(nnk_span span, int64_t i) { return span.begin <= i && i < span.end; }
+
+static float plain_pool(const nnk_pool *pool, const nnk_tile *in, int64_t y, int64_t x, int64_t c) {
+  const nnk_window *w = &pool->window;
+  double sum = 0, count = 0;
+  double max = in->format.dtype == NNK_F32 ? -INFINITY : (double)least_of(in->format.dtype);
+  for (int64_t ky = 0; ky < w->kernel[0]; ky++) {
+    for (int64_t kx = 0; kx < w->kernel[1]; kx++) {
+      int64_t iy = y * w->stride[0] - w->pad_begin[0] + ky * w->dilation[0];
+      int64_t ix = x * w->stride[1] - w->pad_begin[1] + kx * w->dilation[1];
+      count += holds((nnk_span){pool->counted_begin[0], pool->counted_end[0]}, iy) &&
+               holds((nnk_span){pool->counted_begin[1], pool->counted_end[1]}, ix);
+      if (!holds(in->box.y, iy) || !holds(in->box.x, ix)) continue;
+      double value = stored_at(in, iy, ix, c);
+      sum += value - in->format.zero_point;
+      if (value > max || isnan(value)) max = value;
+    }
+  }
+  if (pool->kind == NNK_POOL_MAX) return to_real(max, in->format);
+  return (float)sum * (in->format.scale / (pool->kind == NNK_POOL_SUM ? 1 : (float)fmax(count, 1)));
+}
+
+static nnk_pool random_pool(int64_t largest_kernel) {
+  nnk_pool pool = {draw(NNK_POOL_MAX, NNK_POOL_SUM)};
+  for (int axis = 0; axis < 2; axis++) {
+    pool.window.kernel[axis] = draw(1, largest_kernel);
+    pool.window.stride[axis] = ONE_OF(1, 1, 2, 2, 3, 40);
+    pool.window.dilation[axis] = ONE_OF(1, 1, 1, 1, 2, 35);
+    pool.window.pad_begin[axis] = draw(-1, 4);
+    pool.counted_begin[axis] = draw(-4, 2);
+    pool.counted_end[axis] = draw(3, 90);
+    pool.piece[axis] = ONE_OF(2, 16, INT64_MAX, INT64_MAX);
+  }
+  return pool;
+}
+
+static void check_random_pool(int trial, void *workspace) {
+  bool large = trial % 16 == 0;
+  nnk_pool pool = random_pool(large ? 80 : 4);
+  nnk_span channels = random_span(large ? draw(1, 3) : random_channels());
+  int64_t columns = draw(1, large ? 3 : ONE_OF(1, 1, 1500) / nnk_length(channels) + 4);
+  nnk_box box = {{draw(0, 1), draw(2, 3)}, random_span(columns), channels};
+  nnk_box read = {random_span(draw(0, large ? 80 : 7)),
+                  random_span(draw(0, large ? 90 : 2 * columns + 8)), channels};
+  owned_tile in = random_tile(read, random_activation(), 0),
+             out = random_tile(box, random_activation(), 0);
+  bool real = in.tile.format.dtype == NNK_F32, exact = !real || pool.kind == NNK_POOL_MAX;
+  if (real && exact) ((float *)in.memory)[draw(0, (int64_t)in.bytes / 4 - 1)] = NAN;
+  REQUIRE(nnk_pool_valid(&pool, in.tile.format, out.tile.format), "a valid pool is refused");
+  double slack = exact ? 0 : out.tile.format.dtype == NNK_F32 ? (large ? 2e-4 : 1e-5) : 1;
+  FOR_EACH_ISA(isa) {
+    nnk_pool_run(&pool, isa, &in.tile, &out.tile, workspace);
+    FOR_BOX(box) {
+      double got = stored_at(&out.tile, y, x, c),
+             want = to_stored(plain_pool(&pool, &in.tile, y, x, c), out.tile.format);
+      REQUIRE(same_real(got, want) || fabs(got - want) <= slack, "trial %d on %s: %g, not %g",
+              trial, nnk_isa_name(isa), got, want);
+    }
+    restore_tile(&out);
+  }
+  release_tile(&in);
+  release_tile(&out);
+}
+
+int main(void) {
+  void *workspace = allocate(nnk_pool_workspace_bytes());
+  for (int trial = 0; trial < 1000; trial++) check_random_pool(trial, workspace);
+  free(workspace);
+  return 0;
+}
