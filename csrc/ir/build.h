@@ -3,7 +3,9 @@
 //
 // A node whose inputs are all constants or fills comes back folded, within NNK_MAX_FOLDED_BYTES,
 // except that an expand or tile stays a node, and a fill stays one value. Arithmetic on `dims`
-// folds too. A function may return one of its operands when there is nothing to do.
+// folds too. So that a large fill is never written out, a node that would need all its elements
+// stays, and so does its float minimum, maximum or mean. A function may return one of its operands
+// when there is nothing to do.
 #pragma once
 
 #include "ir/op.h"
@@ -20,9 +22,10 @@ typedef struct nnk_builder {
 nnk_node *nnk_refuse(nnk_builder *b, nnk_status status, const char *format, ...) NNK_PRINTF(3, 4);
 
 // The general form: copies op, inputs, attrs, expr and data (not what `data` points to) from
-// `draft`, then infers and folds.
+// `draft`, then infers and folds. A draft with a grid is not folded.
 nnk_node *nnk_emit(nnk_builder *b, const nnk_node *draft);
-// Folds a small expand or tile of constants too. Returns `x` if it is not constant.
+// Folds a small expand or tile of constants too, and what was computed from one. Returns `x` if it
+// is not constant, or is a fill.
 nnk_node *nnk_materialize(nnk_builder *b, nnk_node *x);
 
 nnk_node *nnk_add_input(nnk_builder *b, const char *name, nnk_dtype dtype, const nnk_shape *shape);
@@ -33,6 +36,9 @@ nnk_dim nnk_dim_named(nnk_builder *b, const char *name);
 nnk_dim nnk_dim_apply(nnk_builder *b, nnk_dim_op op, nnk_dim x, nnk_dim y);
 // The product of dims[begin..end).
 nnk_dim nnk_dim_product(nnk_builder *b, const nnk_shape *shape, int begin, int end);
+
+// What `dim` can be, given that every named size is from 0 to NNK_MAX_DIM. Saturates.
+nnk_interval nnk_dim_range(const nnk_graph *graph, nnk_dim dim);
 
 // ---- Constants
 // Copies `data`. If that is NULL the elements are uninitialised: write them through `*room`.
@@ -64,14 +70,6 @@ nnk_node *nnk_expression(nnk_builder *b, const nnk_expr *expr, nnk_node *const *
 nnk_node *nnk_cast(nnk_builder *b, nnk_node *x, nnk_dtype dtype);
 // A new node with x's values rounded to `grid`: a map with no steps. Never folded.
 nnk_node *nnk_round_to(nnk_builder *b, nnk_node *x, nnk_format grid);
-
-typedef enum nnk_bit_op {
-  NNK_BIT_AND,
-  NNK_BIT_OR,
-  NNK_BIT_XOR,
-  NNK_SHIFT_LEFT,
-  NNK_SHIFT_RIGHT,
-} nnk_bit_op;
 
 nnk_node *nnk_bitwise(nnk_builder *b, nnk_bit_op op, nnk_node *x, nnk_node *y);  // integers
 
@@ -105,14 +103,6 @@ nnk_node *nnk_softmax(nnk_builder *b, nnk_node *x, int axis, bool logarithm);
 nnk_node *nnk_normalize(nnk_builder *b, nnk_node *x, int64_t axes, bool centred, double epsilon);
 
 // ---- On the host. Indices are int32 or int64, and may be negative, as in ONNX.
-typedef enum nnk_combine {
-  NNK_COMBINE_REPLACE,
-  NNK_COMBINE_ADD,
-  NNK_COMBINE_MUL,
-  NNK_COMBINE_MAX,
-  NNK_COMBINE_MIN,
-} nnk_combine;
-
 nnk_node *nnk_gather(nnk_builder *b, nnk_node *x, nnk_node *indices, int axis);
 nnk_node *nnk_gather_elements(nnk_builder *b, nnk_node *x, nnk_node *indices, int axis);
 // ONNX's ScatterElements.

@@ -76,8 +76,10 @@ struct nnk_graph {
   nnk_arena arena;         // holds the graph itself and all that it points to
   nnk_node *first, *last;  // inputs come before their readers
   int id_count;
+  int node_count;  // in the list; counts towards NNK_MAX_NODES
   int64_t source_count;
   int64_t folded_bytes;  // counts towards NNK_MAX_FOLDED_BYTES
+  int64_t folded_work;   // roughly, the arithmetic operations spent on folding
   NNK_LIST(nnk_port) inputs, outputs;
   nnk_symbols symbols;
   nnk_quality quality;
@@ -119,8 +121,11 @@ nnk_status nnk_graph_decode(const void *bytes, size_t size, nnk_allocator alloca
 // or selecting values (see nnk_op.keeps_grid). The dtype is NNK_NO_DTYPE if there are none.
 nnk_format nnk_grid_of(const nnk_node *node);
 int64_t nnk_node_macs(const nnk_node *node);
+// Writes the int8_t or int16_t whole numbers of a constant with a weight grid. Returns whether they
+// give back every value exactly.
+bool nnk_weight_steps(const nnk_node *constant, void *steps);
 
-// Returns false when memory runs out.
+// Returns false when memory runs out. Past 256 sources, it keeps the earliest and the last.
 bool nnk_origin_merge(nnk_arena *arena, nnk_origin *into, nnk_origin from);
 
 // Reads: Conv 'stem/conv1' (module stem.conv1, net.py:12): <message>. Inputs: float32[1,4,8,8], ...

@@ -13,14 +13,21 @@
   X(cast) X(reshape) X(transpose) X(slice) X(expand) X(tile) X(concat) X(pad)               \
   X(integer) X(gather) X(gather_elements) X(scatter) X(scan) X(top_indices)
 
+typedef struct nnk_evaluation {
+  const nnk_node *node;     // static, and not empty
+  const nnk_dense *inputs;  // an operand of a map may be smaller than its node, and broadcast
+  const nnk_dense *out;
+  nnk_arena *scratch;
+  nnk_diag *diag;
+} nnk_evaluation;
+
 struct nnk_op {
   const char *name;
   int min_inputs, max_inputs;
   // Checks inputs and attributes, which may be anything, and sets node->dtype and node->shape.
   nnk_status (*infer)(nnk_graph *graph, nnk_node *node, nnk_diag *diag);
   // Computes a static node from dense inputs, plainly, for constant folding. Ignores the grid.
-  nnk_status (*reference)(const nnk_node *node, const nnk_dense *inputs, const nnk_dense *out,
-                          nnk_diag *diag);
+  nnk_status (*reference)(const nnk_evaluation *e);  // NULL for a node with no inputs
   // If set, and true for this node: it runs on the host, whole, as `call`. That is so for the last
   // line of NNK_OPS, and for a product, a reduce or matmul of integers, and a cast, unless from a
   // type that nnk_map_takes to a float type or bool that it takes.
@@ -38,5 +45,15 @@ NNK_OPS(X)
 
 #define nnk_is(node, primitive) ((node)->op == &nnk_op_##primitive)
 
+const nnk_op *nnk_op_named(const char *name);  // or NULL
+
+// Runs the primitive's `infer`, with the checks that all share: operand count and size limits.
+nnk_status nnk_infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag);
+// A static node's type and shape, over `data`.
+nnk_dense nnk_dense_of(const nnk_node *node, const void *data);
+
 // The kernel's parameters for a static resample node; with one axis, axes[1] is {1, 1, 1, 0, 1, 1}.
 nnk_resample nnk_resample_of(const nnk_node *node);
+// As ONNX spells them.
+const char *nnk_coordinates_name(nnk_coordinates coordinates);
+const char *nnk_tie_name(nnk_tie tie);

@@ -13,6 +13,40 @@ typedef struct nnk_dense {
 
 enum { NNK_HOST_MAX_INPUTS = 4 };
 
+typedef enum nnk_bit_op {
+  NNK_BIT_AND,
+  NNK_BIT_OR,
+  NNK_BIT_XOR,
+  NNK_SHIFT_LEFT,
+  NNK_SHIFT_RIGHT,
+} nnk_bit_op;
+
+typedef enum nnk_combine {
+  NNK_COMBINE_REPLACE,
+  NNK_COMBINE_ADD,
+  NNK_COMBINE_MUL,
+  NNK_COMBINE_MAX,
+  NNK_COMBINE_MIN,
+} nnk_combine;
+
+// Each comment gives the inputs, then the parameters.
+typedef enum nnk_host_kind {
+  NNK_HOST_INTEGER,          // one to three that broadcast; an nnk_expr_op. Results wrap round
+  NNK_HOST_BITWISE,          // two that broadcast; an nnk_bit_op
+  NNK_HOST_CAST,             // x
+  NNK_HOST_REDUCE,           // x; an nnk_reduce_kind, a mask of axes
+  NNK_HOST_MATMUL,           // integers a, b and maybe a bias
+  NNK_HOST_GATHER,           // x, indices; axis
+  NNK_HOST_GATHER_ELEMENTS,  // x, indices; axis
+  NNK_HOST_SCATTER,          // x, indices, updates; axis, an nnk_combine
+  NNK_HOST_SCAN,             // x; axis, an nnk_combine, exclusive, reverse
+  NNK_HOST_TOP_INDICES,      // x; axis, k, largest, last. NaN is the largest value
+  NNK_HOST_KIND_COUNT,
+} nnk_host_kind;
+
+// How many operands an nnk_expr_op takes as an NNK_HOST_INTEGER call; 0 if it is only for reals.
+int nnk_host_integer_operands(int64_t op);
+
 // A record. Programs store `kind`, an nnk_host_kind, so new kinds go at the end.
 typedef struct nnk_host_call {
   int64_t kind;

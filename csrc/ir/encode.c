@@ -1,0 +1,120 @@
+#include <math.h>
+
+#include "ir/encoding.h"
+#include "kernels/host_walk.h"
+
+static void put_symbols(const nnk_symbols *symbols, nnk_bytes *out) {
+  nnk_put_integer(out, symbols->count);
+  for (int64_t i = 0; i < symbols->count; i++) {
+    const nnk_symbol *symbol = &symbols->items[i];
+    nnk_put_integer(out, symbol->op);
+    if (symbol->op == NNK_DIM_NAME) {
+      nnk_put_string(out, symbol->name);
+    } else {
+      nnk_put_integer(out, symbol->a);
+      nnk_put_integer(out, symbol->b);
+    }
+  }
+}
+
+static void put_sources(nnk_origin all, nnk_bytes *out) {
+  nnk_put_integer(out, all.count);
+  for (int i = 0; i < all.count; i++) {
+    const nnk_source *source = all.sources[i];
+    const char *texts[] = {source->name, source->op_type, source->module, source->location};
+    nnk_put_integer(out, source->index);
+    for (size_t t = 0; t < NNK_COUNT(texts); t++) nnk_put_string(out, texts[t]);
+  }
+}
+
+static void put_expression(const nnk_expr *expr, nnk_bytes *out) {
+  nnk_put_integer(out, expr->step_count);
+  for (int i = 0; i < expr->step_count; i++) {
+    const nnk_expr_step *s = &expr->steps[i];
+    nnk_stored_step step = {s->op, {s->args[0], s->args[1], s->args[2]}, s->k0, s->k1};
+    nnk_put_record(out, &step, sizeof step);
+  }
+}
+
+bool nnk_weight_steps(const nnk_node *constant, void *steps) {
+  nnk_dense dense = nnk_dense_of(constant, constant->data);
+  nnk_lanes lanes = nnk_lanes_of(&dense, constant->weights.axis);
+  bool narrow = constant->weights.bits == 8, exact = true;
+  float most = narrow ? INT8_MAX : INT16_MAX;
+  const float *values = constant->data;
+  for (int64_t row = 0, i = 0; lanes.inner && row < lanes.outer * lanes.size; row++) {
+    float scale = constant->weights.scales[row % lanes.size];
+    for (int64_t end = i + lanes.inner; i < end; i++) {
+      float step = fminf(fmaxf(rintf(values[i] / scale), -most - 1), most);
+      exact &= step * scale == values[i];
+      if (narrow)
+        ((int8_t *)steps)[i] = (int8_t)step;
+      else
+        ((int16_t *)steps)[i] = (int16_t)step;
+    }
+  }
+  return exact;
+}
+
+static void put_per_channel(const nnk_node *node, const float *values, int axis, nnk_bytes *out) {
+  nnk_put_blob(out, values, (size_t)node->shape.dims[axis] * sizeof *values);
+}
+
+// Everything after the attributes. `steps` is NULL unless the data are stored as integers.
+static void put_details(const nnk_node *node, nnk_origin all, const void *steps, nnk_bytes *out) {
+  nnk_stored_marks marks = {node->name != NULL,    node->keep_float, node->grid.dtype,
+                            node->grid.zero_point, node->grid.scale, node->weights.bits,
+                            node->weights.axis,    steps != NULL,    node->gains != NULL,
+                            node->gain_axis};
+  nnk_put_record(out, &marks, sizeof marks);
+  if (node->name) nnk_put_string(out, node->name);
+  nnk_put_integer(out, node->origin.count);
+  for (int i = 0; i < node->origin.count; i++)
+    nnk_put_integer(out, nnk_source_position(all, node->origin.sources[i]));
+  if (nnk_is(node, map)) put_expression(node->expr, out);
+  if (node->gains) put_per_channel(node, node->gains, node->gain_axis, out);
+  if (node->weights.bits) put_per_channel(node, node->weights.scales, node->weights.axis, out);
+  if (steps)
+    nnk_put_blob(out, steps, nnk_data_bytes(node) * (size_t)node->weights.bits / 32);
+  else if (nnk_is_known(node) || nnk_is(node, dims))
+    nnk_put_blob(out, node->data, nnk_data_bytes(node));
+}
+
+static void put_node(const nnk_node *node, const int *positions, nnk_origin all, nnk_bytes *out) {
+  nnk_put_string(out, node->op->name);
+  nnk_put_integer(out, node->input_count);
+  for (int i = 0; i < node->input_count; i++) nnk_put_integer(out, positions[node->inputs[i]->id]);
+  nnk_put_record(out, &node->attrs, sizeof node->attrs);
+  void *steps = node->weights.bits ? nnk_allocate(out->allocator, nnk_data_bytes(node) / 2) : NULL;
+  out->failed |= node->weights.bits && !steps;
+  put_details(node, all, steps && nnk_weight_steps(node, steps) ? steps : NULL, out);
+  nnk_release(out->allocator, steps);
+}
+
+static void put_ports(const nnk_port *ports, int64_t count, const int *positions, nnk_bytes *out) {
+  nnk_put_integer(out, count);
+  for (int64_t i = 0; i < count; i++) {
+    nnk_put_string(out, ports[i].name);
+    nnk_put_integer(out, positions[ports[i].node->id]);
+  }
+}
+
+void nnk_graph_encode(const nnk_graph *graph, nnk_bytes *out) {
+  nnk_arena scratch = nnk_arena_make(out->allocator);
+  int *positions = NNK_NEW(&scratch, int, graph->id_count), count = 0;
+  nnk_origin all = {0};
+  if (positions && nnk_graph_sources(graph, &scratch, &all)) {
+    nnk_put_integer(out, NNK_GRAPH_VERSION);
+    nnk_put_integer(out, graph->source_count);
+    put_symbols(&graph->symbols, out);
+    put_sources(all, out);
+    NNK_FOR_NODES(node, graph) positions[node->id] = count++;
+    nnk_put_integer(out, count);
+    NNK_FOR_NODES(node, graph) put_node(node, positions, all, out);
+    put_ports(graph->inputs.items, graph->inputs.count, positions, out);
+    put_ports(graph->outputs.items, graph->outputs.count, positions, out);
+  } else {
+    out->failed = true;
+  }
+  nnk_arena_release(&scratch);
+}

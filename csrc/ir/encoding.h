@@ -1,0 +1,32 @@
+// The encoding of a graph, in the terms of base/record.h. A list is a count and its items.
+//
+//   version, source count
+//   symbols: list of (operation; a name, or two sizes)
+//   sources: list of (index, name, operator, module, location)
+//   nodes:   list of (primitive's name, list of earlier nodes' positions, attributes, marks,
+//                     name?, list of sources' positions, expression?, gains?, scales?, data?)
+//   inputs, outputs: each a list of (name, node's position)
+#pragma once
+
+#include "base/record.h"
+#include "ir/internal.h"
+
+enum { NNK_GRAPH_VERSION = 1 };
+
+// A record.
+typedef struct nnk_stored_marks {
+  int64_t named, keep_float;
+  int64_t grid_dtype, grid_zero_point;
+  double grid_scale;
+  int64_t weight_bits, weight_axis;
+  int64_t integer_weights;  // the data are the whole numbers, of weight_bits each
+  int64_t has_gains, gain_axis;
+} nnk_stored_marks;
+
+// A record.
+typedef struct nnk_stored_step {
+  int64_t op, args[3];
+  double k0, k1;
+} nnk_stored_step;
+
+static inline nnk_dtype nnk_weight_dtype(int bits) { return bits == 8 ? NNK_I8 : NNK_I16; }

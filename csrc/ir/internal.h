@@ -1,0 +1,48 @@
+// What the files of csrc/ir share.
+#pragma once
+
+#include "ir/build.h"
+
+void nnk_describe_at_v(nnk_diag *diag, const nnk_node *node, nnk_status status, const char *format,
+                       va_list arguments) NNK_PRINTF(4, 0);
+
+// Puts `node` into the list before `before`, or last if that is NULL.
+void nnk_graph_link(nnk_graph *graph, nnk_node *node, nnk_node *before);
+
+// Of a node whose shape has been inferred.
+size_t nnk_data_bytes(const nnk_node *node);
+
+// Every source that some node came from, once, by rising index. Returns false without memory.
+bool nnk_graph_sources(const nnk_graph *graph, nnk_arena *arena, nnk_origin *all);
+int nnk_source_position(nnk_origin all, const nnk_source *source);
+
+// ---- Building
+
+// Fails the builder if `memory` is NULL.
+void *nnk_check_memory(nnk_builder *b, void *memory);
+// A draft of `op` over some operands, any of which may be NULL after a failure.
+#define NNK_DRAFT(primitive, ...)                    \
+  ((nnk_node){.op = &nnk_op_##primitive,             \
+              .inputs = (nnk_node *[]){__VA_ARGS__}, \
+              .input_count = (int)NNK_COUNT(((nnk_node *[]){__VA_ARGS__}))})
+nnk_type_attrs nnk_type_of(nnk_dtype dtype, const nnk_shape *shape);
+// A constant, fill or dims over `data`, which must live as long as the graph.
+nnk_node *nnk_leaf(nnk_builder *b, const nnk_op *op, nnk_dtype dtype, const nnk_shape *shape,
+                   const void *data);
+
+// ---- Folding. `node` is inferred, and not in the graph. Each returns what it equals, or NULL if
+// it has to stay or the builder has failed.
+nnk_node *nnk_fold(nnk_builder *b, const nnk_node *node, bool eagerly);
+nnk_node *nnk_fold_dims(nnk_builder *b, const nnk_node *node);
+
+// Runs the reference unless the result is empty. A failure sticks in the builder.
+void nnk_evaluate(nnk_builder *b, const nnk_node *node, const nnk_dense *inputs,
+                  const nnk_dense *out, nnk_arena *scratch);
+// Whether a node only rearranges its inputs' elements, perhaps with zeros between them.
+bool nnk_only_moves(const nnk_node *node);
+// Writes a fill out as a constant, if the graph's budget allows. Returns any other node as it is.
+nnk_node *nnk_densify(nnk_builder *b, nnk_node *x);
+// Gives `folded`, which `node` was folded into, the weight grid that its values still lie on.
+void nnk_carry_weight_grid(nnk_builder *b, const nnk_node *node, nnk_node *folded);
+// `w`, or the same values with a grid along `axis` if they lie on one, and otherwise with none.
+nnk_node *nnk_weights_along(nnk_builder *b, nnk_node *w, int axis);

@@ -1,0 +1,7 @@
+#include "ir/ops/common.h"
+
+const nnk_op nnk_op_constant = {
+    .name = "constant",
+    .infer = nnk_infer_static,
+    .print = nnk_print_elements,
+};

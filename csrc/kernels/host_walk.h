@@ -1,0 +1,56 @@
+// Visiting every index of a shape in row-major order, with an offset into each of some arrays.
+#pragma once
+
+#include "kernels/host.h"
+
+enum { NNK_WALK_MAX_ARRAYS = 8 };
+
+typedef struct nnk_walk {
+  int rank, count;
+  int64_t shape[NNK_MAX_RANK], index[NNK_MAX_RANK];
+  int64_t strides[NNK_WALK_MAX_ARRAYS][NNK_MAX_RANK];
+  int64_t at[NNK_WALK_MAX_ARRAYS];  // in elements
+} nnk_walk;
+
+// The product of shape[begin..end).
+static inline int64_t nnk_dense_span(const nnk_dense *x, int begin, int end) {
+  int64_t product = 1;
+  for (int axis = begin; axis < end; axis++) product *= x->shape[axis];
+  return product;
+}
+
+static inline int64_t nnk_dense_elements(const nnk_dense *x) {
+  return nnk_dense_span(x, 0, x->rank);
+}
+
+// A tensor seen as [outer, size, inner] about one axis.
+typedef struct nnk_lanes {
+  int64_t outer, size, inner;
+} nnk_lanes;
+
+static inline nnk_lanes nnk_lanes_of(const nnk_dense *x, int64_t axis) {
+  return (nnk_lanes){nnk_dense_span(x, 0, (int)axis), x->shape[axis],
+                     nnk_dense_span(x, (int)axis + 1, x->rank)};
+}
+
+// Each of `arrays` broadcasts against `over`, as in NumPy.
+nnk_walk nnk_walk_make(const nnk_dense *over, const nnk_dense *arrays, int count);
+
+// Returns false, back at the start, after the last index.
+static inline bool nnk_walk_next(nnk_walk *walk) {
+  for (int axis = walk->rank - 1; axis >= 0; axis--) {
+    bool within = ++walk->index[axis] < walk->shape[axis];
+    int64_t step = within ? 1 : 1 - walk->index[axis];
+    for (int i = 0; i < walk->count; i++) walk->at[i] += step * walk->strides[i][axis];
+    if (within) return true;
+    walk->index[axis] = 0;
+  }
+  return false;
+}
+
+// Splits x's axes: at[0] of `kept` is where a group starts, and at[0] of `reduced` runs over it.
+void nnk_walk_groups(const nnk_dense *x, int64_t axes, nnk_walk *kept, nnk_walk *reduced);
+int64_t nnk_walk_length(const nnk_walk *walk);
+
+// Walks the leading axes of a matrix product: at[0] and at[1] count whole matrices of its inputs.
+nnk_walk nnk_walk_batches(const nnk_dense *inputs, const nnk_dense *out);
