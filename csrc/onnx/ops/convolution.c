@@ -1,0 +1,147 @@
+// Convolutions, and the window attributes that pools share with them.
+#include "onnx/call.h"
+
+enum { EXPLICIT, VALID, SAME_UPPER, SAME_LOWER };
+
+static int auto_pad(nnk_call *c) {
+  return nnk_attr_choice(c, "auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER");
+}
+
+nnk_node *nnk_as_image(nnk_builder *b, nnk_node *x) {
+  return x && x->shape.rank == 3 ? nnk_insert_axis(b, x, 2) : x;
+}
+
+static void copy_pair(nnk_call *c, const char *name, const int64_t *values, int count,
+                      int64_t least, int64_t most, int64_t pair[2]) {
+  for (int i = 0; i < count; i++) {
+    if (values[i] < least)
+      nnk_invalid(c, "'%s' has %lld, and needs at least %lld", name, (long long)values[i],
+                  (long long)least);
+    else if (values[i] > most)
+      nnk_unsupported(c, "'%s' has %lld, over the limit of %lld", name, (long long)values[i],
+                      (long long)most);
+    else
+      pair[2 - count + i] = values[i];
+  }
+}
+
+// Leaves `pair` alone if the attribute is absent.
+static void read_pair(nnk_call *c, const char *name, int count, int64_t least, int64_t pair[2]) {
+  nnk_integers list = nnk_read_integers(c, name, NNK_NO_INPUT);
+  if (list.count && nnk_expect_count(c, list.count, count, name))
+    copy_pair(c, name, list.at, count, least, NNK_MAX_WINDOW, pair);
+}
+
+bool nnk_read_window(nnk_call *c, const nnk_node *x, const nnk_node *weights, nnk_window *window) {
+  *window = (nnk_window){.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
+  if (!nnk_expect_rank(c, x, 3, NNK_MAX_RANK, "the input")) return false;
+  int count = x->shape.rank - 2;
+  if (count > 2)
+    return nnk_unsupported(c,
+                           "it has %d spatial axes, and nnkit takes 1 or 2. Fold depth into the "
+                           "batch or the channels",
+                           count);
+  if (weights && nnk_expect_rank(c, weights, count + 2, count + 2, "the weight tensor") &&
+      nnk_expect_static(c, weights))
+    copy_pair(c, "kernel_shape", weights->shape.dims + 2, count, 1, NNK_MAX_WINDOW, window->kernel);
+  nnk_window implied = *window;
+  if (!weights) nnk_require_attr(c, "kernel_shape");
+  read_pair(c, "kernel_shape", count, 1, window->kernel);
+  if (weights && (implied.kernel[0] != window->kernel[0] || implied.kernel[1] != window->kernel[1]))
+    nnk_invalid(c, "kernel_shape is not the shape of the weights");
+  read_pair(c, "strides", count, 1, window->stride);
+  read_pair(c, "dilations", count, 1, window->dilation);
+  nnk_integers pads = nnk_read_integers(c, "pads", NNK_NO_INPUT);
+  if (pads.count && auto_pad(c) == EXPLICIT && nnk_expect_count(c, pads.count, 2 * count, "pads")) {
+    copy_pair(c, "pads", pads.at, count, 0, NNK_MAX_DIM, window->pad_begin);
+    copy_pair(c, "pads", pads.at + count, count, 0, NNK_MAX_DIM, window->pad_end);
+  }
+  return nnk_ok(c);
+}
+
+static int64_t extent(const nnk_window *window, int axis) {
+  return (window->kernel[axis] - 1) * window->dilation[axis] + 1;
+}
+
+// A negative total goes at the end.
+static void share_padding(nnk_window *window, int axis, int64_t total, int mode) {
+  window->pad_begin[axis] = nnk_max(total + (mode != SAME_UPPER), 0) / 2;
+  window->pad_end[axis] = total - window->pad_begin[axis];
+}
+
+void nnk_apply_auto_pad(nnk_call *c, const nnk_node *image, nnk_window *window) {
+  int mode = auto_pad(c);
+  for (int i = 0; image && i < 2 && mode >= SAME_UPPER; i++) {
+    int64_t stride = window->stride[i];
+    bool any_size = stride == 1 || extent(window, i) == 1;
+    int64_t size = any_size ? 1 : nnk_static_size(c, image->shape.dims[2 + i]);
+    int64_t covered = (nnk_ceil_div(size, stride) - 1) * stride + extent(window, i);
+    share_padding(window, i, nnk_max(covered - size, 0), mode);
+  }
+}
+
+static nnk_node *image_weights(nnk_call *c, nnk_node *w, int channel_axis) {
+  nnk_node *image = nnk_materialize(c->b, nnk_as_image(c->b, w));
+  return nnk_carry_weight_grid(c->b, w, channel_axis, image, channel_axis);
+}
+
+nnk_node *nnk_import_conv(nnk_call *c, nnk_node *x, nnk_node *w, nnk_node *bias) {
+  nnk_window window;
+  if (!w || !nnk_read_window(c, x, w, &window)) return NULL;
+  nnk_node *image = nnk_as_image(c->b, x);
+  nnk_apply_auto_pad(c, image, &window);
+  int64_t groups = nnk_attr_int(c, "group", 1);
+  nnk_node *result = nnk_convolve(c->b, image, image_weights(c, w, 0), bias, &window, groups);
+  return image == x ? result : nnk_remove_axis(c->b, result, 2);
+}
+
+static nnk_node *conv(nnk_call *c) {
+  return nnk_import_conv(c, c->x, nnk_operand(c, 1), nnk_operand(c, 2));
+}
+
+// Works out the pads from output_shape or auto_pad, and takes output_padding off those at the end.
+static void transposed_padding(nnk_call *c, const nnk_node *image, nnk_window *window) {
+  int count = c->x->shape.rank - 2, mode = auto_pad(c);
+  int64_t extra[2] = {0, 0}, wanted[2] = {1, 1};
+  read_pair(c, "output_padding", count, 0, extra);
+  nnk_integers shape = nnk_read_integers(c, "output_shape", NNK_NO_INPUT);
+  int leading = shape.count == count + 2 ? 2 : 0;  // some writers include batch and channels
+  if (shape.count && nnk_expect_count(c, shape.count - leading, count, "output_shape"))
+    copy_pair(c, "output_shape", shape.at + leading, count, 1, NNK_MAX_DIM, wanted);
+  for (int i = 0; i < 2; i++) {
+    int64_t stride = window->stride[i], last = extra[i] + extent(window, i);
+    if (shape.count) {
+      int64_t size = nnk_static_size(c, image->shape.dims[2 + i]);
+      share_padding(window, i, (size - 1) * stride + last - wanted[i], mode);
+    } else if (mode >= SAME_UPPER) {
+      share_padding(window, i, last - stride, mode);
+    }
+    window->pad_end[i] -= extra[i];
+  }
+}
+
+static nnk_node *conv_transpose(nnk_call *c) {
+  nnk_window window;
+  nnk_node *w = nnk_operand(c, 1), *image = nnk_as_image(c->b, c->x);
+  if (!nnk_read_window(c, c->x, w, &window)) return NULL;
+  transposed_padding(c, image, &window);
+  int64_t groups = nnk_attr_int(c, "group", 1);
+  nnk_node *result = nnk_convolve_transposed(c->b, image, image_weights(c, w, groups == 1),
+                                             nnk_operand(c, 2), &window, groups);
+  return image == c->x ? result : nnk_remove_axis(c->b, result, 2);
+}
+
+const nnk_operator nnk_convolution_operators[] = {
+    {{"Conv", 1, "float", "auto_pad dilations group kernel_shape pads strides", "conv",
+      "1-D and 2-D."},
+     2,
+     3,
+     conv},
+    {{"ConvTranspose", 1, "float",
+      "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+      "conv_transpose", "1-D and 2-D."},
+     2,
+     3,
+     conv_transpose},
+    {{0}},
+};

@@ -1,0 +1,324 @@
+// Arithmetic, activations, comparisons and casts.
+#include <math.h>
+
+#include "onnx/call.h"
+
+// ---- Arithmetic
+
+static nnk_node *unary(nnk_call *c) { return nnk_unary(c->b, (nnk_expr_op)c->op->variant, c->x); }
+
+static nnk_node *combine_all(nnk_call *c) {
+  nnk_node *result = c->x;
+  for (int i = 1; i < c->input_count; i++)
+    result = nnk_binary(c->b, (nnk_expr_op)c->op->variant, result, nnk_operand(c, i));
+  return result;
+}
+
+static nnk_node *mean(nnk_call *c) {
+  return nnk_binary_with(c->b, NNK_X_DIV, combine_all(c), c->input_count);
+}
+
+static nnk_node *power(nnk_call *c) {
+  nnk_node *exponent = nnk_operand(c, 1);
+  nnk_dtype common = exponent->dtype == NNK_F32 ? NNK_F32 : c->x->dtype;
+  nnk_node *base = nnk_cast(c->b, c->x, common);
+  nnk_node *result = nnk_binary(c->b, NNK_X_POW, base, nnk_cast(c->b, exponent, common));
+  return nnk_cast(c->b, result, c->x->dtype);
+}
+
+// Unless `fmod` is set, the remainder has the divisor's sign.
+static nnk_node *modulo(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *y = nnk_operand(c, 1), *rest = nnk_binary(b, NNK_X_FMOD, c->x, y);
+  if (nnk_attr_int(c, "fmod", 0) || nnk_dtype_is_unsigned(y->dtype)) return rest;
+  nnk_node *rest_sign = nnk_unary(b, NNK_X_SIGN, rest);
+  nnk_node *signs = nnk_times(b, rest_sign, nnk_unary(b, NNK_X_SIGN, y));
+  nnk_node *opposed = nnk_binary_with(b, NNK_X_LESS, signs, 0);
+  return nnk_select(b, opposed, nnk_plus(b, rest, y), rest);
+}
+
+static nnk_node *inverse(nnk_builder *b, nnk_node *x) { return nnk_over(b, nnk_real(b, 1), x); }
+static nnk_node *one_plus(nnk_builder *b, nnk_node *x) { return nnk_plus(b, x, nnk_real(b, 1)); }
+static nnk_node *one_minus(nnk_builder *b, nnk_node *x) { return nnk_minus(b, nnk_real(b, 1), x); }
+static nnk_node *root(nnk_builder *b, nnk_node *x) { return nnk_unary(b, NNK_X_SQRT, x); }
+
+static nnk_node *reciprocal(nnk_call *c) { return inverse(c->b, c->x); }
+
+// ---- Trigonometric and hyperbolic functions, in forms that stay accurate near 0 and 1
+
+static nnk_node *tangent(nnk_call *c) {
+  nnk_node *sine = nnk_unary(c->b, NNK_X_SIN, c->x);
+  return nnk_over(c->b, sine, nnk_unary(c->b, NNK_X_COS, c->x));
+}
+
+static nnk_node *arc_sine(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *below = one_minus(b, c->x), *cosine = root(b, nnk_times(b, below, one_plus(b, c->x)));
+  return nnk_unary(b, NNK_X_ATAN, nnk_over(b, c->x, cosine));
+}
+
+static nnk_node *arc_cosine(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *below = one_minus(b, c->x), *half = root(b, nnk_over(b, below, one_plus(b, c->x)));
+  return nnk_scaled(b, nnk_unary(b, NNK_X_ATAN, half), 2);
+}
+
+// (f(x) - f(-x)) / 2, where f is the variant.
+static nnk_node *odd_part(nnk_call *c) {
+  nnk_node *forward = unary(c), *negated = nnk_unary(c->b, NNK_X_NEG, c->x);
+  nnk_node *backward = nnk_unary(c->b, (nnk_expr_op)c->op->variant, negated);
+  return nnk_scaled(c->b, nnk_minus(c->b, forward, backward), 0.5);
+}
+
+static nnk_node *hyperbolic_cosine(nnk_call *c) {
+  nnk_node *growth = nnk_unary(c->b, NNK_X_EXP, nnk_unary(c->b, NNK_X_ABS, c->x));
+  return nnk_scaled(c->b, nnk_plus(c->b, growth, inverse(c->b, growth)), 0.5);
+}
+
+static nnk_node *area_sine(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *size = nnk_unary(b, NNK_X_ABS, c->x), *small = inverse(b, size);
+  nnk_node *divisor = nnk_plus(b, small, root(b, one_plus(b, nnk_times(b, small, small))));
+  nnk_node *area = nnk_unary(b, NNK_X_LOG1P, nnk_plus(b, size, nnk_over(b, size, divisor)));
+  return nnk_times(b, area, nnk_unary(b, NNK_X_SIGN, c->x));
+}
+
+static nnk_node *area_cosine(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *excess = nnk_binary_with(b, NNK_X_SUB, c->x, 1), *low = root(b, excess);
+  nnk_node *sine = nnk_times(b, low, root(b, one_plus(b, c->x)));
+  return nnk_unary(b, NNK_X_LOG1P, nnk_plus(b, excess, sine));
+}
+
+// ---- Activations
+
+static nnk_node *relu(nnk_call *c) {
+  if (c->x->dtype != NNK_F32) return nnk_binary_with(c->b, NNK_X_MAX, c->x, 0);
+  return nnk_clamped(c->b, c->x, 0, INFINITY);
+}
+
+static nnk_node *clip(nnk_call *c) {
+  nnk_node *low = nnk_operand(c, 1), *high = nnk_operand(c, 2), *x = c->x;
+  if (x->dtype == NNK_F32 && (!low || nnk_is_known(low)) && (!high || nnk_is_known(high))) {
+    double least = nnk_read_real(c, "min", 1, -INFINITY),
+           most = nnk_read_real(c, "max", 2, INFINITY);
+    return nnk_clamped(c->b, x, fmin(least, most), most);
+  }
+  if (c->attributes.count) return nnk_invalid(c, "bounds given as attributes are only for floats");
+  if (low) x = nnk_binary(c->b, NNK_X_MAX, x, low);
+  return high ? nnk_binary(c->b, NNK_X_MIN, x, high) : x;
+}
+
+static nnk_node *leaky_relu(nnk_call *c) {
+  return nnk_binary_with(c->b, NNK_X_PRELU, c->x, nnk_attr_real(c, "alpha", 0.01));
+}
+
+// x, or alpha * (exp(exponent) - 1) where x is negative.
+static nnk_node *exponential_unit(nnk_call *c, nnk_node *exponent, double alpha) {
+  nnk_node *tail = nnk_scaled(c->b, nnk_unary(c->b, NNK_X_EXPM1, exponent), alpha);
+  return nnk_select(c->b, nnk_binary_with(c->b, NNK_X_LESS, c->x, 0), tail, c->x);
+}
+
+static nnk_node *elu(nnk_call *c) {
+  return exponential_unit(c, c->x, nnk_attr_real(c, "alpha", 1));
+}
+
+static nnk_node *celu(nnk_call *c) {
+  double alpha = nnk_attr_real(c, "alpha", 1);
+  return exponential_unit(c, nnk_binary_with(c->b, NNK_X_DIV, c->x, alpha), alpha);
+}
+
+static nnk_node *selu(nnk_call *c) {
+  nnk_node *unit = exponential_unit(c, c->x, nnk_attr_real(c, "alpha", 1.67326319217681884765625));
+  return nnk_scaled(c->b, unit, nnk_attr_real(c, "gamma", 1.05070102214813232421875));
+}
+
+static nnk_node *gelu(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *x = c->x;
+  if (!nnk_attr_choice(c, "approximate", "none tanh")) return nnk_unary(b, NNK_X_GELU, x);
+  // (1 + tanh(u)) / 2 is sigmoid(2u).
+  nnk_node *cubic = nnk_times(b, x, one_plus(b, nnk_scaled(b, nnk_times(b, x, x), 0.044715)));
+  return nnk_times(b, x, nnk_unary(b, NNK_X_SIGMOID, nnk_scaled(b, cubic, 2 * sqrt(M_2_PI))));
+}
+
+static nnk_node *hard_sigmoid(nnk_call *c) {
+  float alpha = (float)nnk_attr_real(c, "alpha", 0.2), beta = (float)nnk_attr_real(c, "beta", 0.5);
+  return nnk_unary_with(c->b, NNK_X_HARD_SIGMOID, c->x, alpha, beta);
+}
+
+static nnk_node *swish(nnk_call *c) {
+  nnk_node *scaled = nnk_scaled(c->b, c->x, nnk_attr_real(c, "alpha", 1));
+  return nnk_times(c->b, c->x, nnk_unary(c->b, NNK_X_SIGMOID, scaled));
+}
+
+static nnk_node *mish(nnk_call *c) {
+  return nnk_times(c->b, c->x, nnk_unary(c->b, NNK_X_TANH, nnk_unary(c->b, NNK_X_SOFTPLUS, c->x)));
+}
+
+static nnk_node *softsign(nnk_call *c) {
+  return nnk_over(c->b, c->x, one_plus(c->b, nnk_unary(c->b, NNK_X_ABS, c->x)));
+}
+
+static nnk_node *thresholded_relu(nnk_call *c) {
+  nnk_node *threshold = nnk_real(c->b, nnk_attr_real(c, "alpha", 1));
+  return nnk_masked(c->b, nnk_binary(c->b, NNK_X_LESS, threshold, c->x), c->x, 0);
+}
+
+static nnk_node *shrink(nnk_call *c) {
+  nnk_builder *b = c->b;
+  double reach = nnk_attr_real(c, "lambd", 0.5), bias = nnk_attr_real(c, "bias", 0);
+  nnk_node *above = nnk_binary(b, NNK_X_LESS, nnk_real(b, reach), c->x);
+  nnk_node *rest = nnk_masked(b, above, nnk_binary_with(b, NNK_X_SUB, c->x, bias), 0);
+  nnk_node *below = nnk_binary_with(b, NNK_X_LESS, c->x, -reach);
+  return nnk_select(b, below, nnk_binary_with(b, NNK_X_ADD, c->x, bias), rest);
+}
+
+// ---- Comparisons, logic and bits
+
+static nnk_node *compare_swapped(nnk_call *c) {
+  return nnk_binary(c->b, (nnk_expr_op)c->op->variant, nnk_operand(c, 1), c->x);
+}
+
+static nnk_node *negation(nnk_builder *b, nnk_node *x) {
+  return nnk_logical(b, NNK_X_EQUAL, x, nnk_scalar(b, NNK_BOOL, 0));
+}
+
+static nnk_node *logical_not(nnk_call *c) { return negation(c->b, c->x); }
+
+static nnk_node *logical(nnk_call *c) {
+  if (nnk_operand(c, 1)->dtype != NNK_BOOL) return nnk_invalid(c, "both inputs must be bool");
+  return nnk_logical(c->b, (nnk_expr_op)c->op->variant, c->x, nnk_operand(c, 1));
+}
+
+static nnk_node *is_nan(nnk_call *c) {
+  return negation(c->b, nnk_binary(c->b, NNK_X_EQUAL, c->x, c->x));
+}
+
+static nnk_node *is_infinite(nnk_call *c) {
+  bool positive = nnk_attr_int(c, "detect_positive", 1);
+  bool negative = nnk_attr_int(c, "detect_negative", 1);
+  if (!positive && !negative) return nnk_fill(c->b, NNK_BOOL, &c->x->shape, 0);
+  nnk_node *x = positive && negative ? nnk_unary(c->b, NNK_X_ABS, c->x) : c->x;
+  return nnk_binary_with(c->b, NNK_X_EQUAL, x, positive ? INFINITY : -INFINITY);
+}
+
+static nnk_node *where(nnk_call *c) {
+  return nnk_select(c->b, c->x, nnk_operand(c, 1), nnk_operand(c, 2));
+}
+
+static nnk_node *bitwise(nnk_call *c) {
+  return nnk_bitwise(c->b, (nnk_bit_op)c->op->variant, c->x, nnk_operand(c, 1));
+}
+
+static nnk_node *bitwise_not(nnk_call *c) {
+  const int64_t ones = -1;
+  nnk_node *mask = nnk_constant(c->b, c->x->dtype, &(nnk_shape){0}, &ones, NULL);
+  return nnk_bitwise(c->b, NNK_BIT_XOR, c->x, mask);
+}
+
+static nnk_node *bit_shift(nnk_call *c) {
+  nnk_require_attr(c, "direction");
+  bool right = nnk_attr_choice(c, "direction", "LEFT RIGHT");
+  return nnk_bitwise(c->b, right ? NNK_SHIFT_RIGHT : NNK_SHIFT_LEFT, c->x, nnk_operand(c, 1));
+}
+
+// ---- Casts
+
+static nnk_node *cast(nnk_call *c) {
+  nnk_dtype to = c->input_count > 1 ? c->inputs[1].declared : nnk_attr_dtype(c, "to", NNK_NO_DTYPE);
+  c->outputs[0].declared = to;
+  return to == c->inputs[0].declared ? c->x : nnk_convert(c->b, c->x, to);
+}
+
+#define NUMBERS "float, integer"
+#define FLOAT_FUNCTION(name, opset, attributes, ...) \
+  {{name, opset, "float", attributes, "map", ""}, 1, 1, __VA_ARGS__}
+#define ARITHMETIC(name, opset, least, most, ...) \
+  {{name, opset, NUMBERS, "", "map integer", ""}, least, most, __VA_ARGS__}
+#define LOGIC(name, op) {{name, 7, "bool", "", "map", ""}, 2, 2, logical, op}
+#define BITS(name, op) {{name, 18, "integer", "", "integer", ""}, 2, 2, bitwise, op}
+
+const nnk_operator nnk_elementwise_operators[] = {
+    ARITHMETIC("Abs", 6, 1, 1, unary, NNK_X_ABS),
+    ARITHMETIC("Neg", 6, 1, 1, unary, NNK_X_NEG),
+    ARITHMETIC("Sign", 9, 1, 1, unary, NNK_X_SIGN),
+    ARITHMETIC("Add", 7, 2, 2, combine_all, NNK_X_ADD),
+    ARITHMETIC("Sub", 7, 2, 2, combine_all, NNK_X_SUB),
+    ARITHMETIC("Mul", 7, 2, 2, combine_all, NNK_X_MUL),
+    ARITHMETIC("Div", 7, 2, 2, combine_all, NNK_X_DIV),
+    ARITHMETIC("Pow", 7, 2, 2, power),
+    ARITHMETIC("Sum", 6, 1, NNK_VARIADIC, combine_all, NNK_X_ADD),
+    ARITHMETIC("Max", 6, 1, NNK_VARIADIC, combine_all, NNK_X_MAX),
+    ARITHMETIC("Min", 6, 1, NNK_VARIADIC, combine_all, NNK_X_MIN),
+    {{"Mean", 6, "float", "", "map", ""}, 1, NNK_VARIADIC, mean, NNK_X_ADD},
+    {{"Mod", 10, NUMBERS, "fmod", "map integer", ""}, 2, 2, modulo},
+    FLOAT_FUNCTION("Ceil", 6, "", unary, NNK_X_CEIL),
+    FLOAT_FUNCTION("Floor", 6, "", unary, NNK_X_FLOOR),
+    FLOAT_FUNCTION("Round", 11, "", unary, NNK_X_ROUND),
+    FLOAT_FUNCTION("Reciprocal", 6, "", reciprocal),
+    FLOAT_FUNCTION("Sqrt", 6, "", unary, NNK_X_SQRT),
+    FLOAT_FUNCTION("Exp", 6, "", unary, NNK_X_EXP),
+    FLOAT_FUNCTION("Expm1", 29, "", unary, NNK_X_EXPM1),
+    FLOAT_FUNCTION("Log", 6, "", unary, NNK_X_LOG),
+    FLOAT_FUNCTION("Log1p", 29, "", unary, NNK_X_LOG1P),
+    FLOAT_FUNCTION("Erf", 9, "", unary, NNK_X_ERF),
+
+    FLOAT_FUNCTION("Sin", 7, "", unary, NNK_X_SIN),
+    FLOAT_FUNCTION("Cos", 7, "", unary, NNK_X_COS),
+    FLOAT_FUNCTION("Tan", 7, "", tangent),
+    FLOAT_FUNCTION("Asin", 7, "", arc_sine),
+    FLOAT_FUNCTION("Acos", 7, "", arc_cosine),
+    FLOAT_FUNCTION("Atan", 7, "", unary, NNK_X_ATAN),
+    FLOAT_FUNCTION("Sinh", 9, "", odd_part, NNK_X_EXPM1),
+    FLOAT_FUNCTION("Cosh", 9, "", hyperbolic_cosine),
+    FLOAT_FUNCTION("Tanh", 6, "", unary, NNK_X_TANH),
+    FLOAT_FUNCTION("Asinh", 9, "", area_sine),
+    FLOAT_FUNCTION("Acosh", 9, "", area_cosine),
+    FLOAT_FUNCTION("Atanh", 9, "", odd_part, NNK_X_LOG1P),
+
+    ARITHMETIC("Relu", 6, 1, 1, relu),
+    ARITHMETIC("PRelu", 7, 2, 2, combine_all, NNK_X_PRELU),
+    {{"Clip", 6, NUMBERS, "min max", "map integer", ""}, 1, 3, clip},
+    FLOAT_FUNCTION("LeakyRelu", 6, "alpha", leaky_relu),
+    FLOAT_FUNCTION("ThresholdedRelu", 10, "alpha", thresholded_relu),
+    FLOAT_FUNCTION("Elu", 6, "alpha", elu),
+    FLOAT_FUNCTION("Celu", 12, "alpha", celu),
+    FLOAT_FUNCTION("Selu", 6, "alpha gamma", selu),
+    FLOAT_FUNCTION("Gelu", 20, "approximate", gelu),
+    FLOAT_FUNCTION("com.microsoft.Gelu", 1, "", gelu),
+    FLOAT_FUNCTION("Sigmoid", 6, "", unary, NNK_X_SIGMOID),
+    FLOAT_FUNCTION("HardSigmoid", 6, "alpha beta", hard_sigmoid),
+    FLOAT_FUNCTION("HardSwish", 14, "", unary, NNK_X_HARD_SWISH),
+    FLOAT_FUNCTION("Swish", 24, "alpha", swish),
+    FLOAT_FUNCTION("Mish", 18, "", mish),
+    FLOAT_FUNCTION("Softplus", 1, "", unary, NNK_X_SOFTPLUS),
+    FLOAT_FUNCTION("Softsign", 1, "", softsign),
+    FLOAT_FUNCTION("Shrink", 9, "bias lambd", shrink),
+
+    {{"Equal", 7, "any", "", "map integer", ""}, 2, 2, combine_all, NNK_X_EQUAL},
+    ARITHMETIC("Less", 7, 2, 2, combine_all, NNK_X_LESS),
+    ARITHMETIC("LessOrEqual", 12, 2, 2, combine_all, NNK_X_LESS_EQUAL),
+    ARITHMETIC("Greater", 7, 2, 2, compare_swapped, NNK_X_LESS),
+    ARITHMETIC("GreaterOrEqual", 12, 2, 2, compare_swapped, NNK_X_LESS_EQUAL),
+    FLOAT_FUNCTION("IsNaN", 9, "", is_nan),
+    FLOAT_FUNCTION("IsInf", 10, "detect_negative detect_positive", is_infinite),
+    {{"Not", 1, "bool", "", "map", ""}, 1, 1, logical_not},
+    LOGIC("And", NNK_X_MIN),
+    LOGIC("Or", NNK_X_MAX),
+    LOGIC("Xor", NNK_X_SUB),
+    {{"Where", 9, "any", "", "map integer", ""}, 3, 3, where},
+    BITS("BitwiseAnd", NNK_BIT_AND),
+    BITS("BitwiseOr", NNK_BIT_OR),
+    BITS("BitwiseXor", NNK_BIT_XOR),
+    {{"BitwiseNot", 18, "integer", "", "integer", ""}, 1, 1, bitwise_not},
+    {{"BitShift", 11, "integer", "direction", "integer", ""}, 2, 2, bit_shift},
+
+    {{"Cast", 6, "any", "to saturate round_mode", "cast map",
+      "No strings, and no types under 8 bits or 8-bit floats."},
+     1,
+     1,
+     cast},
+    {{"CastLike", 15, "any", "saturate round_mode", "cast map", "As Cast."}, 2, 2, cast},
+    {{0}},
+};
