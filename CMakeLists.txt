@@ -1,14 +1,98 @@
 cmake_minimum_required(VERSION 3.18)
 project(nnkit VERSION 0.1.0 LANGUAGES C)
 
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+option(BUILD_SHARED_LIBS "Build shared libraries rather than static ones" OFF)
+option(NNK_THREADS "Run programs on a pool of threads" ON)
+option(NNK_COMPILER "Build the full library and the nnk tool, not the runtime alone" ON)
+option(NNK_TESTS "Build tests/c, for ctest" OFF)
+set(NNK_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")  # as the kernels are tuned
+
 set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# A fused multiply-add would give other bits on other CPUs.
+add_compile_options(-ffp-contract=off -fno-math-errno -ffunction-sections -fdata-sections
+                    -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 add_compile_definitions(_DEFAULT_SOURCE)
 include_directories(csrc csrc/include)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.c)
-list(FILTER sources EXCLUDE REGEX "csrc/(bindings|tools)/")
-add_library(nnkit STATIC ${sources})
-target_link_libraries(nnkit PUBLIC m pthread)
+set(system_libraries m)
+if(NNK_THREADS)
+  list(APPEND system_libraries pthread)
+else()
+  add_compile_definitions(NNK_NO_THREADS)
+endif()
+if(NNK_SANITIZE)
+  add_compile_options(-fsanitize=${NNK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${NNK_SANITIZE})
+  add_compile_definitions(NNK_ARENA_UNPOOLED)
+endif()
+
+# Compiles the named folders of csrc once, for every library and test that needs them.
+function(nnk_objects name)
+  list(TRANSFORM ARGN REPLACE "(.+)" "csrc/\\1/*.c" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  add_library(${name} OBJECT ${sources})
+endfunction()
+
+# Builds and installs lib<name>, which CMake users know as nnkit::<alias>.
+function(nnk_library name alias description)
+  add_library(${name} ${ARGN})
+  add_library(nnkit::${alias} ALIAS ${name})
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} VERSION ${PROJECT_VERSION}
+                                           SOVERSION ${PROJECT_VERSION_MAJOR})
+  target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>
+                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${name} PRIVATE ${system_libraries})
+  target_link_options(${name} PRIVATE LINKER:--gc-sections LINKER:--no-undefined)
+  install(TARGETS ${name} EXPORT nnkit)
+
+  list(JOIN system_libraries " -l" system_flags)
+  file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(cmake/nnkit.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+nnk_objects(runtime_objects base kernels target runtime)
+nnk_library(nnkit-runtime runtime "Runs programs compiled by nnkit" $<TARGET_OBJECTS:runtime_objects>)
+set(objects runtime_objects)
+
+if(NNK_COMPILER)
+  nnk_objects(compiler_objects sim ir onnx passes tiling quant compiler)
+  list(APPEND objects compiler_objects)
+  nnk_library(nnkit nnkit "A neural-network compiler, NPU simulator and kernel library"
+              $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>)
+
+  file(GLOB tool_sources CONFIGURE_DEPENDS csrc/tools/*.c)
+  add_executable(nnk ${tool_sources})
+  target_link_libraries(nnk PRIVATE ${objects} ${system_libraries})
+  install(TARGETS nnk)
+endif()
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/nnkit)
+install(DIRECTORY csrc/include/ TYPE INCLUDE)
+install(EXPORT nnkit NAMESPACE nnkit:: FILE nnkitConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(nnkitConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/nnkitConfigVersion.cmake DESTINATION ${package_dir})
+
+if(NNK_TESTS)
+  enable_testing()
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
+  foreach(source ${test_sources})
+    get_filename_component(test ${source} NAME_WE)
+    add_executable(${test} ${source})
+    target_compile_definitions(${test} PRIVATE NNK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    target_compile_options(${test} PRIVATE -UNDEBUG)
+    target_link_libraries(${test} PRIVATE ${objects} ${system_libraries})
+    add_test(NAME ${test} COMMAND ${test})
+  endforeach()
+endif()

@@ -13,8 +13,19 @@ from nnkit._arrays import Array, as_array, dense, is_tensor
 from nnkit._errors import InputError, UnsupportedError
 
 _ELEMENT_TYPES = {
-    "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7,
-    "bool": 9, "float16": 10, "float64": 11, "uint32": 12, "uint64": 13, "bfloat16": 16,
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "uint16": 4,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "float64": 11,
+    "uint32": 12,
+    "uint64": 13,
+    "bfloat16": 16,
 }
 # For each kind of element: AttributeProto's field and type for one, then for a list.
 _ATTRIBUTE_FORMS: list[tuple[Any, tuple[int, int], tuple[int, int]]] = [

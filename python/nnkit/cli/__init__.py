@@ -15,6 +15,7 @@ from nnkit._display import printable
 # Each is a module here, named with a leading underscore. Its docstring is the help, and it has
 # add_arguments(parser) and run(args), which returns the exit code.
 COMMANDS = (
+    "demo",
     "check",
     "compile",
     "run",
