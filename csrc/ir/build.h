@@ -20,6 +20,8 @@ typedef struct nnk_builder {
 
 // Records a failure at the builder's origin, unless there is one already. Returns NULL.
 nnk_node *nnk_refuse(nnk_builder *b, nnk_status status, const char *format, ...) NNK_PRINTF(3, 4);
+// Returns `memory`, having recorded a failure if that is NULL.
+void *nnk_check_memory(nnk_builder *b, void *memory);
 
 // The general form: copies op, inputs, attrs, expr and data (not what `data` points to) from
 // `draft`, then infers and folds. A draft with a grid is not folded.

@@ -18,8 +18,6 @@ int nnk_source_position(nnk_origin all, const nnk_source *source);
 
 // ---- Building
 
-// Fails the builder if `memory` is NULL.
-void *nnk_check_memory(nnk_builder *b, void *memory);
 // A draft of `op` over some operands, any of which may be NULL after a failure.
 #define NNK_DRAFT(primitive, ...)                    \
   ((nnk_node){.op = &nnk_op_##primitive,             \

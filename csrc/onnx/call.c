@@ -86,7 +86,7 @@ static void refuse_symbolic(nnk_call *c, const char *what) {
       nnk_bytes_printf(&list, " '%s' %s", port->name,
                        nnk_shape_format(&graph->symbols, &port->node->shape).text);
   }
-  if (list.failed) nnk_allocated(c->b, NULL);
+  if (list.failed) nnk_check_memory(c->b, NULL);
   nnk_refuse(c->b, NNK_BAD_INPUT,
              "'%s' depends on a dynamic size, which this operator needs as a number. Give example "
              "inputs or shapes for:%s",
@@ -97,12 +97,12 @@ static void refuse_symbolic(nnk_call *c, const char *what) {
 nnk_node *nnk_require_known(nnk_call *c, nnk_node *x, const char *name) {
   x = nnk_materialize(c->b, x);
   if (!x || (nnk_is_known(x) && nnk_shape_is_static(&x->shape))) return x;
-  bool *needed = nnk_allocated(c->b, NNK_NEW(&c->scratch, bool, c->b->graph->id_count));
+  bool *needed = nnk_check_memory(c->b, NNK_NEW(&c->scratch, bool, c->b->graph->id_count));
   if (!needed) return NULL;
   nnk_bytes list = nnk_bytes_make(c->scratch.allocator);
   bool symbolic = list_dependencies(c->b->graph, x, needed, &list);
   if (list.failed)
-    nnk_allocated(c->b, NULL);
+    nnk_check_memory(c->b, NULL);
   else if (list.size)  // nnkit.backend looks for the names after "graph inputs"
     nnk_unsupported(c,
                     "'%s' must be a constant. Fix it in the model, or pass constants= for the "
@@ -138,7 +138,7 @@ void nnk_set_output(nnk_call *c, int index, nnk_node *node) {
 // Returns room for a list of 8-byte numbers, or NULL.
 static void *list_room(nnk_call *c, int64_t count) {
   if (count > NNK_MAX_NODES) return nnk_invalid(c, "a list has %lld numbers", (long long)count);
-  return nnk_allocated(c->b, NNK_NEW(&c->scratch, int64_t, count));
+  return nnk_check_memory(c->b, NNK_NEW(&c->scratch, int64_t, count));
 }
 
 nnk_integers nnk_read_integers(nnk_call *c, const char *attribute, int input) {

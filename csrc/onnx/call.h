@@ -44,8 +44,9 @@ struct nnk_operator {
 // Each family ends in a row of zeros.
 #define NNK_OPERATOR_FAMILIES(X)                                                            \
   X(elementwise)                                                                            \
-  X(shapes) X(movement) X(convolution) X(pooling) X(matrices) X(reduction) X(normalization) \
-      X(resize) X(quantization) X(indexing)
+  X(shapes)                                                                                 \
+  X(movement) X(convolution) X(pooling) X(matrices) X(reduction) X(normalization) X(resize) \
+      X(quantization) X(indexing)
 
 #define X(family) extern const nnk_operator nnk_##family##_operators[];
 NNK_OPERATOR_FAMILIES(X)
@@ -164,10 +165,6 @@ nnk_format nnk_grid_for(nnk_dtype dtype, double scale, int64_t zero_point);
 nnk_node *nnk_to_codes(nnk_builder *b, nnk_node *x, nnk_format grid, nnk_dtype dtype);
 // The rounded reals behind a result of nnk_to_codes, or NULL for any other node.
 nnk_node *nnk_behind_codes(const nnk_node *codes);
-// Gives `moved`, which has the elements of `weights` rearranged, their weight grid if it runs along
-// axis `from` of `weights` or is the same everywhere. That axis is `to` in `moved`.
-nnk_node *nnk_carry_weight_grid(nnk_builder *b, const nnk_node *weights, int from, nnk_node *moved,
-                                int to);
 
 // ---- Shared between families
 // The window of a convolution or a pool over `x`, as if its first spatial axis had size 1 when it
@@ -177,7 +174,6 @@ void nnk_apply_auto_pad(nnk_call *c, const nnk_node *image, nnk_window *window);
 nnk_node *nnk_as_image(nnk_builder *b, nnk_node *x);  // [N,C,W] as [N,C,1,W]
 nnk_node *nnk_import_conv(nnk_call *c, nnk_node *x, nnk_node *w, nnk_node *bias);
 nnk_node *nnk_import_gemm(nnk_call *c, nnk_node *x, nnk_node *y, nnk_node *bias);
-nnk_node *nnk_import_matmul(nnk_call *c, nnk_node *x, nnk_node *y, nnk_node *bias);
 nnk_node *nnk_import_average_pool(nnk_call *c, nnk_node *x);
 nnk_node *nnk_import_softmax(nnk_call *c, nnk_node *x, int64_t opset);
 // Reverses the first lengths[i] steps of sequence i. Time is axis 0 or 1, and the batch the other.

@@ -44,7 +44,7 @@ nnk_node *nnk_iota(nnk_builder *b, nnk_dtype dtype, int64_t count, int axis, int
 
 nnk_node *nnk_stack(nnk_call *c, nnk_node *const *parts, int64_t count, int axis) {
   if (!count) return nnk_unsupported(c, "it stacks no tensors, so the result has no known shape");
-  nnk_node **raised = nnk_allocated(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, count));
+  nnk_node **raised = nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, count));
   if (!raised) return NULL;
   for (int64_t i = 0; i < count; i++) raised[i] = nnk_insert_axis(c->b, parts[i], axis);
   return nnk_concat(c->b, raised, (int)count, axis);

@@ -37,7 +37,7 @@ static const char *resolve(nnk_importer *importer, const char *location, const c
     char folder[PATH_MAX];
     const char *joined =
         nnk_arena_printf(&importer->arena, "%s/%s", *given ? given : ".", location);
-    if (!nnk_allocated(b, (void *)joined)) return NULL;
+    if (!nnk_check_memory(b, (void *)joined)) return NULL;
     if (!realpath(*given ? given : ".", folder) || !realpath(joined, path)) {
       nnk_refuse(b, NNK_BAD_MODEL,
                  "the tensor '%s' is in the file '%s', which cannot be opened: %s. Copy that file "
@@ -77,7 +77,7 @@ static const nnk_wire *content_of(nnk_importer *importer, const char *path, cons
   unsigned char *bytes = nnk_arena_raw(&importer->arena, size);
   const char *key = nnk_arena_string(&importer->arena, path, strlen(path));
   content = NNK_NEW(&importer->arena, nnk_wire, 1);
-  if (!bytes || !key || !content) return nnk_allocated(b, NULL);
+  if (!bytes || !key || !content) return nnk_check_memory(b, NULL);
   FILE *file = fopen(path, "rb");
   if (!file || fread(bytes, 1, size, file) != size)
     nnk_refuse(b, NNK_IO_ERROR, "cannot read the weights in '%s': %s", location, strerror(errno));
@@ -85,7 +85,7 @@ static const nnk_wire *content_of(nnk_importer *importer, const char *path, cons
   if (b->status != NNK_OK) return NULL;
   *content = (nnk_wire){bytes, bytes + size};
   bool stored = nnk_names_put(&importer->external_files, &importer->arena, key, content);
-  return nnk_allocated(b, stored ? content : NULL);
+  return nnk_check_memory(b, stored ? content : NULL);
 }
 
 // Returns -1 for text that is not a count.
@@ -104,7 +104,7 @@ nnk_wire nnk_external_data(nnk_importer *importer, nnk_wire tensor, const char *
                            int64_t size) {
   nnk_builder *b = &importer->builder;
   nnk_wire entry = nnk_wire_lookup(tensor, TENSOR_EXTERNAL_DATA, "location");
-  char *location = nnk_allocated(b, nnk_safe_text(&importer->arena, entry));
+  char *location = nnk_check_memory(b, nnk_safe_text(&importer->arena, entry));
   if (!location) return (nnk_wire){0};
   for (char *slash = strchr(location, '\\'); slash; slash = strchr(slash, '\\')) *slash = '/';
   char room[PATH_MAX];

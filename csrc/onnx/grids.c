@@ -51,27 +51,3 @@ nnk_node *nnk_behind_codes(const nnk_node *codes) {
     if (!same_step(&map->expr->steps[i], &expected.steps[i])) return NULL;
   return map->inputs[0];
 }
-
-static bool has_one_scale(const nnk_node *weights) {
-  for (int64_t i = 1; i < weights->shape.dims[weights->weights.axis]; i++)
-    if (weights->weights.scales[i] != weights->weights.scales[0]) return false;
-  return true;
-}
-
-nnk_node *nnk_carry_weight_grid(nnk_builder *b, const nnk_node *weights, int from, nnk_node *moved,
-                                int to) {
-  if (!moved || !weights->weights.bits || !nnk_is(moved, constant)) return moved;
-  nnk_weight_grid grid = weights->weights;
-  if (moved == weights && grid.axis == to) return moved;
-  if (has_one_scale(weights)) {
-    float *scales = nnk_allocated(b, NNK_NEW(&b->graph->arena, float, moved->shape.dims[to]));
-    for (int64_t i = 0; scales && i < moved->shape.dims[to]; i++) scales[i] = grid.scales[0];
-    grid.scales = scales;
-  } else if (grid.axis != from) {
-    grid = (nnk_weight_grid){0};
-  }
-  if (grid.bits) grid.axis = to;
-  nnk_node *marked = nnk_emit(b, moved);  // other readers of `moved` may need another axis
-  if (marked) marked->weights = grid;
-  return marked;
-}

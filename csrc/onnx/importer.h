@@ -32,8 +32,6 @@ typedef struct nnk_scope {
 
 // Like the builder's, these functions record a failure in it, and do nothing after one.
 
-// Evaluates to `pointer`, having recorded a failure if that is NULL.
-void *nnk_allocated(nnk_builder *b, void *pointer);
 // Counts towards the limit on unrolling, and returns whether the import may go on.
 bool nnk_spend(nnk_importer *importer, int64_t work);
 // Passes the builder's failure to the caller's callback, and clears it if the import can go on.

@@ -37,7 +37,7 @@ static void refuse_choice(binder *bind, const nnk_input_choice *choice) {
       nnk_bytes_printf(&list, "%s'%s'", list.size ? ", " : "", bind->inputs[i].name);
   const char *names = list.size ? (const char *)list.data : "none";
   if (list.failed)
-    nnk_allocated(bind->b, NULL);
+    nnk_check_memory(bind->b, NULL);
   else if (choice->name)
     nnk_refuse(bind->b, NNK_BAD_INPUT, "the model has no input '%s'. Its inputs are: %s",
                choice->name, names);
@@ -77,7 +77,7 @@ static void apply_choices(binder *bind) {
                  found && found->slot < bind->count ? &bind->inputs[found->slot] : NULL);
   }
   model_input **open = NNK_NEW(&bind->importer->arena, model_input *, bind->count);
-  if (!nnk_allocated(bind->b, (void *)open)) return;
+  if (!nnk_check_memory(bind->b, (void *)open)) return;
   int64_t open_count = 0;
   for (int64_t i = 0; i < bind->count; i++)
     if (is_fed(&bind->inputs[i]) && !bind->inputs[i].fixed) open[open_count++] = &bind->inputs[i];
@@ -94,7 +94,7 @@ static const char *label_of(binder *bind, nnk_wire dim) {
   nnk_wire label = nnk_wire_find(dim, DIM_NAME).bytes;
   for (size_t i = 0; i < NNK_COUNT(PLACEHOLDERS); i++)
     if (nnk_wire_equals(label, PLACEHOLDERS[i])) return NULL;
-  return nnk_allocated(bind->b, nnk_safe_text(&bind->importer->arena, label));
+  return nnk_check_memory(bind->b, nnk_safe_text(&bind->importer->arena, label));
 }
 
 static void read_type(binder *bind, nnk_wire type, model_input *input) {
@@ -128,7 +128,7 @@ static void record_size(binder *bind, const char *label, named_size size) {
   if (earlier) return;
   nnk_arena *arena = &bind->importer->arena;
   void *copy = nnk_arena_copy(arena, &size, sizeof size);
-  if (!copy || !nnk_names_put(&bind->sizes, arena, label, copy)) nnk_allocated(bind->b, NULL);
+  if (!copy || !nnk_names_put(&bind->sizes, arena, label, copy)) nnk_check_memory(bind->b, NULL);
 }
 
 static nnk_shape shape_of(binder *bind, const model_input *input) {
@@ -138,7 +138,7 @@ static nnk_shape shape_of(binder *bind, const model_input *input) {
     const char *label = input->labels[i];
     const named_size *named = label ? nnk_names_get(&bind->sizes, label) : NULL;
     if (!label) label = nnk_arena_printf(&bind->importer->arena, "%s_dim%d", input->name, i);
-    if (nnk_allocated(bind->b, (void *)label))
+    if (nnk_check_memory(bind->b, (void *)label))
       shape.dims[i] = named ? named->size : nnk_dim_named(bind->b, label);
   }
   return shape;
@@ -207,7 +207,7 @@ static bool blame(binder *bind, const model_input *input) {
 void nnk_bind_inputs(nnk_importer *importer, nnk_scope *scope) {
   const nnk_graph_proto *graph = scope->graph;
   binder bind = {.importer = importer, .b = &importer->builder, .count = graph->inputs.count};
-  bind.inputs = nnk_allocated(bind.b, NNK_NEW(&importer->arena, model_input, bind.count));
+  bind.inputs = nnk_check_memory(bind.b, NNK_NEW(&importer->arena, model_input, bind.count));
   if (!bind.inputs) return;
   for (int64_t i = 0; i < bind.count; i++) {
     const nnk_definition *definition = nnk_names_get(&graph->definitions, graph->inputs.items[i]);

@@ -121,7 +121,7 @@ static nnk_node *from_bytes(nnk_builder *b, nnk_wire raw, nnk_dtype dtype, const
 static const char *name_of(nnk_importer *importer, nnk_wire tensor) {
   nnk_wire bytes = nnk_wire_find(tensor, TENSOR_NAME).bytes;
   if (!nnk_wire_size(bytes)) return "value";
-  const char *name = nnk_allocated(&importer->builder, nnk_safe_text(&importer->arena, bytes));
+  const char *name = nnk_check_memory(&importer->builder, nnk_safe_text(&importer->arena, bytes));
   return name ? name : "";
 }
 

@@ -5,11 +5,6 @@
 
 enum { MOST_PROBLEMS = 1000, MOST_WORK = 10 * NNK_MAX_NODES };
 
-void *nnk_allocated(nnk_builder *b, void *pointer) {
-  if (!pointer) nnk_refuse(b, NNK_NO_MEMORY, "out of memory");
-  return pointer;
-}
-
 bool nnk_spend(nnk_importer *importer, int64_t work) {
   importer->work = nnk_saturating_add(importer->work, work);
   if (importer->work > MOST_WORK || importer->builder.graph->source_count > NNK_MAX_NODES)
@@ -25,7 +20,8 @@ void nnk_report_problem(nnk_importer *importer) {
   bool about_model =
       b->status == NNK_BAD_MODEL || b->status == NNK_UNSUPPORTED || b->status == NNK_BAD_INPUT;
   bool exhausted = importer->work > MOST_WORK || b->graph->source_count > NNK_MAX_NODES ||
-                   b->graph->id_count >= NNK_MAX_NODES || importer->problem_count == MOST_PROBLEMS;
+                   b->graph->node_count >= NNK_MAX_NODES ||
+                   importer->problem_count == MOST_PROBLEMS;
   if (!importer->options.problem || !about_model || exhausted) return;
   importer->options.problem(importer->options.user, b->diag);
   if (!importer->problem_count++) importer->first_problem = *b->diag;
@@ -40,7 +36,7 @@ bool nnk_open_scope(nnk_importer *importer, nnk_scope *scope) {
     nnk_refuse(&importer->builder, NNK_UNSUPPORTED,
                "functions and subgraphs nest deeper than the limit of %d", NNK_MAX_NESTING);
   if (!nnk_spend(importer, count + scope->graph->outputs.count + 1)) return false;
-  scope->values = nnk_allocated(&importer->builder, NNK_NEW(&importer->arena, nnk_value, count));
+  scope->values = nnk_check_memory(&importer->builder, NNK_NEW(&importer->arena, nnk_value, count));
   return scope->values;
 }
 
@@ -52,7 +48,7 @@ nnk_value *nnk_slot_of(const nnk_scope *scope, const char *name) {
 // Only the model's own graph names nodes: a body's names come round again with each run.
 static void give_name(nnk_builder *b, const nnk_scope *scope, nnk_node *node, const char *name) {
   if (!scope->depth && node && !node->name)
-    node->name = nnk_allocated(b, nnk_arena_string(&b->graph->arena, name, strlen(name)));
+    node->name = nnk_check_memory(b, nnk_arena_string(&b->graph->arena, name, strlen(name)));
 }
 
 nnk_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char *name) {
@@ -93,7 +89,7 @@ void nnk_enter_node(nnk_importer *importer, const nnk_node_proto *node) {
         nnk_read_provenance(node, importer->model.from_torch, arena, source))
       b->origin = (nnk_origin){1, list};
   }
-  if (!b->origin.count) nnk_allocated(b, NULL);
+  if (!b->origin.count) nnk_check_memory(b, NULL);
 }
 
 // In a function, an attribute may stand for one of the call's, and is absent if that is.
@@ -108,7 +104,7 @@ static void resolve_attributes(nnk_call *c) {
       attribute = *given;
       attribute.name = name;
     }
-    if (!NNK_PUSH(&c->scratch, &c->attributes, attribute)) nnk_allocated(c->b, NULL);
+    if (!NNK_PUSH(&c->scratch, &c->attributes, attribute)) nnk_check_memory(c->b, NULL);
   }
 }
 
@@ -116,8 +112,8 @@ static void resolve_attributes(nnk_call *c) {
 static bool gather_inputs(nnk_call *c) {
   const nnk_node_proto *node = c->node;
   if (!nnk_spend(c->importer, 1 + node->reads.count + node->outputs.count)) return false;
-  c->inputs = nnk_allocated(c->b, NNK_NEW(&c->scratch, nnk_value, node->inputs.count));
-  c->outputs = nnk_allocated(c->b, NNK_NEW(&c->scratch, nnk_value, node->outputs.count));
+  c->inputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_value, node->inputs.count));
+  c->outputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_value, node->outputs.count));
   if (!c->inputs || !c->outputs) return false;
   c->input_count = (int)node->inputs.count;
   c->output_count = (int)node->outputs.count;
@@ -158,7 +154,7 @@ static void inline_function(nnk_call *c, const nnk_function_proto *function) {
                      .depth = c->scope->depth + 1,
                      .arguments = c->attributes,
                      .defaults = function->defaults};
-  c->outputs = nnk_allocated(c->b, NNK_NEW(&c->scratch, nnk_value, body->outputs.count));
+  c->outputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_value, body->outputs.count));
   if (c->outputs) nnk_import_body(c->importer, &scope, c->inputs, c->input_count, c->outputs);
 }
 

@@ -80,18 +80,13 @@ void nnk_apply_auto_pad(nnk_call *c, const nnk_node *image, nnk_window *window) 
   }
 }
 
-static nnk_node *image_weights(nnk_call *c, nnk_node *w, int channel_axis) {
-  nnk_node *image = nnk_materialize(c->b, nnk_as_image(c->b, w));
-  return nnk_carry_weight_grid(c->b, w, channel_axis, image, channel_axis);
-}
-
 nnk_node *nnk_import_conv(nnk_call *c, nnk_node *x, nnk_node *w, nnk_node *bias) {
   nnk_window window;
   if (!w || !nnk_read_window(c, x, w, &window)) return NULL;
   nnk_node *image = nnk_as_image(c->b, x);
   nnk_apply_auto_pad(c, image, &window);
   int64_t groups = nnk_attr_int(c, "group", 1);
-  nnk_node *result = nnk_convolve(c->b, image, image_weights(c, w, 0), bias, &window, groups);
+  nnk_node *result = nnk_convolve(c->b, image, nnk_as_image(c->b, w), bias, &window, groups);
   return image == x ? result : nnk_remove_axis(c->b, result, 2);
 }
 
@@ -126,8 +121,8 @@ static nnk_node *conv_transpose(nnk_call *c) {
   if (!nnk_read_window(c, c->x, w, &window)) return NULL;
   transposed_padding(c, image, &window);
   int64_t groups = nnk_attr_int(c, "group", 1);
-  nnk_node *result = nnk_convolve_transposed(c->b, image, image_weights(c, w, groups == 1),
-                                             nnk_operand(c, 2), &window, groups);
+  nnk_node *result = nnk_convolve_transposed(c->b, image, nnk_as_image(c->b, w), nnk_operand(c, 2),
+                                             &window, groups);
   return image == c->x ? result : nnk_remove_axis(c->b, result, 2);
 }
 

@@ -1,33 +1,21 @@
 // Matrix products.
 #include "onnx/call.h"
 
-nnk_node *nnk_import_matmul(nnk_call *c, nnk_node *x, nnk_node *y, nnk_node *bias) {
-  if (!x || !y) return NULL;
-  if (y->weights.bits && y->shape.rank >= 2) {  // nnk_matmul would even the ranks without the grid
-    nnk_node *raised = y;
-    while (raised && raised->shape.rank < x->shape.rank) raised = nnk_insert_axis(c->b, raised, 0);
-    if (raised)
-      y = nnk_carry_weight_grid(c->b, y, y->shape.rank - 1, raised, raised->shape.rank - 1);
-  }
-  return nnk_matmul(c->b, x, y, bias);
-}
-
-static nnk_node *matmul(nnk_call *c) { return nnk_import_matmul(c, c->x, nnk_operand(c, 1), NULL); }
+static nnk_node *matmul(nnk_call *c) { return nnk_matmul(c->b, c->x, nnk_operand(c, 1), NULL); }
 
 nnk_node *nnk_import_gemm(nnk_call *c, nnk_node *x, nnk_node *y, nnk_node *bias) {
   nnk_builder *b = c->b;
   if (!nnk_expect_rank(c, x, 2, 2, "A") || !nnk_expect_rank(c, y, 2, 2, "B")) return NULL;
   if (nnk_attr_int(c, "transA", 0)) x = nnk_move_axis(b, x, 0, 1);
-  if (nnk_attr_int(c, "transB", 0))
-    y = nnk_carry_weight_grid(b, y, 0, nnk_move_axis(b, y, 0, 1), 1);
+  if (nnk_attr_int(c, "transB", 0)) y = nnk_move_axis(b, y, 0, 1);
   double alpha = nnk_attr_real(c, "alpha", 1), beta = nnk_attr_real(c, "beta", 1);
   bias =
       bias && beta != 0 && nnk_expect_rank(c, bias, 0, 2, "C") ? nnk_scaled(b, bias, beta) : NULL;
   if (!y) return NULL;
   bool one_row = bias && (nnk_shape_equal(&bias->shape, NNK_SHAPE(y->shape.dims[1])) ||
                           nnk_shape_equal(&bias->shape, NNK_SHAPE(1, y->shape.dims[1])));
-  if (one_row && alpha == 1) return nnk_import_matmul(c, x, y, nnk_flattened(b, bias));
-  return nnk_affine(b, nnk_scaled(b, nnk_import_matmul(c, x, y, NULL), alpha), NULL, bias);
+  if (one_row && alpha == 1) return nnk_matmul(c->b, x, y, nnk_flattened(b, bias));
+  return nnk_affine(b, nnk_scaled(b, nnk_matmul(c->b, x, y, NULL), alpha), NULL, bias);
 }
 
 static nnk_node *gemm(nnk_call *c) {

@@ -6,17 +6,13 @@ static nnk_node *transpose(nnk_call *c) {
   nnk_integers perm = nnk_read_integers(c, "perm", NNK_NO_INPUT);
   if (!nnk_expect_count(c, nnk_axis_list(c, perm, rank, axes), rank, "perm")) return NULL;
   int64_t order[NNK_MAX_RANK] = {0};
-  int channels = 0;
-  for (int i = 0; i < rank; i++) {
-    order[i] = perm.at ? axes[i] : rank - 1 - i;
-    if (order[i] == c->x->weights.axis) channels = i;
-  }
-  nnk_node *result = nnk_transpose(c->b, c->x, order);
-  return nnk_carry_weight_grid(c->b, c->x, c->x->weights.axis, result, channels);
+  for (int i = 0; i < rank; i++) order[i] = perm.at ? axes[i] : rank - 1 - i;
+  return nnk_transpose(c->b, c->x, order);
 }
 
 static nnk_node *concat(nnk_call *c) {
-  nnk_node **parts = nnk_allocated(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, c->input_count));
+  nnk_node **parts =
+      nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, c->input_count));
   if (!parts || !nnk_require_attr(c, "axis")) return NULL;
   for (int i = 0; i < c->input_count; i++) parts[i] = nnk_operand(c, i);
   int axis = nnk_axis(c, nnk_attr_int(c, "axis", 0), c->x->shape.rank);

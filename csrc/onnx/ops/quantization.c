@@ -77,7 +77,7 @@ static nnk_node *mark_weights(nnk_call *c, nnk_node *weights, const nnk_node *st
   int axis = is_single(q->scale) ? 0 : nnk_axis(c, q->axis, weights->shape.rank);
   int64_t count = weights->shape.dims[axis];
   int bits = nnk_shape_elements(&weights->shape) ? bits_needed(steps) : 0;
-  float *scales = bits ? nnk_allocated(c->b, NNK_NEW(&c->b->graph->arena, float, count)) : NULL;
+  float *scales = bits ? nnk_check_memory(c->b, NNK_NEW(&c->b->graph->arena, float, count)) : NULL;
   if (!scales) return weights;
   for (int64_t i = 0; i < count; i++) {
     scales[i] = (float)nnk_real_at(q->scale, is_single(q->scale) ? 0 : i);
@@ -172,7 +172,7 @@ static nnk_node *qlinear_conv(nnk_call *c) {
 
 static nnk_node *qlinear_matmul(nnk_call *c) {
   nnk_node *x = real_operand(c, 0, -2), *y = real_operand(c, 3, -1);
-  return requantize(c, nnk_import_matmul(c, x, y, NULL), 6);
+  return requantize(c, nnk_matmul(c->b, x, y, NULL), 6);
 }
 
 static nnk_node *qlinear_gemm(nnk_call *c) {
@@ -214,7 +214,7 @@ static nnk_node *qlinear_pool(nnk_call *c) {
 
 static nnk_node *qlinear_concat(nnk_call *c) {
   int count = c->input_count / 3;
-  nnk_node **parts = nnk_allocated(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, count));
+  nnk_node **parts = nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, count));
   if (!parts || c->input_count % 3 != 2) return nnk_invalid(c, "its inputs must come in threes");
   for (int i = 0; i < count; i++) parts[i] = real_operand(c, 2 + 3 * i, 1);
   int axis = nnk_axis(c, nnk_attr_int(c, "axis", 1), nnk_operand(c, 2)->shape.rank);
@@ -240,7 +240,7 @@ static nnk_node *conv_integer(nnk_call *c) {
 
 static nnk_node *matmul_integer(nnk_call *c) {
   nnk_node *x = centred_operand(c, 0, -2), *y = centred_operand(c, 1, -1);
-  return nnk_cast(c->b, nnk_import_matmul(c, x, y, NULL), NNK_I32);
+  return nnk_cast(c->b, nnk_matmul(c->b, x, y, NULL), NNK_I32);
 }
 
 #define QUANTIZE "axis block_size output_dtype precision saturate"
