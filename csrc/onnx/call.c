@@ -219,7 +219,7 @@ int64_t nnk_axis_mask(nnk_call *c, nnk_integers axes, int rank) {
   return mask;
 }
 
-bool nnk_expect_rank(nnk_call *c, const nnk_node *x, int least, int most, const char *what) {
+bool nnk_require_rank(nnk_call *c, const nnk_node *x, int least, int most, const char *what) {
   if (!x) return nnk_invalid(c, "%s is missing", what);
   int rank = x->shape.rank;
   if (rank < least || rank > most)

@@ -113,7 +113,7 @@ int nnk_axis(nnk_call *c, int64_t axis, int rank);
 // Writes distinct axes, counted from the front, and returns their number. An absent list is all.
 int nnk_axis_list(nnk_call *c, nnk_integers axes, int rank, int list[NNK_MAX_RANK]);
 int64_t nnk_axis_mask(nnk_call *c, nnk_integers axes, int rank);
-bool nnk_expect_rank(nnk_call *c, const nnk_node *x, int least, int most, const char *what);
+bool nnk_require_rank(nnk_call *c, const nnk_node *x, int least, int most, const char *what);
 bool nnk_expect_count(nnk_call *c, int have, int want, const char *what);
 // Refuses a symbolic size, and then returns 1.
 int64_t nnk_static_size(nnk_call *c, nnk_dim dim);

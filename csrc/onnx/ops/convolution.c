@@ -34,14 +34,14 @@ static void read_pair(nnk_call *c, const char *name, int count, int64_t least, i
 
 bool nnk_read_window(nnk_call *c, const nnk_node *x, const nnk_node *weights, nnk_window *window) {
   *window = (nnk_window){.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
-  if (!nnk_expect_rank(c, x, 3, NNK_MAX_RANK, "the input")) return false;
+  if (!nnk_require_rank(c, x, 3, NNK_MAX_RANK, "the input")) return false;
   int count = x->shape.rank - 2;
   if (count > 2)
     return nnk_unsupported(c,
                            "it has %d spatial axes, and nnkit takes 1 or 2. Fold depth into the "
                            "batch or the channels",
                            count);
-  if (weights && nnk_expect_rank(c, weights, count + 2, count + 2, "the weight tensor") &&
+  if (weights && nnk_require_rank(c, weights, count + 2, count + 2, "the weight tensor") &&
       nnk_expect_static(c, weights))
     copy_pair(c, "kernel_shape", weights->shape.dims + 2, count, 1, NNK_MAX_WINDOW, window->kernel);
   nnk_window implied = *window;

@@ -81,7 +81,7 @@ static nnk_node *row_numbers(nnk_call *c, nnk_node *indices, int batch_axes, int
 static addressing address_tuples(nnk_call *c, int64_t batch_axes) {
   nnk_node *indices = index_operand(c);
   const nnk_shape *data = &c->x->shape;
-  if (!nnk_expect_rank(c, indices, 1, NNK_MAX_RANK, "the index tensor") ||
+  if (!nnk_require_rank(c, indices, 1, NNK_MAX_RANK, "the index tensor") ||
       !nnk_expect_static(c, c->x))
     return (addressing){0};
   int last = indices->shape.rank - 1;
@@ -171,14 +171,14 @@ static nnk_node *compare_with_diagonal(nnk_call *c, nnk_expr_op op, int64_t k, b
 }
 
 static nnk_node *trilu(nnk_call *c) {
-  if (!nnk_expect_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
+  if (!nnk_require_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
   int64_t k = nnk_read_integer(c, NULL, 1, 0);
   bool upper = nnk_attr_int(c, "upper", 1);
   return nnk_masked(c->b, compare_with_diagonal(c, NNK_X_LESS_EQUAL, k, upper), c->x, 0);
 }
 
 static nnk_node *eye_like(nnk_call *c) {
-  if (!nnk_expect_rank(c, c->x, 2, 2, "the input")) return NULL;
+  if (!nnk_require_rank(c, c->x, 2, 2, "the input")) return NULL;
   nnk_dtype dtype = c->outputs[0].declared = nnk_attr_dtype(c, "dtype", c->inputs[0].declared);
   nnk_node *diagonal = compare_with_diagonal(c, NNK_X_EQUAL, nnk_attr_int(c, "k", 0), false);
   return nnk_cast(c->b, diagonal, nnk_inner_dtype(dtype));
@@ -200,7 +200,7 @@ static nnk_node *reverse_sequence(nnk_call *c) {
   int64_t time = nnk_attr_int(c, "time_axis", 0);
   if (time < 0 || time > 1 || nnk_attr_int(c, "batch_axis", 1) != 1 - time)
     return nnk_invalid(c, "time_axis and batch_axis must be 0 and 1, in either order");
-  if (!nnk_expect_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
+  if (!nnk_require_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
   return nnk_reverse_sequences(c, c->x, nnk_operand(c, 1), (int)time);
 }
 

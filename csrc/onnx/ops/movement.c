@@ -118,7 +118,7 @@ static int64_t block_size(nnk_call *c) {
   int64_t block = nnk_attr_int(c, "blocksize", 0);
   if (block < 1 || block > NNK_MAX_WINDOW)
     nnk_invalid(c, "blocksize must be from 1 to %d", NNK_MAX_WINDOW);
-  return nnk_expect_rank(c, c->x, 4, 4, "the input") ? block : 0;
+  return nnk_require_rank(c, c->x, 4, 4, "the input") ? block : 0;
 }
 
 static nnk_dim divide_axis(nnk_call *c, int axis, int64_t divisor) {

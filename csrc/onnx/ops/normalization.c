@@ -39,7 +39,7 @@ static nnk_node *batch_norm_in_training(nnk_call *c) {
 
 static nnk_node *batch_norm(nnk_call *c) {
   nnk_builder *b = c->b;
-  if (!nnk_expect_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
+  if (!nnk_require_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
   if (nnk_attr_int(c, "training_mode", 0)) return batch_norm_in_training(c);
   nnk_node *mean = per_channel(c, 3), *spread = deviation(c, per_channel(c, 4));
   if (!nnk_ok(c)) return NULL;
@@ -50,14 +50,14 @@ static nnk_node *batch_norm(nnk_call *c) {
 }
 
 static nnk_node *instance_norm(nnk_call *c) {
-  if (!nnk_expect_rank(c, c->x, 3, NNK_MAX_RANK, "the input")) return NULL;
+  if (!nnk_require_rank(c, c->x, 3, NNK_MAX_RANK, "the input")) return NULL;
   int64_t axes = nnk_axes_between(2, c->x->shape.rank);
   return scale_and_shift_channels(c, nnk_normalize(c->b, c->x, axes, true, epsilon(c)));
 }
 
 static nnk_node *group_norm(nnk_call *c) {
   nnk_builder *b = c->b;
-  if (!nnk_expect_rank(c, c->x, 2, NNK_MAX_RANK - 1, "the input")) return NULL;
+  if (!nnk_require_rank(c, c->x, 2, NNK_MAX_RANK - 1, "the input")) return NULL;
   const nnk_shape *shape = &c->x->shape;
   int64_t groups = nnk_attr_int(c, "num_groups", 0), channels = nnk_static_size(c, shape->dims[1]);
   if (groups < 1 || channels % groups)
@@ -120,7 +120,7 @@ static nnk_node *local_response_norm(nnk_call *c) {
   int64_t size = nnk_attr_int(c, "size", 0);
   if (size < 1 || size > NNK_MAX_WINDOW)
     return nnk_invalid(c, "size must be from 1 to %d", NNK_MAX_WINDOW);
-  if (!nnk_expect_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
+  if (!nnk_require_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
   const nnk_shape *shape = &c->x->shape;
   nnk_dim pixels = nnk_dim_product(b, shape, 2, shape->rank);
   nnk_node *x = nnk_times(b, c->x, c->x);

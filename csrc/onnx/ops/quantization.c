@@ -35,7 +35,7 @@ static nnk_format grid_of(const quantization *q, nnk_dtype dtype) {
 
 static nnk_node *repeat_blocks(nnk_call *c, nnk_node *values, int axis, int64_t block,
                                const nnk_shape *shape) {
-  if (!nnk_expect_rank(c, values, shape->rank, shape->rank, "a blocked scale")) return NULL;
+  if (!nnk_require_rank(c, values, shape->rank, shape->rank, "a blocked scale")) return NULL;
   int64_t size = nnk_static_size(c, shape->dims[axis]);
   if (values->shape.dims[axis] != nnk_ceil_div(size, block))
     return nnk_invalid(c, "block_size does not fit the shape of the scales");
@@ -203,7 +203,7 @@ static nnk_node *qlinear_softmax(nnk_call *c) {
 }
 
 static nnk_node *qlinear_pool(nnk_call *c) {
-  if (!nnk_expect_rank(c, c->x, 3, NNK_MAX_RANK, "the input")) return NULL;
+  if (!nnk_require_rank(c, c->x, 3, NNK_MAX_RANK, "the input")) return NULL;
   int rank = c->x->shape.rank, channels = nnk_attr_int(c, "channels_last", 0) ? rank - 1 : 1;
   nnk_node *x = nnk_move_axis(c->b, real_operand(c, 0, 1), channels, 1);
   bool global = c->op->variant;

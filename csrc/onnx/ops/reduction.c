@@ -53,7 +53,7 @@ static nnk_node *log_sum_exp(nnk_call *c) {
 }
 
 static nnk_node *over_space(nnk_call *c, nnk_node *x, nnk_reduce_kind kind) {
-  if (!nnk_expect_rank(c, x, 2, NNK_MAX_RANK, "the input")) return NULL;
+  if (!nnk_require_rank(c, x, 2, NNK_MAX_RANK, "the input")) return NULL;
   return reduced(c, x, kind, (extent){nnk_axes_between(2, x->shape.rank), true});
 }
 
