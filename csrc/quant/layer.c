@@ -36,7 +36,7 @@ nnk_weight_layout nnk_weight_layout_of(const nnk_node *layer) {
                              .batched = nnk_shape_elements(shape) > dims[last] * dims[last - 1]};
 }
 
-nnk_bounds nnk_bounds_of(const nnk_node *layer) {
+nnk_bounds nnk_layer_bounds(const nnk_node *layer) {
   return nnk_is(layer, conv) ? layer->attrs.conv.bounds : layer->attrs.matmul.bounds;
 }
 

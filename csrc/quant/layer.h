@@ -27,7 +27,7 @@ typedef struct nnk_weight_layout {
 } nnk_weight_layout;
 
 nnk_weight_layout nnk_weight_layout_of(const nnk_node *layer);
-nnk_bounds nnk_bounds_of(const nnk_node *layer);
+nnk_bounds nnk_layer_bounds(const nnk_node *layer);
 
 // The first input channel that an output channel reads.
 static inline int64_t nnk_first_input(const nnk_weight_layout *layout, int64_t output) {
