@@ -10,6 +10,8 @@
 enum {
   CAPACITY = 1024,         // partial results
   WINDOW_BYTES = 1 << 17,  // a window is read a few vectors wide at a time, so it must stay cached
+  STREAMS = 4,
+  STREAMED_BYTES = 16384,
   TRANSPOSED_BYTES = 16384,
   MAX_TRANSPOSED_CHANNELS = 128,
 };
@@ -140,6 +142,18 @@ static void merge_partials(const nnk_reduce *reduce, double *partials, int64_t p
     sums[c] = merge(&local, sums[c], from_partial(&local, partials[c]));
 }
 
+// A long row is read in several places at once: the CPU prefetches each, so memory goes faster.
+// Leaves out the last few runs if their number does not divide.
+static nnk_runs in_streams(nnk_runs runs) {
+  if (runs.rows > 1 || runs.count < STREAMS || runs.count * runs.stride < STREAMED_BYTES)
+    return runs;
+  runs.rows = runs.count / STREAMS;
+  runs.row_stride = runs.stride;
+  runs.count = STREAMS;
+  runs.stride *= runs.rows;
+  return runs;
+}
+
 // Narrow packed pixels are taken several to a run, to fill the vectors.
 static void accumulate_window(const reducer *r, nnk_runs window, accumulator *sums,
                               accumulator *squares) {
@@ -158,12 +172,14 @@ static void accumulate_window(const reducer *r, nnk_runs window, accumulator *su
     runs.count /= together;
     runs.width *= together;
     runs.stride *= together;
+    runs = in_streams(runs);
     r->kernels->fold(r->work->values, r->work->squares, &runs, r->fold);
     merge_partials(r->reduce, r->work->values, together, channels, sums);
     if (has_squares(r->reduce))
       merge_partials(r->reduce, r->work->squares, together, channels, squares);
-    window.count -= runs.count * together;
-    if (window.count > 0) window.data += runs.count * runs.stride;
+    int64_t taken = runs.rows * runs.count / window.rows * together;
+    window.count -= taken;
+    if (window.count > 0) window.data += taken * window.stride;
     together = nnk_max(together / 8, 1);
   }
 }

@@ -28,27 +28,30 @@ NNK_INLINE void move_in_pieces(moves m, const nnk_taps *taps, int64_t origin, in
     const unsigned char *from = m.from + (taps ? taps[i].first - origin : i) * m.from_stride;
     move_piece(to, from, piece);
     if (exact) continue;
-    for (int64_t at = piece; piece == VECTOR_BYTES && at < m.bytes - piece; at += piece)
-      move_piece(to + at, from + at, piece);
+    if (piece == VECTOR_BYTES)
+      for (int64_t at = piece; at < m.bytes - piece; at += piece)
+        move_piece(to + at, from + at, piece);
     move_piece(to + m.bytes - piece, from + m.bytes - piece, piece);
   }
 }
 
+// Moves the runs if they are at least `piece` long.
+NNK_INLINE bool try_pieces(moves m, const nnk_taps *taps, int64_t origin, int64_t piece) {
+  if (piece > VECTOR_BYTES || m.bytes < piece) return false;
+  if (m.bytes == piece)
+    move_in_pieces(m, taps, origin, piece, true);
+  else
+    move_in_pieces(m, taps, origin, piece, false);
+  return true;
+}
+
 NNK_INLINE void move_runs(moves m, const nnk_taps *taps, int64_t origin) {
-  if (m.bytes >= LONG_RUN) {
+  if (m.bytes >= LONG_RUN)
     move_in_pieces(m, taps, origin, m.bytes, true);
-    return;
-  }
-  NNK_UNROLL
-  for (int shift = 6; shift >= 0; shift--) {
-    int64_t piece = INT64_C(1) << shift;
-    if (piece > VECTOR_BYTES || m.bytes < piece) continue;
-    if (m.bytes == piece)
-      move_in_pieces(m, taps, origin, piece, true);
-    else
-      move_in_pieces(m, taps, origin, piece, false);
-    return;
-  }
+  else if (!try_pieces(m, taps, origin, 64) && !try_pieces(m, taps, origin, 32) &&
+           !try_pieces(m, taps, origin, 16) && !try_pieces(m, taps, origin, 8) &&
+           !try_pieces(m, taps, origin, 4) && !try_pieces(m, taps, origin, 2))
+    move_in_pieces(m, taps, origin, 1, true);
 }
 
 NNK_KERNEL void move(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,
