@@ -1,14 +1,18 @@
 // Depthwise convolution, with a channel in each lane. Where an arithmetic adds two products to a
 // lane at once, they come from two rows of the window, which staging has paired.
+//
+// At stride 1, two rows of outputs share the same pairs: with input rows (a, b) and (c, d), the
+// first takes weights (w0, w1) and (w2, 0), and the second (0, w0) and (w1, w2). These are the two
+// "phases" of the weights, and they halve the staging.
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
 
-enum { MOST_TAPS = 256, PATCH_PIXELS = 192, PATCH_BYTES = 28 << 10 };
+enum { MOST_ROWS = 64, MOST_TAPS = 4096, SUM_ROWS = 2, PATCH_PIXELS = 192, SMALL_MAP = 16 };
 
 typedef struct layout {
   const nnk_arithmetic *arithmetic;
-  int64_t lanes, unit;
-  nnk_window window;  // over paired rows
+  int64_t lanes, unit, phases;
+  nnk_window window;  // over paired rows, for one row of outputs in each phase
   int64_t taps;
   int64_t weights, tap_bytes;  // the offset of the packed weights, and their stride
 } layout;
@@ -19,7 +23,10 @@ static layout lay_out(const nnk_conv_plan *plan) {
   int depth = it.arithmetic->depth;
   it.unit = (int64_t)it.arithmetic->size * depth;
   it.window = plan->conv.window;
+  bool shares = it.window.stride[0] * it.window.dilation[0] == 1 && it.window.kernel[0] % 2;
+  it.phases = shares ? depth : 1;
   it.window.kernel[0] = nnk_ceil_div(it.window.kernel[0], depth);
+  it.window.stride[0] *= it.phases;
   it.window.dilation[0] *= depth;
   it.taps = it.window.kernel[0] * it.window.kernel[1];
   it.weights = 2 * nnk_channel_array_bytes(plan->conv.groups);
@@ -35,8 +42,13 @@ typedef struct spaces {
 
 static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   int64_t pixel_bytes = nnk_min(it->tap_bytes, NNK_BLOCK * it->unit);
-  spaces at = {nnk_fit_patch(plan, &it->window, pixel_bytes, PATCH_PIXELS, PATCH_BYTES)};
-  at.blank = nnk_sums_bytes(at.patch.x.outputs);
+  int64_t rows = nnk_ceil_div(plan->rows, it->phases);
+  // A small map is best taken whole, even though its patch then outgrows the L1 cache.
+  bool small = plan->rows <= SMALL_MAP && plan->columns <= SMALL_MAP;
+  int64_t pixels = (small ? SMALL_MAP * SMALL_MAP : PATCH_PIXELS) / it->phases;
+  spaces at = {nnk_fit_patch(&it->window, rows, plan->columns, pixel_bytes, pixels,
+                             (small ? 52 : 24) << 10)};
+  at.blank = nnk_sums_bytes(SUM_ROWS * at.patch.x.outputs);
   at.staged = nnk_conv_then(at.blank, NNK_BLOCK_BYTES);
   at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));
   return at;
@@ -50,8 +62,8 @@ static double prepare(nnk_conv_plan *plan) {
     return NNK_UNSUITED;
   }
   layout it = lay_out(plan);
-  if (it.taps > MOST_TAPS) return NNK_UNSUITED;
-  plan->packed_bytes = nnk_conv_then(it.weights, it.taps * it.tap_bytes);
+  if (it.window.kernel[0] > MOST_ROWS || it.taps > MOST_TAPS) return NNK_UNSUITED;
+  plan->packed_bytes = nnk_conv_then(it.weights, it.phases * it.taps * it.tap_bytes);
   plan->workspace_bytes = divide_workspace(plan, &it).end;
   return 0;  // nothing else comes close
 }
@@ -63,11 +75,14 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
   const int64_t *kernel = plan->conv.window.kernel;
   int size = it.arithmetic->size;
   int depth = it.arithmetic->depth;
-  for (int ky = 0; ky < kernel[0]; ky++) {
-    for (int kx = 0; kx < kernel[1]; kx++) {
-      int64_t tap = ky / depth * kernel[1] + kx;
-      nnk_pack_weight(plan, filter, ky * kernel[1] + kx, size,
-                      weights + tap * it.tap_bytes + (ptrdiff_t)(ky % depth) * size);
+  for (int phase = 0; phase < it.phases; phase++, weights += it.taps * it.tap_bytes) {
+    for (int ky = 0; ky < kernel[0]; ky++) {
+      int row = ky + phase;
+      unsigned char *to =
+          weights + row / depth * kernel[1] * it.tap_bytes + (ptrdiff_t)(row % depth) * size;
+      for (int kx = 0; kx < kernel[1]; kx++) {
+        nnk_pack_weight(plan, filter, ky * kernel[1] + kx, size, to + kx * it.tap_bytes);
+      }
     }
   }
 }
@@ -82,51 +97,123 @@ typedef struct work {
   nnk_bounds bounds;
   const unsigned char *packed;
   unsigned char *sums, *staged;
+  int64_t row_bytes;  // of the patch
 } work;
 
-// Lists where the first output of row `y` finds each tap, and returns the stride between outputs.
-static ptrdiff_t point_at_taps(const work *w, const nnk_box *box, int64_t y, bool in_place,
-                               const unsigned char **taps) {
-  const nnk_patch *patch = &w->patch;
+static nnk_depthwise_job start_job(const work *w, nnk_span channels) {
+  return (nnk_depthwise_job){.weights = w->packed + w->it.weights + channels.begin * w->it.unit,
+                             .weights_stride = w->it.tap_bytes,
+                             .weights_row_stride = w->it.tap_bytes * w->patch.x.taps,
+                             .bias = w->packed + 4 * channels.begin,
+                             .channels = nnk_max(nnk_length(channels), w->it.lanes)};
+}
+
+static nnk_span taps_inside(const nnk_patch_axis *axis, int64_t output, nnk_span inputs) {
+  return nnk_positions_inside(nnk_source(axis, output, 0), axis->dilation, axis->taps, inputs);
+}
+
+// Every output in `columns` has the same taps inside the input.
+static void run_in_place(const work *w, int64_t y, nnk_span columns) {
   const nnk_tile *in = w->stager.in;
-  ptrdiff_t tap_stride =
-      in_place ? in->pixel_stride * patch->x.dilation : patch->pixel_bytes * patch->x.tap_step;
-  for (int64_t ky = 0; ky < patch->y.taps; ky++) {
-    int64_t staged_row = (y - box->y.begin) * patch->y.step + ky * patch->y.tap_step;
-    const unsigned char *row =
-        in_place ? nnk_tile_at(in, nnk_source(&patch->y, y, ky),
-                               nnk_source(&patch->x, box->x.begin, 0), box->c.begin)
-                 : w->staged + staged_row * nnk_patch_row_bytes(patch);
-    for (int64_t kx = 0; kx < patch->x.taps; kx++) *taps++ = row + kx * tap_stride;
+  const nnk_patch *patch = &w->patch;
+  nnk_span channels = w->out->box.c;
+  nnk_span across = taps_inside(&patch->x, columns.begin, in->box.x);
+  nnk_span down = nnk_length(across) ? taps_inside(&patch->y, y, in->box.y) : (nnk_span){0, 0};
+  const unsigned char *rows[MOST_ROWS];
+  for (int64_t ky = down.begin; ky < down.end; ky++) {
+    rows[ky - down.begin] =
+        nnk_tile_at(in, nnk_source(&patch->y, y, ky),
+                    nnk_source(&patch->x, columns.begin, across.begin), channels.begin);
   }
-  return in_place ? in->pixel_stride * patch->x.stride : patch->pixel_bytes * patch->x.step;
+  nnk_depthwise_job job = start_job(w, channels);
+  job.rows = rows;
+  job.row_count = nnk_length(down);
+  job.taps = nnk_length(across);
+  job.from_stride = in->pixel_stride * patch->x.stride;
+  job.tap_stride = in->pixel_stride * patch->x.dilation;
+  if (job.row_count)
+    job.weights += down.begin * job.weights_row_stride + across.begin * job.weights_stride;
+  job.to = nnk_tile_at(w->out, y, columns.begin, channels.begin);
+  job.to_stride = w->out->pixel_stride;
+  job.pixels = nnk_length(columns);
+  job.bounds = nnk_unless_unbounded(&w->bounds);
+  w->it.arithmetic->depthwise(&job);
+}
+
+// Floats need no staging: the taps that would read padding are left out.
+static void run_floats(const work *w) {
+  const nnk_box *box = &w->out->box;
+  const nnk_patch_axis *axis = &w->patch.x;
+  nnk_span starts = w->stager.in->box.x;  // of windows that are wholly inside
+  starts.end -= (axis->taps - 1) * axis->dilation;
+  nnk_span middle = nnk_positions_inside(nnk_source(axis, box->x.begin, 0), axis->stride,
+                                         nnk_length(box->x), starts);
+  for (int64_t y = box->y.begin; y < box->y.end; y++) {
+    for (int64_t x = box->x.begin; x < box->x.end;) {
+      int64_t count = x - box->x.begin == middle.begin ? nnk_max(nnk_length(middle), 1) : 1;
+      run_in_place(w, y, (nnk_span){x, x + count});
+      x += count;
+    }
+  }
+}
+
+static void stage(const work *w, nnk_box box) {
+  // The patch counts pairs of output rows, from the box's first.
+  nnk_patch patch = w->patch;
+  patch.y.pad += box.y.begin * (w->it.phases - 1);
+  box.y.end -= w->it.phases == 2 ? nnk_length(box.y) / 2 : 0;
+  nnk_stage_patch(&w->stager, &patch, &box, w->staged);
 }
 
 static void run_patch(const work *w, const nnk_box *box) {
   const layout *it = &w->it;
-  bool real = nnk_conv_is_float(w->plan);
-  bool straight = real && nnk_length(box->c) >= it->lanes;
-  bool in_place = straight && nnk_patch_is_inside(&w->patch, w->stager.in, box);
-  if (!in_place) nnk_stage_patch(&w->stager, &w->patch, box, w->staged);
-
-  const unsigned char *taps[MOST_TAPS];
-  nnk_depthwise_job job = {.taps = taps,
-                           .tap_count = it->taps,
-                           .weights = w->packed + it->weights + box->c.begin * it->unit,
-                           .weights_stride = it->tap_bytes,
-                           .bias = w->packed + 4 * box->c.begin,
-                           .to_stride = straight ? w->out->pixel_stride : NNK_BLOCK_BYTES,
-                           .pixels = nnk_length(box->x),
-                           .channels = nnk_max(nnk_length(box->c), it->lanes),
-                           .bounds = straight ? nnk_unless_unbounded(&w->bounds) : NULL};
+  const nnk_patch *patch = &w->patch;
+  stage(w, *box);
+  const unsigned char *rows[MOST_ROWS];
+  nnk_depthwise_job job = start_job(w, box->c);
+  job.rows = rows;
+  job.row_count = patch->y.taps;
+  job.taps = patch->x.taps;
+  job.from_stride = patch->pixel_bytes * patch->x.step;
+  job.tap_stride = patch->pixel_bytes * patch->x.tap_step;
+  job.pixels = nnk_length(box->x);
+  bool straight = nnk_conv_is_float(w->plan) && nnk_length(box->c) >= it->lanes;
+  job.to_stride = straight ? w->out->pixel_stride : NNK_BLOCK_BYTES;
+  job.bounds = straight ? nnk_unless_unbounded(&w->bounds) : NULL;
+  const unsigned char *weights = job.weights;
   nnk_sums sums = {.first = w->sums,
-                   .real = real,
+                   .row_stride = job.pixels * NNK_BLOCK_BYTES,
+                   .real = nnk_conv_is_float(w->plan),
                    .scale = nnk_packed_scales(w->packed, w->plan->conv.groups) + box->c.begin};
-  for (int64_t y = box->y.begin; y < box->y.end; y++) {
-    job.from_stride = point_at_taps(w, box, y, in_place, taps);
-    job.to = straight ? nnk_tile_at(w->out, y, box->x.begin, box->c.begin) : w->sums;
+  for (int64_t row = 0; row < nnk_length(box->y); row++) {
+    int64_t first = (it->phases == 2 ? row / 2 : row) * patch->y.step;
+    for (int64_t ky = 0; ky < patch->y.taps; ky++) {
+      rows[ky] = w->staged + (first + ky * patch->y.tap_step) * w->row_bytes;
+    }
+    int64_t waiting = row % SUM_ROWS;
+    job.weights = weights + (row & (it->phases - 1)) * it->taps * it->tap_bytes;
+    int64_t end = box->y.begin + row + 1;
+    job.to = straight ? nnk_tile_at(w->out, end - 1, box->x.begin, box->c.begin)
+                      : w->sums + waiting * sums.row_stride;
     it->arithmetic->depthwise(&job);
-    if (!straight) nnk_finish_box(w->plan, &sums, &(nnk_box){{y, y + 1}, box->x, box->c}, w->out);
+    if (straight || (waiting + 1 < SUM_ROWS && end < box->y.end)) continue;
+    nnk_finish_box(w->plan, &sums, &(nnk_box){{end - waiting - 1, end}, box->x, box->c}, w->out);
+  }
+}
+
+static void run_patches(work *w) {
+  const nnk_box *all = &w->out->box;
+  nnk_box box;
+  for (int64_t y = all->y.begin; y < all->y.end; y = box.y.end) {
+    box.y = nnk_span_from(y, w->patch.y.outputs * w->it.phases, all->y.end);
+    for (int64_t x = all->x.begin; x < all->x.end; x = box.x.end) {
+      box.x = nnk_span_from(x, w->patch.x.outputs, all->x.end);
+      for (int64_t c = all->c.begin; c < all->c.end; c = box.c.end) {
+        box.c = nnk_span_from(c, NNK_BLOCK, all->c.end);
+        w->stager.padded = c > all->c.begin;
+        run_patch(w, &box);
+      }
+    }
   }
 }
 
@@ -138,20 +225,17 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   w.patch = at.patch;
   w.stager = (nnk_stager){in, w.it.arithmetic->pair, plan->conv.window.dilation[0],
                           nnk_make_blank(plan->in, NNK_BLOCK, space + at.blank)};
+  w.row_bytes = nnk_patch_row_bytes(&w.patch);
   w.packed = packed;
   w.sums = space;
   w.staged = space + at.staged;
-  const nnk_box *all = &out->box;
-  nnk_box box;
-  for (int64_t y = all->y.begin; y < all->y.end; y = box.y.end) {
-    box.y = nnk_span_from(y, w.patch.y.outputs, all->y.end);
-    for (int64_t x = all->x.begin; x < all->x.end; x = box.x.end) {
-      box.x = nnk_span_from(x, w.patch.x.outputs, all->x.end);
-      for (int64_t c = all->c.begin; c < all->c.end; c = box.c.end) {
-        box.c = nnk_span_from(c, NNK_BLOCK, all->c.end);
-        run_patch(&w, &box);
-      }
-    }
+  // In a narrow box, too many outputs are at an edge.
+  bool narrow =
+      nnk_length(out->box.x) <= SMALL_MAP && w.patch.x.step == 1 && w.patch.x.dilation == 1;
+  if (nnk_conv_is_float(plan) && nnk_length(out->box.c) >= w.it.lanes && !narrow) {
+    run_floats(&w);
+  } else {
+    run_patches(&w);
   }
 }
 

@@ -79,9 +79,9 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   bool small = it->group_bytes <= SMALL_WEIGHTS;
   int64_t pixel_bytes = plan->conv.group_inputs * it->arithmetic->size;
   int64_t window_bytes = it->steps * it->unit;
-  spaces at = {
-      nnk_fit_patch(plan, &plan->conv.window, pixel_bytes, small ? 96 : MOST_PIXELS,
-                    small ? nnk_clamp(12 * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
+  spaces at = {nnk_fit_patch(
+      &plan->conv.window, plan->rows, plan->columns, pixel_bytes, small ? 96 : MOST_PIXELS,
+      small ? nnk_clamp(12 * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
   int64_t pixels = at.patch.y.outputs * at.patch.x.outputs;
   at.totals = nnk_sums_bytes(pixels);
   at.offsets = nnk_conv_then(at.totals, it->wide ? pixels * NNK_BLOCK * (int64_t)sizeof(total) : 0);
@@ -151,6 +151,7 @@ typedef struct work {
   int32_t *offsets;
   const unsigned char *packed;  // the current group's
   int64_t pixels;               // in the current patch
+  int64_t staged_columns;       // of the patch that `from` points into; 0 if it points at the input
   const unsigned char *from[MOST_PIXELS + NNK_MOST_PIXELS];
   unsigned char *to_sums[MOST_PIXELS + NNK_MOST_PIXELS], *to_out[MOST_PIXELS + NNK_MOST_PIXELS];
 } work;
@@ -183,6 +184,10 @@ static void point_at_inputs(work *w, const nnk_box *box) {
   const nnk_tile *in = w->stager.in;
   bool in_place = reads_in_place(w, box);
   if (!in_place) nnk_stage_patch(&w->stager, patch, box, w->staged);
+  if (!in_place && w->staged_columns == nnk_length(box->x) &&
+      w->pixels == nnk_length(box->y) * w->staged_columns)
+    return;
+  w->staged_columns = in_place ? 0 : nnk_length(box->x);
   ptrdiff_t stride =
       in_place ? in->pixel_stride * patch->x.stride : patch->pixel_bytes * patch->x.step;
   int64_t columns = nnk_length(box->x);
@@ -344,6 +349,7 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   w.totals = (total *)(space + at.totals);
   w.offsets = (int32_t *)(space + at.offsets);
   w.staged = space + at.staged;
+  w.staged_columns = 0;
   list_offsets(&w);
   int64_t pixels = w.patch.y.outputs * w.patch.x.outputs;
   for (int64_t p = 0; p < pixels + NNK_MOST_PIXELS; p++) {

@@ -21,51 +21,64 @@ NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_bounds bounds, in
 }
 #endif
 
+// How many pixels of a row may be stored `width` channels wide: where pixels have no gaps between
+// them, the next one overwrites the excess.
+NNK_INLINE int64_t whole_pixels(const nnk_finish_job *job, int64_t channels, int size, int width) {
+  if (channels >= width) return job->pixels;
+  return job->to_stride == channels * size ? job->pixels - (width - 1) / (int)channels : 0;
+}
+
 // Bytes are packed four vectors at a time: `vectors` from each of 4 / `vectors` pixels.
-NNK_INLINE void finish_bytes_of(nnk_finish_job job, int vectors, int64_t channels) {
+NNK_INLINE void requantize_pixels(const nnk_finish_job *job, const unsigned char *sums,
+                                  const vf32 *scale, int vectors, unsigned char *bytes) {
+  vf32 values[4];
+  NNK_UNROLL
+  for (int i = 0; i < 4; i++) {
+    vi32 sum = vi_load(sums + i / vectors * NNK_BLOCK_BYTES + i % vectors * VECTOR_BYTES);
+    values[i] = vf_from_int(sum) * scale[i % vectors];
+  }
+  requantize_4(bytes, values, job->bounds, job->format.zero_point);
+}
+
+NNK_INLINE void finish_bytes_of(nnk_finish_job job, int64_t first, int vectors) {
   int together = 4 / vectors;
+  int width = vectors * NNK_LANES;
+  int64_t channels = job.channels - first;
+  int64_t whole = whole_pixels(&job, channels, 1, width);
   vf32 scale[4];
   NNK_UNROLL
-  for (int v = 0; v < vectors; v++) scale[v] = vf_load(job.scale + v * NNK_LANES);
-  for (int64_t p = 0; p < job.pixels; p += together) {
-    vf32 values[4];
-    NNK_UNROLL
-    for (int i = 0; i < 4; i++) {
-      ptrdiff_t at = (p + i / vectors) * NNK_BLOCK_BYTES + i % vectors * VECTOR_BYTES;
-      values[i] = vf_from_int(vi_load(job.sums + at)) * scale[i % vectors];
+  for (int v = 0; v < vectors; v++) scale[v] = vf_load(job.scale + first + v * NNK_LANES);
+  for (int64_t row = 0; row < job.rows; row++) {
+    const unsigned char *sums = job.sums + row * job.sums_row_stride + 4 * first;
+    unsigned char *to = job.to + row * job.to_row_stride + first;
+    int64_t p = 0;
+    for (; p + together <= whole; p += together) {
+      unsigned char bytes[4 * NNK_LANES];
+      requantize_pixels(&job, sums + p * NNK_BLOCK_BYTES, scale, vectors, bytes);
+      NNK_UNROLL
+      for (int i = 0; i < together; i++)
+        memcpy(to + (p + i) * job.to_stride, bytes + i * width, width);
     }
-    unsigned char bytes[4 * NNK_LANES];
-    requantize_4(bytes, values, job.bounds, job.format.zero_point);
-    NNK_UNROLL
-    for (int i = 0; i < together; i++) {
-      if (i && p + i >= job.pixels) break;
-      unsigned char *to = job.to + (p + i) * job.to_stride;
-      if (channels == vectors * NNK_LANES) {
-        memcpy(to, bytes + i * vectors * NNK_LANES, (size_t)vectors * NNK_LANES);
-      } else {
-        nnk_copy_few(to, bytes + i * vectors * NNK_LANES, (size_t)channels % (vectors * NNK_LANES));
+    for (; p < job.pixels; p += together) {
+      unsigned char bytes[4 * NNK_LANES];
+      requantize_pixels(&job, sums + p * NNK_BLOCK_BYTES, scale, vectors, bytes);
+      for (int i = 0; i < together && p + i < job.pixels; i++) {
+        size_t count = (size_t)channels < (size_t)width ? (size_t)channels : (size_t)width;
+        nnk_copy_few(to + (p + i) * job.to_stride, bytes + i * width, count);
       }
     }
   }
 }
 
-NNK_INLINE void finish_bytes(nnk_finish_job job) {
-  for (int64_t left = job.channels; left > 0; left -= 4 * NNK_LANES) {
-    if (left >= 4 * NNK_LANES) {
-      finish_bytes_of(job, 4, 4 * NNK_LANES);
-    } else if (left > 2 * NNK_LANES) {
-      finish_bytes_of(job, 4, left);
-    } else if (left == 2 * NNK_LANES) {
-      finish_bytes_of(job, 2, 2 * NNK_LANES);
-    } else if (left > NNK_LANES) {
-      finish_bytes_of(job, 2, left);
+NNK_INLINE void finish_bytes(const nnk_finish_job *job) {
+  for (int64_t c = 0; c < job->channels; c += 4 * NNK_LANES) {
+    if (2 * NNK_LANES < NNK_BLOCK && job->channels - c > 2 * NNK_LANES) {
+      finish_bytes_of(*job, c, 4);
+    } else if (job->channels - c > NNK_LANES) {
+      finish_bytes_of(*job, c, 2);
     } else {
-      finish_bytes_of(job, 1, left);
+      finish_bytes_of(*job, c, 1);
     }
-    if (left <= 4 * NNK_LANES) return;
-    job.sums += 4 * VECTOR_BYTES;
-    job.scale += 4 * NNK_LANES;
-    job.to += 4 * NNK_LANES;
   }
 }
 
@@ -86,18 +99,38 @@ NNK_INLINE void finish_vector(const nnk_finish_job *job, int64_t pixel, int64_t 
   }
 }
 
-// The last vector of a pixel steps back to overlap the one before it.
-NNK_INLINE void finish_each(nnk_finish_job job, nnk_dtype dtype, bool real_sums, bool scales) {
-  int64_t last = job.channels - NNK_LANES;
-  for (int64_t p = 0; last < 0 && p < job.pixels; p++) {
-    finish_vector(&job, p, 0, (int)job.channels, dtype, real_sums, scales);
+NNK_INLINE void finish_narrow_row(const nnk_finish_job *job, int64_t whole, nnk_dtype dtype,
+                                  bool real_sums, bool scales) {
+  for (int64_t p = 0; p < whole; p++) finish_vector(job, p, 0, NNK_LANES, dtype, real_sums, scales);
+  for (int64_t p = nnk_max(whole, 0); p < job->pixels; p++) {
+    finish_vector(job, p, 0, (int)job->channels, dtype, real_sums, scales);
   }
-  for (int64_t p = 0; last >= 0 && p < job.pixels; p++) {
-    _Pragma("GCC unroll 4") for (int64_t c = 0; c < NNK_BLOCK - NNK_LANES; c += NNK_LANES) {
+}
+
+// The last vector of a pixel steps back to overlap the one before it.
+NNK_INLINE void finish_row(const nnk_finish_job *job, nnk_dtype dtype, bool real_sums,
+                           bool scales) {
+  int64_t last = job->channels - NNK_LANES;
+  for (int64_t p = 0; p < job->pixels; p++) {
+#pragma GCC unroll 3
+    for (int64_t c = 0; c < NNK_BLOCK - NNK_LANES; c += NNK_LANES) {
       if (c >= last) break;
-      finish_vector(&job, p, c, NNK_LANES, dtype, real_sums, scales);
+      finish_vector(job, p, c, NNK_LANES, dtype, real_sums, scales);
     }
-    finish_vector(&job, p, last, NNK_LANES, dtype, real_sums, scales);
+    finish_vector(job, p, last, NNK_LANES, dtype, real_sums, scales);
+  }
+}
+
+NNK_INLINE void finish_each(nnk_finish_job job, nnk_dtype dtype, bool real_sums, bool scales) {
+  int size = dtype == NNK_F32 ? 4 : dtype == NNK_I16 ? 2 : 1;
+  int64_t whole = whole_pixels(&job, job.channels, size, NNK_LANES);
+  for (;; job.sums += job.sums_row_stride, job.to += job.to_row_stride) {
+    if (NNK_LANES > 1 && job.channels < NNK_LANES) {
+      finish_narrow_row(&job, whole, dtype, real_sums, scales);
+    } else {
+      finish_row(&job, dtype, real_sums, scales);
+    }
+    if (--job.rows == 0) return;
   }
 }
 
@@ -106,7 +139,7 @@ NNK_KERNEL void finish(const nnk_finish_job *job) {
   if (!job->scale) {
     finish_each(*job, NNK_F32, true, false);
   } else if (dtype == NNK_U8 && !job->real_sums) {
-    finish_bytes(*job);
+    finish_bytes(job);
   } else if (dtype == NNK_F32 && !job->real_sums) {
     finish_each(*job, NNK_F32, false, true);
   } else {

@@ -42,13 +42,14 @@ typedef struct nnk_multiply_job {
   const nnk_bounds *bounds;  // or NULL; only for floats
 } nnk_multiply_job;
 
-// to[p][c] = bias[c] + sum over t of dot(taps[t][p][c], weights[t][c]), along one row.
+// to[p][c] = bias[c] + sum over r, k of dot(rows[r][p][k][c], weights[r][k][c]), along one row of
+// outputs. Integer sums lie NNK_BLOCK_BYTES apart.
 typedef struct nnk_depthwise_job {
-  const unsigned char *const *taps;
-  int64_t tap_count;
-  ptrdiff_t from_stride;
+  const unsigned char *const *rows;
+  int64_t row_count, taps;  // in a row; either may be 0
+  ptrdiff_t from_stride, tap_stride;
   const unsigned char *weights;
-  ptrdiff_t weights_stride;
+  ptrdiff_t weights_stride, weights_row_stride;
   const unsigned char *bias;
   unsigned char *to;
   ptrdiff_t to_stride;
@@ -76,14 +77,14 @@ typedef struct nnk_gather_job {
   const unsigned char *bias;  // NULL adds to the sums that are there
 } nnk_gather_job;
 
-// Scales, rounds, clamps and stores a row of one block's sums.
+// Scales, rounds, clamps and stores rows of one block's sums.
 typedef struct nnk_finish_job {
   const unsigned char *sums;
   bool real_sums;
   const float *scale;  // or NULL, for real sums and a float result
   unsigned char *to;
-  ptrdiff_t to_stride;
-  int64_t pixels, channels;
+  ptrdiff_t to_stride, to_row_stride, sums_row_stride;
+  int64_t rows, pixels, channels;
   nnk_format format;
   nnk_bounds bounds;
 } nnk_finish_job;

@@ -8,13 +8,26 @@ NNK_INLINE SUMS NAMED(load_sums)(const void *from) {
 #endif
 }
 
-NNK_INLINE void NAMED(store_sums)(void *to, SUMS sums, bool clamps, nnk_bounds bounds) {
+NNK_INLINE void NAMED(store_sums)(void *to, SUMS sums) {
 #if REAL
-  vf_store(to, clamps ? clamp_reals(sums, bounds) : sums);
+  vf_store(to, sums);
 #else
-  (void)clamps, (void)bounds;
   vi_store(to, sums);
 #endif
+}
+
+// Stores a constant number of vectors. Only floats have bounds, and theirs may be NULL.
+NNK_INLINE void NAMED(store_column)(unsigned char *to, ptrdiff_t stride, SUMS *sums, int count,
+                                    const nnk_bounds *bounds) {
+#if REAL
+  if (bounds) {
+    NNK_UNROLL
+    for (int i = 0; i < count; i++) sums[i] = clamp_reals(sums[i], *bounds);
+  }
+#endif
+  (void)bounds;
+  NNK_UNROLL
+  for (int i = 0; i < count; i++) NAMED(store_sums)(to + i * stride, sums[i]);
 }
 
 // `pixels` and `vectors` are constants, so that the sums stay in registers.
@@ -49,15 +62,10 @@ NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first,
 
   unsigned char *const *targets = job->to + first;
   ptrdiff_t shift = job->to_shift;
-  bool clamps = REAL && job->bounds;
-  nnk_bounds bounds = clamps ? *job->bounds : (nnk_bounds){0};
+  const nnk_bounds *bounds = job->bounds;
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) {
-    unsigned char *to = targets[p] + shift;
-    NNK_UNROLL
-    for (int v = 0; v < vectors; v++) {
-      NAMED(store_sums)(to + v * VECTOR_BYTES, sums[p][v], clamps, bounds);
-    }
+    NAMED(store_column)(targets[p] + shift, VECTOR_BYTES, sums[p], vectors, bounds);
   }
 }
 

@@ -33,14 +33,14 @@ nnk_patch_axis nnk_axis_of(const nnk_window *window, int axis, int64_t outputs) 
   return shared.dilation == 1 || shared.length <= outputs * shared.taps ? shared : separate;
 }
 
-nnk_patch nnk_fit_patch(const nnk_conv_plan *plan, const nnk_window *window, int64_t pixel_bytes,
-                        int64_t pixels, int64_t bytes) {
+nnk_patch nnk_fit_patch(const nnk_window *window, int64_t usual_rows, int64_t usual_columns,
+                        int64_t pixel_bytes, int64_t pixels, int64_t bytes) {
   // Rows that share input are worth staging together.
   bool overlap = window->kernel[0] * window->dilation[0] > window->stride[0];
-  int64_t least_rows = overlap ? nnk_clamp(plan->rows, 1, 4) : 1;
+  int64_t least_rows = overlap ? nnk_clamp(usual_rows, 1, window->stride[0] == 1 ? 4 : 2) : 1;
   for (;; pixels = pixels > 24 ? nnk_round_up(pixels / 2, 24) : pixels / 2) {
-    int64_t columns = nnk_clamp(plan->columns, 1, nnk_max(pixels / least_rows, 1));
-    int64_t rows = nnk_clamp(plan->rows, 1, pixels / columns);
+    int64_t columns = nnk_clamp(usual_columns, 1, nnk_max(pixels / least_rows, 1));
+    int64_t rows = nnk_clamp(usual_rows, 1, pixels / columns);
     nnk_patch patch = {nnk_axis_of(window, 0, rows), nnk_axis_of(window, 1, columns), pixel_bytes};
     if (pixels == 1 || nnk_patch_bytes(&patch) <= bytes) return patch;
   }
@@ -78,15 +78,12 @@ static line line_of(const nnk_patch_axis *axis, int64_t segment, nnk_span output
                     nnk_span inputs) {
   line result = {nnk_source(axis, outputs.begin, segment), axis->spacing,
                  used_length(axis, outputs)};
-  int64_t begin = nnk_ceil_div(inputs.begin - result.first, axis->spacing);
-  int64_t end = nnk_ceil_div(inputs.end - result.first, axis->spacing);
-  result.inside.begin = nnk_clamp(begin, 0, result.length);
-  result.inside.end = nnk_clamp(end, result.inside.begin, result.length);
+  result.inside = nnk_positions_inside(result.first, result.spacing, result.length, inputs);
   return result;
 }
 
-static const unsigned char *find_row(const nnk_stager *stager, const line *columns, int64_t y,
-                                     int64_t channel, ptrdiff_t *stride) {
+static inline const unsigned char *find_row(const nnk_stager *stager, const line *columns,
+                                            int64_t y, int64_t channel, ptrdiff_t *stride) {
   const nnk_tile *in = stager->in;
   bool inside = y >= in->box.y.begin && y < in->box.y.end;
   *stride = inside ? in->pixel_stride * columns->spacing : 0;
@@ -100,19 +97,20 @@ static void stage_line(const nnk_stager *stager, const line *columns, int64_t y,
                        .below = stager->blank,
                        .to = to,
                        .to_stride = pixel_bytes,
-                       .pixels = columns->inside.begin,
+                       .pixels = stager->padded ? 0 : columns->inside.begin,
                        .channels = nnk_length(channels),
                        .dtype = stager->in->format.dtype};
   if (job.pixels) stager->stage(&job);
   job.to = to + columns->inside.end * pixel_bytes;
-  job.pixels = columns->length - columns->inside.end;
+  job.pixels = stager->padded ? 0 : columns->length - columns->inside.end;
   if (job.pixels) stager->stage(&job);
   job.to = to + columns->inside.begin * pixel_bytes;
   job.pixels = nnk_length(columns->inside);
   if (!job.pixels) return;
   job.from = find_row(stager, columns, y, channels.begin, &job.from_stride);
   job.below = find_row(stager, columns, y + stager->below, channels.begin, &job.below_stride);
-  stager->stage(&job);
+  if (!stager->padded || job.from != stager->blank || job.below != stager->blank)
+    stager->stage(&job);
 }
 
 void nnk_stage_patch(const nnk_stager *stager, const nnk_patch *patch, const nnk_box *box,

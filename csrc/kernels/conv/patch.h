@@ -20,10 +20,10 @@ typedef struct nnk_patch {
   int64_t pixel_bytes;
 } nnk_patch;
 
-// The patch for at most `pixels` outputs that suits the plan's usual box, and takes at most
-// `bytes` unless a single window takes more.
-nnk_patch nnk_fit_patch(const nnk_conv_plan *plan, const nnk_window *window, int64_t pixel_bytes,
-                        int64_t pixels, int64_t bytes);
+// The patch for at most `pixels` outputs that suits boxes of the usual rows and columns, and takes
+// at most `bytes` unless a single window takes more.
+nnk_patch nnk_fit_patch(const nnk_window *window, int64_t usual_rows, int64_t usual_columns,
+                        int64_t pixel_bytes, int64_t pixels, int64_t bytes);
 
 static inline int64_t nnk_patch_row_bytes(const nnk_patch *patch) {
   return nnk_saturating_mul(patch->x.segments * patch->x.length, patch->pixel_bytes);
@@ -37,6 +37,16 @@ static inline int64_t nnk_source(const nnk_patch_axis *axis, int64_t output, int
   return output * axis->stride - axis->pad + tap * axis->dilation;
 }
 
+// Of `count` positions from `first`, `spacing` apart, those that lie in `inputs`.
+static inline nnk_span nnk_positions_inside(int64_t first, int64_t spacing, int64_t count,
+                                            nnk_span inputs) {
+  int64_t before = inputs.begin - first;
+  int64_t room = inputs.end - first;
+  int64_t begin = before <= 0 ? 0 : nnk_min(nnk_ceil_div(before, spacing), count);
+  int64_t end = room > (count - 1) * spacing ? count : nnk_ceil_div(room, spacing);
+  return (nnk_span){begin, nnk_max(begin, end)};
+}
+
 // Whether the outputs in `box` read no padding.
 bool nnk_patch_is_inside(const nnk_patch *patch, const nnk_tile *in, const nnk_box *box);
 
@@ -45,6 +55,7 @@ typedef struct nnk_stager {
   void (*stage)(const nnk_stage_job *job);
   int64_t below;               // for `pair`: how many rows down its second row lies
   const unsigned char *blank;  // a pixel of padding
+  bool padded;                 // the patch last staged had the same padding, which is still there
 } nnk_stager;
 
 // Writes a pixel of padding in the input's format, and returns it.

@@ -120,7 +120,11 @@ NNK_INLINE void pair(nnk_stage_job job, int size) {
 }
 
 NNK_KERNEL void pair_words(const nnk_stage_job *job) {
-  if (job->dtype == NNK_U8) {
+  if (job->dtype == NNK_U8 && job->channels == NNK_BLOCK) {
+    nnk_stage_job whole = *job;
+    whole.channels = NNK_BLOCK;  // as a constant
+    pair(whole, 1);
+  } else if (job->dtype == NNK_U8) {
     pair(*job, 1);
   } else {
     pair(*job, 2);

@@ -51,17 +51,25 @@ const nnk_bounds *nnk_unless_unbounded(const nnk_bounds *bounds) {
   return bounds->low == -INFINITY && bounds->high == INFINITY ? NULL : bounds;
 }
 
+static int64_t rows_before_wrap(const nnk_tile *tile, int64_t y, int64_t end) {
+  int64_t wrap = tile->box.y.begin + tile->slots - tile->first_slot;
+  return (y < wrap ? nnk_min(wrap, end) : end) - y;
+}
+
 void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_box *box,
                     const nnk_tile *out) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
   nnk_finish_job job = {.real_sums = sums->real,
                         .scale = nnk_conv_is_float(plan) ? NULL : sums->scale,
                         .to_stride = out->pixel_stride,
+                        .to_row_stride = out->row_stride,
+                        .sums_row_stride = sums->row_stride,
                         .pixels = nnk_length(box->x),
                         .channels = nnk_length(box->c),
                         .format = plan->out,
                         .bounds = nnk_conv_bounds(plan)};
-  for (int64_t y = box->y.begin; y < box->y.end; y++) {
+  for (int64_t y = box->y.begin; y < box->y.end; y += job.rows) {
+    job.rows = rows_before_wrap(out, y, box->y.end);
     job.sums = sums->first + (y - box->y.begin) * sums->row_stride;
     job.to = nnk_tile_at(out, y, box->x.begin, box->c.begin);
     kernels->finish(&job);

@@ -24,6 +24,19 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
   return vi_splat(lane);
 }
 
+// Left to themselves, compilers reload an operand for each use, and work out every address of an
+// unrolled loop beforehand, in more registers than there are.
+#if NNK_BUILD_X86 && NNK_LANES > 1 && !defined(NNK_SIMDE)
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define KEEP_IN_REGISTER(vector) (void)(vector)
+#endif
+
+NNK_INLINE const unsigned char *advance(const unsigned char *pointer, ptrdiff_t bytes) {
+  __asm__("" : "+r"(pointer));
+  return pointer + bytes;
+}
+
 #include "kernels/conv/finish_template.h"
 #include "kernels/conv/stage_template.h"
 

@@ -115,7 +115,7 @@ NNK_INLINE void NAMED(gather_tile)(int size, const unsigned char *products,
     for (int x = 0; x < size; x++) {
       unsigned char *to = sums + x * NNK_BLOCK_BYTES;
       SUMS total = NAMED(plus_result)(size, NAMED(load_sums)(bias ? bias : to), across[x]);
-      NAMED(store_sums)(to, total, false, (nnk_bounds){0});
+      NAMED(store_sums)(to, total);
     }
   }
 }
