@@ -359,7 +359,8 @@ int main(int argc, char **argv) {
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {
     for (int i = 0; nnk_isa_available(isa) && nnk_conv_algorithms[i]; i++) {
       printf("%s, %s: %d cases\n", nnk_isa_name(isa), nnk_conv_algorithms[i]->name, runs[isa][i]);
-      faults += !runs[isa][i];
+      faults +=
+          !runs[isa][i] && (isa != NNK_ISA_SCALAR || nnk_conv_algorithms[i] != &nnk_conv_inner);
     }
   }
   return faults != 0;

@@ -4,9 +4,13 @@
 #include "base/limits.h"
 #include "kernels/conv/algorithm.h"
 
-const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_depthwise,  &nnk_conv_direct,
-                                                         &nnk_conv_winograd_2, &nnk_conv_winograd_4,
-                                                         &nnk_conv_plain,      NULL};
+const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_depthwise,
+                                                         &nnk_conv_direct,
+                                                         &nnk_conv_inner,
+                                                         &nnk_conv_winograd_2,
+                                                         &nnk_conv_winograd_4,
+                                                         &nnk_conv_plain,
+                                                         NULL};
 
 static bool holds(nnk_dtype dtype, double value) {
   nnk_span range = nnk_range_of(dtype);

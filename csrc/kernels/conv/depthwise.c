@@ -41,7 +41,10 @@ typedef struct spaces {
 } spaces;
 
 static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
-  int64_t pixel_bytes = nnk_min(it->tap_bytes, NNK_BLOCK * it->unit);
+  // Pixels narrower than a vector stay packed, and the spare lanes compute on their neighbours.
+  int64_t channels = plan->conv.groups;
+  int64_t pixel_bytes =
+      channels < it->lanes ? channels * it->unit : nnk_min(it->tap_bytes, NNK_BLOCK * it->unit);
   int64_t rows = nnk_ceil_div(plan->rows, it->phases);
   // A small map is best taken whole, even though its patch then outgrows the L1 cache.
   bool small = plan->rows <= SMALL_MAP && plan->columns <= SMALL_MAP;

@@ -1,21 +1,28 @@
 // Convolution as a matrix product that reads its left operand straight from a patch, through a
-// pointer for each pixel and an offset for each step of the sum.
+// pointer for each pixel and an offset for each step of the sum. "direct" has an output channel in
+// each lane; "inner", for very few output channels, has its lanes along the sum.
+#include <math.h>
+
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
 
 enum {
-  MOST_PIXELS = 192,         // in a patch
-  MOST_FLOAT_STEPS = 4096,   // longer float sums are made in parts
-  SMALL_WEIGHTS = 1 << 17,   // bytes that stay in the L2 cache from one patch to the next
-  LEAST_INTEGER_STEPS = 16,  // parts shorter than this are not worth making
+  MOST_PIXELS = 192,        // in a patch
+  MOST_FLOAT_STEPS = 4096,  // longer float sums are made in parts
+  SMALL_WEIGHTS = 1 << 17,  // bytes that stay in the L2 cache from one patch to the next
+  LEAST_PART = 32,          // products; a shorter part of a sum is not worth making
 };
 
 // Everything that follows from the plan. A sum is `runs` runs of operands that lie side by side in
-// the patch, each rounded up to whole steps with weights of zero.
+// the patch, each rounded up to whole steps with weights of zero. For "inner", the last step
+// of a run steps back instead of overrunning it.
 typedef struct layout {
   const nnk_microkernels *kernels;
   const nnk_arithmetic *arithmetic;
-  int64_t unit;
+  bool inner;
+  int64_t depth, unit;   // operands in one channel's step, and their bytes
+  int64_t lanes, panel;  // channels in a vector of sums, and in a panel
+  int64_t step_back;     // in bytes
   int64_t run_taps, runs, run_steps, steps;
   bool wide;                                  // sums are made in parts, and totalled in 64 bits
   int64_t part_steps;                         // at most
@@ -30,27 +37,33 @@ static const nnk_arithmetic *arithmetic_of(const nnk_conv_plan *plan) {
   return bytes ? &kernels->bytes : &kernels->words;
 }
 
-static int64_t exact_steps(const nnk_conv_plan *plan, const nnk_arithmetic *arithmetic) {
-  int64_t largest_input = plan->in.dtype == NNK_I16 ? 32768 : arithmetic->centre ? 128 : 255;
-  return INT32_MAX / (largest_input * nnk_largest_weight(plan->weights) * arithmetic->depth);
+static int64_t exact_steps(const nnk_conv_plan *plan, const layout *it) {
+  int64_t largest_input = plan->in.dtype == NNK_I16 ? 32768 : it->arithmetic->centre ? 128 : 255;
+  return INT32_MAX / (largest_input * nnk_largest_weight(plan->weights) * it->depth);
 }
 
 static layout lay_out(const nnk_conv_plan *plan) {
   const nnk_window *window = &plan->conv.window;
   layout it = {nnk_microkernels_for(plan->isa), arithmetic_of(plan)};
-  it.unit = (int64_t)it.arithmetic->size * it.arithmetic->depth;
+  it.inner = plan->algorithm == &nnk_conv_inner;
+  it.depth = (int64_t)it.arithmetic->depth * (it.inner ? it.kernels->lanes : 1);
+  it.unit = it.arithmetic->size * it.depth;
+  it.lanes = it.inner ? 1 : it.kernels->lanes;
+  it.panel = it.inner ? NNK_FEW_CHANNELS : it.kernels->panel;
   it.run_taps = window->dilation[1] == 1 ? window->kernel[1] : 1;
   it.runs = window->kernel[0] * window->kernel[1] / it.run_taps;
-  it.run_steps = nnk_ceil_div(it.run_taps * plan->conv.group_inputs, it.arithmetic->depth);
+  int64_t run_length = it.run_taps * plan->conv.group_inputs;
+  it.run_steps = nnk_ceil_div(run_length, it.depth);
+  it.step_back = it.inner ? (it.run_steps * it.depth - run_length) * it.arithmetic->size : 0;
   it.steps = it.runs * it.run_steps;
   if (nnk_conv_is_float(plan)) {
     it.wide = it.steps > 2 * (int64_t)MOST_FLOAT_STEPS;
     it.part_steps = MOST_FLOAT_STEPS;
   } else {
     it.wide = !nnk_sums_are_narrow(plan);
-    it.part_steps = exact_steps(plan, it.arithmetic);
+    it.part_steps = exact_steps(plan, &it);
   }
-  it.channels = nnk_round_up(plan->conv.group_outputs, it.kernels->lanes);
+  it.channels = nnk_round_up(plan->conv.group_outputs, it.lanes);
   it.wide_biases = 2 * nnk_channel_array_bytes(it.channels);
   it.weights = it.wide_biases * (it.wide ? 2 : 1);
   it.group_bytes = nnk_conv_then(it.weights, nnk_saturating_mul(it.steps * it.unit, it.channels));
@@ -59,7 +72,7 @@ static layout lay_out(const nnk_conv_plan *plan) {
 
 // The width of the panel that starts at `channel`: the last may be narrower than the rest.
 static int64_t panel_width(const layout *it, int64_t channel) {
-  return nnk_min(it->kernels->panel, it->channels - channel);
+  return nnk_min(it->panel, it->channels - channel);
 }
 
 // A sum in parts, in the type of its kind.
@@ -91,19 +104,29 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   return at;
 }
 
+static bool suits_inner(const nnk_conv_plan *plan, const layout *it) {
+  if (!it->arithmetic->inner || plan->conv.group_outputs > NNK_FEW_CHANNELS) return false;
+  // An infinite input would meet a weight of zero where steps overlap.
+  bool overlaps = it->run_steps > 1 && (!nnk_conv_is_float(plan) || plan->conv.relaxed);
+  return !it->step_back || overlaps;
+}
+
 static double prepare(nnk_conv_plan *plan) {
   layout it = lay_out(plan);
   if (!nnk_conv_is_float(plan) &&
-      (!nnk_weights_fit(plan->weights, 2) || it.part_steps < LEAST_INTEGER_STEPS)) {
+      (!nnk_weights_fit(plan->weights, 2) || it.part_steps * it.depth < LEAST_PART)) {
     return NNK_UNSUITED;
   }
+  if (it.inner && !suits_inner(plan, &it)) return NNK_UNSUITED;
   spaces at = divide_workspace(plan, &it);
   if (at.end > INT32_MAX) return NNK_UNSUITED;
   plan->packed_bytes = nnk_saturating_mul(it.group_bytes, plan->conv.groups);
   plan->workspace_bytes = at.end;
-  double vectors = (double)it.channels / it.kernels->lanes;
+  double vectors = (double)it.channels / (double)it.lanes;
   double pixels = (double)(at.patch.y.outputs * at.patch.x.outputs);
-  double computing = vectors * ((double)it.steps * it.arithmetic->cycles + 2) + 4;
+  // A single vector of sums for each pixel waits on its loads.
+  double step = fmax(vectors, 1.3) * it.arithmetic->cycles;
+  double computing = (double)it.steps * step + (it.inner ? 12 : 4 + 2 * vectors);
   return (double)plan->conv.groups * (computing + nnk_fetch_cycles(it.group_bytes) / pixels);
 }
 
@@ -117,7 +140,7 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
     *bias = nnk_conv_is_float(plan) ? (total){.real = filter->real_bias}
                                     : (total){.integer = nnk_centred_bias(plan, filter, centre)};
   }
-  int64_t lane = filter->channel % it.kernels->panel;
+  int64_t lane = filter->channel % it.panel;
   int64_t panel = filter->channel - lane;
   int64_t step_bytes = panel_width(&it, panel) * it.unit;
   int64_t taps = it.runs * it.run_taps;
@@ -125,14 +148,15 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
   for (int64_t run = 0; run < it.runs; run++) {
     unsigned char *to = group + it.weights + (panel * it.steps + lane) * it.unit;
     int64_t step = run * it.run_steps * step_bytes;
+    int64_t last_step = step + (it.run_steps - 1) * step_bytes;
     int64_t byte = 0;
     for (int64_t tap = run * it.run_taps; tap < (run + 1) * it.run_taps; tap++) {
       for (int64_t c = 0; c < plan->conv.group_inputs; c++) {
         nnk_pack_weight(plan, filter, c * taps + tap, size, to + step + byte);
         byte += size;
         if (byte < it.unit) continue;
-        byte = 0;
         step += step_bytes;
+        byte = step == last_step ? it.step_back : 0;
       }
     }
   }
@@ -164,6 +188,7 @@ static void list_offsets(const work *w) {
       int64_t start = ky * patch->y.tap_step * nnk_patch_row_bytes(patch) +
                       kx * patch->x.tap_step * patch->pixel_bytes;
       for (int64_t i = 0; i < w->it.run_steps; i++) *offset++ = (int32_t)(start + i * w->it.unit);
+      offset[-1] -= (int32_t)w->it.step_back;
     }
   }
 }
@@ -172,7 +197,7 @@ static void list_offsets(const work *w) {
 static bool reads_in_place(const work *w, const nnk_box *box) {
   const nnk_arithmetic *arithmetic = w->it.arithmetic;
   const nnk_tile *in = w->stager.in;
-  return w->it.steps * w->it.unit == w->patch.pixel_bytes &&
+  return w->it.steps * w->it.unit - w->it.step_back == w->patch.pixel_bytes &&
          w->patch.y.taps * w->patch.x.taps == 1 &&
          (in->format.dtype != NNK_U8 || !arithmetic->centre) &&
          nnk_patch_is_inside(&w->patch, in, box);
@@ -223,14 +248,14 @@ static void multiply_panels(const work *w, nnk_multiply_job job, nnk_span channe
   job.offsets = w->offsets + steps.begin;
   job.steps = nnk_length(steps);
   ptrdiff_t shift = job.to_shift;
-  int64_t panel = it->kernels->panel;
+  int64_t panel = it->panel;
   for (int64_t c = channels.begin & -panel; c < channels.end; c += panel) {
     int64_t width = panel_width(it, c);
     job.weights = w->packed + it->weights + (c * it->steps + steps.begin * width) * it->unit;
-    job.vectors = (int)width / it->kernels->lanes;
+    job.vectors = (int)(width / it->lanes);
     job.bias = it->wide ? NULL : w->packed + 4 * c;
     job.to_shift = shift + 4 * c;
-    it->arithmetic->multiply(&job);
+    (it->inner ? it->arithmetic->inner : it->arithmetic->multiply)(&job);
   }
 }
 
@@ -299,9 +324,9 @@ static void run_block(const work *w, nnk_box box, int64_t first, nnk_span channe
 
 // Floats in whole panels go straight to the output. Returns the channel at which that stopped.
 static int64_t run_straight(work *w, const nnk_box *box, int64_t first, nnk_span channels) {
-  int64_t panel = w->it.kernels->panel;
+  int64_t panel = w->it.panel;
   if (channels.end != w->it.channels) channels.end &= -panel;
-  if (!nnk_conv_is_float(w->plan) || w->it.wide || (channels.begin & (panel - 1)) ||
+  if (!nnk_conv_is_float(w->plan) || w->it.wide || w->it.inner || (channels.begin & (panel - 1)) ||
       channels.end <= channels.begin) {
     return channels.begin;
   }
@@ -363,3 +388,4 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
 }
 
 const nnk_conv_algorithm nnk_conv_direct = {"direct", prepare, pack, run};
+const nnk_conv_algorithm nnk_conv_inner = {"inner", prepare, pack, run};

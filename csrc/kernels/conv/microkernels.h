@@ -9,8 +9,9 @@ enum {
   // workspace at NNK_BLOCK_BYTES a pixel until `finish` stores them.
   NNK_BLOCK = 32,
   NNK_BLOCK_BYTES = 4 * NNK_BLOCK,
-  NNK_MOST_PIXELS = 8,  // that any microkernel holds in registers
-  NNK_SLACK = 64,       // how far a microkernel may overrun a buffer that the algorithm owns
+  NNK_MOST_PIXELS = 8,   // that any microkernel holds in registers
+  NNK_FEW_CHANNELS = 4,  // the most that `inner` takes
+  NNK_SLACK = 64,        // how far a microkernel may overrun a buffer that the algorithm owns
 };
 
 typedef struct nnk_bounds {
@@ -101,6 +102,9 @@ typedef struct nnk_arithmetic {
   double cycles;    // to add one step to one vector of sums
   void (*stage)(const nnk_stage_job *job);
   void (*multiply)(const nnk_multiply_job *job);
+  // The same with a whole vector of inputs at each step, and a vector of weights for each of a few
+  // channels. It takes no shifts or bounds, and is NULL without vectors.
+  void (*inner)(const nnk_multiply_job *job);
   // Bytes lack the rest. `pair` stages for `depthwise`: a unit holds one channel of `depth` rows,
   // with nothing taken off.
   void (*pair)(const nnk_stage_job *job);

@@ -87,3 +87,7 @@ NNK_KERNEL void NAMED(multiply)(const nnk_multiply_job *job) {
   if (job->vectors == 4) NAMED(multiply_panel)(job, 4);
 #endif
 }
+
+#if NNK_LANES > 1
+#include "kernels/conv/inner_template.h"
+#endif

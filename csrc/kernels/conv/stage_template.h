@@ -81,41 +81,32 @@ NNK_INLINE vi32 pair_vector(const unsigned char *from, const unsigned char *belo
   return (vi32)((vu32)vi_load_u16(from) | (vu32)vi_load_u16(below) << 16);
 }
 
-// A pixel narrower than a vector is read with its neighbours, where they are the job's own.
-NNK_INLINE void pair_narrow(nnk_stage_job job, int size) {
-  int64_t bytes = job.channels * size;
-  int64_t p = 0;
-  if (job.from_stride == bytes && job.below_stride == bytes) {
-    for (; (job.pixels - p) * job.channels >= NNK_LANES; p++) {
-      vi_store(job.to + p * job.to_stride,
-               pair_vector(job.from + p * bytes, job.below + p * bytes, size));
+NNK_INLINE void pair_run(unsigned char *to, const unsigned char *from, const unsigned char *below,
+                         int64_t count, int size) {
+  if (count < NNK_LANES) {
+    for (int64_t i = 0; i < 2 * count; i++) {
+      const unsigned char *row = i % 2 ? below : from;
+      ((int16_t *)to)[i] = (int16_t)(size == 1 ? row[i / 2] : ((const int16_t *)row)[i / 2]);
     }
+    return;
   }
-  for (; p < job.pixels; p++) {
-    const unsigned char *rows[2] = {job.from + p * job.from_stride,
-                                    job.below + p * job.below_stride};
-    int16_t *to = (int16_t *)(job.to + p * job.to_stride);
-    for (int64_t i = 0; i < 2 * job.channels; i++) {
-      to[i] = (int16_t)(size == 1 ? rows[i & 1][i >> 1] : ((const int16_t *)rows[i & 1])[i >> 1]);
-    }
+  int64_t last = count - NNK_LANES;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < last; i += NNK_LANES) {
+    vi_store(to + 4 * i, pair_vector(from + i * size, below + i * size, size));
   }
+  vi_store(to + 4 * last, pair_vector(from + last * size, below + last * size, size));
 }
 
 NNK_INLINE void pair(nnk_stage_job job, int size) {
-  if (job.channels < NNK_LANES) {
-    pair_narrow(job, size);
+  int64_t bytes = job.channels * size;
+  if (job.from_stride == bytes && job.below_stride == bytes && job.to_stride == 4 * job.channels) {
+    pair_run(job.to, job.from, job.below, job.channels * job.pixels, size);
     return;
   }
   for (int64_t p = 0; p < job.pixels; p++) {
-    const unsigned char *from = job.from + p * job.from_stride;
-    const unsigned char *below = job.below + p * job.below_stride;
-    NNK_UNROLL
-    for (int64_t next = 0; next < NNK_BLOCK; next += NNK_LANES) {
-      if (next >= job.channels) break;
-      int64_t c = nnk_min(next, job.channels - NNK_LANES);
-      vi_store(job.to + p * job.to_stride + 4 * c,
-               pair_vector(from + c * size, below + c * size, size));
-    }
+    pair_run(job.to + p * job.to_stride, job.from + p * job.from_stride,
+             job.below + p * job.below_stride, job.channels, size);
   }
 }
 

@@ -93,6 +93,12 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #include "kernels/conv/multiply_template.h"
 #endif
 
+#if NNK_LANES > 1
+#define INNER(kind) inner_##kind
+#else
+#define INNER(kind) NULL
+#endif
+
 const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
     .lanes = NNK_LANES,
     .pixels = PIXELS,
@@ -102,6 +108,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .cycles = 0.5,
               .stage = stage_reals,
               .multiply = multiply_reals,
+              .inner = INNER(reals),
               .pair = stage_reals,
               .depthwise = depthwise_reals,
               .winograd = {{spread_2_reals, gather_2_reals}, {spread_4_reals, gather_4_reals}}},
@@ -111,6 +118,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .cycles = WORD_CYCLES,
               .stage = stage_words,
               .multiply = multiply_words,
+              .inner = INNER(words),
               .pair = pair_words,
               .depthwise = depthwise_words,
               .winograd = {{spread_2_words, gather_2_words}, {spread_4_words, gather_4_words}}},
@@ -120,7 +128,8 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .centre = BYTE_CENTRE,
               .cycles = 0.5,
               .stage = stage_bytes,
-              .multiply = multiply_bytes},
+              .multiply = multiply_bytes,
+              .inner = INNER(bytes)},
 #endif
     .finish = finish,
 };

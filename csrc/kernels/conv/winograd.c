@@ -132,7 +132,7 @@ static double prepare(nnk_conv_plan *plan) {
   // Dot products of bytes leave too little to gain to pay for the traffic through the caches.
   if (!nnk_conv_is_float(plan) && it.kernels->bytes.size) tile *= 2;
   double pixels = (double)usual_tiles(plan, 1);
-  return tile * (double)usual_tiles(plan, it.size) / pixels + 2 * vectors;
+  return tile * (double)usual_tiles(plan, it.size) / pixels + 3 * vectors + 12;
 }
 
 // The transform of one 3x3 filter, with x as the outer axis of its positions.
