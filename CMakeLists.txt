@@ -95,4 +95,6 @@ if(NNK_TESTS)
     target_link_libraries(${test} PRIVATE ${objects} ${system_libraries})
     add_test(NAME ${test} COMMAND ${test})
   endforeach()
+  add_executable(run_program tests/c/run_program.c)  # for .ci/cross and benchmarks/instructions.py
+  target_link_libraries(run_program PRIVATE runtime_objects ${system_libraries})
 endif()

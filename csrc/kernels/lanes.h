@@ -22,7 +22,8 @@ typedef double vf64 __attribute__((vector_size(4 * NNK_LANES)));
 #define NNK_CONVERT(value, type) __builtin_convertvector(value, type)
 #endif
 
-typedef vf32 vf32_unaligned __attribute__((aligned(1), may_alias));
+// RISC-V has to switch to byte lanes for a load that is not aligned to its elements.
+typedef vf32 vf32_unaligned __attribute__((aligned(4), may_alias));
 typedef vi32 vi32_unaligned __attribute__((aligned(1), may_alias));
 
 NNK_INLINE vf32 vf_load(const void *from) { return *(const vf32_unaligned *)from; }
@@ -69,19 +70,19 @@ NNK_INLINE void nnk_copy_few(void *to, const void *from, size_t bytes) {
 }
 
 // Partial loads and stores for an instruction set without masks, by way of a whole vector's bytes.
-#define NNK_DEFINE_PARTS(vector, load, store, element_bytes)    \
-  NNK_INLINE vector load##_part(const void *from, int count) {  \
-    unsigned char whole[NNK_LANES * (element_bytes)] = {0};     \
-    if ((unsigned)count >= NNK_LANES) return load(from);        \
-    nnk_copy_few(whole, from, (size_t)count * (element_bytes)); \
-    return load(whole);                                         \
-  }                                                             \
-  NNK_INLINE void store##_part(void *to, vector a, int count) { \
-    unsigned char whole[NNK_LANES * (element_bytes)];           \
-    if ((unsigned)count >= NNK_LANES) {                         \
-      store(to, a);                                             \
-      return;                                                   \
-    }                                                           \
-    store(whole, a);                                            \
-    nnk_copy_few(to, whole, (size_t)count * (element_bytes));   \
+#define NNK_DEFINE_PARTS(vector, load, store, element_bytes)            \
+  NNK_INLINE vector load##_part(const void *from, int count) {          \
+    _Alignas(4) unsigned char whole[NNK_LANES * (element_bytes)] = {0}; \
+    if ((unsigned)count >= NNK_LANES) return load(from);                \
+    nnk_copy_few(whole, from, (size_t)count * (element_bytes));         \
+    return load(whole);                                                 \
+  }                                                                     \
+  NNK_INLINE void store##_part(void *to, vector a, int count) {         \
+    _Alignas(4) unsigned char whole[NNK_LANES * (element_bytes)];       \
+    if ((unsigned)count >= NNK_LANES) {                                 \
+      store(to, a);                                                     \
+      return;                                                           \
+    }                                                                   \
+    store(whole, a);                                                    \
+    nnk_copy_few(to, whole, (size_t)count * (element_bytes));           \
   }

@@ -29,8 +29,8 @@
 //   vf64, vf_widen(a, half), vf_narrow(halves)
 //                                    doubles: a vf32 becomes NNK_HALVES vectors of them, and back
 //   vf_stream(to, a), vf_stream_end  a store, aligned to the vector, that may bypass the cache
-// and kernels/lanes.h adds what is the same everywhere. Pointers need no alignment, and nothing
-// touches a byte outside the lanes it was asked for.
+// and kernels/lanes.h adds what is the same everywhere. Floats are aligned as floats and integers
+// need no alignment. Nothing touches a byte outside the lanes it was asked for.
 //
 // With NNK_SIMDE defined, the AVX-VNNI and AVX-512 kernels are built through SIMDe and count as
 // available on any CPU with AVX2. That is for testing them.

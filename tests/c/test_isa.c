@@ -1,4 +1,4 @@
-// Choosing an instruction set. With an argument, also checks that it names the best one here.
+// Choosing an instruction set. With an argument, also checks that it names the one chosen here.
 #include "tiles.h"
 
 static nnk_isa choose(const char *cap) {
@@ -9,7 +9,6 @@ static nnk_isa choose(const char *cap) {
 }
 
 int main(int argc, char **argv) {
-  unsetenv("NNKIT_ISA");
   const char *best = nnk_isa_name(choose(NULL));
   REQUIRE(argc < 2 || !strcmp(best, argv[1]), "chose %s, not %s", best, argv[1]);
   for (nnk_isa cap = NNK_ISA_SCALAR; cap < NNK_ISA_COUNT; cap++) {

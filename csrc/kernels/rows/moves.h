@@ -75,7 +75,7 @@ NNK_KERNEL void stream(void *to, const void *from, int64_t bytes) {
   for (; at + CACHE_LINE <= bytes; at += CACHE_LINE) {
     NNK_UNROLL
     for (int i = 0; i < CACHE_LINE; i += VECTOR_BYTES)
-      vf_stream(out + at + i, vf_load(in + at + i));
+      vf_stream(out + at + i, vf_from_bits(vi_load(in + at + i)));
   }
   nnk_copy_few(out + at, in + at, (size_t)(bytes - at));
 }
