@@ -5,9 +5,9 @@ import re
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from support import ROOT
 
 from nnkit.cli import COMMANDS, main
+from support import ROOT
 
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
 
 import nnkit
+from support import ROOT
 
 # A folder of csrc may include itself and those after it.
 LAYERS = (

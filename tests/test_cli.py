@@ -1,0 +1,177 @@
+"""The nnkit command, and nnk, its counterpart in C."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from nnkit.cli import COMMANDS, main
+from nnkit.cli._demo import FILES
+from support import assert_close, parse, psnr, reference
+
+SHAPE = "--shape dark=1x3x40x56"
+
+
+@pytest.fixture(autouse=True)
+def want(tmp_path, monkeypatch, rng):
+    """Work in a folder with a model and its input, and return onnxruntime's output."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FILES / "enhancer.onnx", "model.onnx")
+    x = rng.random((1, 3, 40, 56), np.float32) / 4
+    Path("samples").mkdir()
+    for name in ("x.npy", "samples/x.npy"):
+        np.save(name, x)
+    x.tofile("x.bin")
+    return reference(Path("model.onnx"), x)[0]
+
+
+@pytest.fixture
+def nnkit(capsys):
+    def run(line, code=0):
+        try:
+            assert main(shlex.split(line)) == code
+        except SystemExit as exit:
+            assert exit.code == code
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def nnk():
+    if "NNKIT_TEST_PREFIX" not in os.environ:
+        pytest.skip("set NNKIT_TEST_PREFIX to where CMake installed nnk")
+
+    def run(line, code=0):
+        command = [Path(os.environ["NNKIT_TEST_PREFIX"], "bin", "nnk"), *shlex.split(line)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == code, done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example(nnkit, command):
+    assert nnkit(f"{command} --help").out.count(f"nnkit {command}") >= 2
+
+
+def test_the_demo_brightens_its_photo(nnkit):
+    printed = nnkit("demo -o demo.png").out
+    assert float(printed.partition("PSNR against float:")[2].split()[0]) > 40
+    assert "/se1/" in printed
+    before, after = np.hsplit(np.asarray(Image.open("demo.png")), 2)
+    assert after.mean() > 3 * before.mean()
+
+
+def test_compile_then_run_and_simulate(nnkit, want):
+    logged = nnkit(f"compile model.onnx {SHAPE} -t k230 --calibration samples -v").err
+    assert "info: compiling" in logged
+    assert "bright: float32[1,3,40,56]" in nnkit("run model.nnk x.npy -o run.npy").out
+    assert psnr(np.load("run.npy"), want) > 35
+    line = "simulate model.nnk -i x.npy -o sim.npz --trace trace.json --plot plot.png --json"
+    figures = json.loads(nnkit(line).out)
+    np.testing.assert_array_equal(np.load("sim.npz")["bright"], np.load("run.npy"))
+    assert figures == json.loads(nnkit("simulate model.nnk --json").out)
+    assert figures["dram_bytes"] >= 2 * want.nbytes
+    assert json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert Image.open("plot.png").width > 500
+
+
+def test_run_compiles_an_onnx_file_for_its_input(nnkit, want):
+    assert "GMAC/s" in nnkit("run model.onnx x.npy -o y.npy --profile").out
+    assert_close([np.load("y.npy")], [want], 1e-4)
+
+
+def test_constants_and_named_arrays(nnkit):
+    signature = "(float[2] a, float[2] b, float[2] c) => (float[2] file, float[2] other)"
+    onnx.save(parse(signature, "file = Add(a, b)\n other = Mul(a, c)"), "three.onnx")
+    np.savez("a.npz", a=np.array([1.0, 2.0]))
+    np.save("c.npy", np.array([3.0, 4.0]))
+    line = "run three.onnx a.npz --constant b=0.5 --constant c=c.npy -o"
+    nnkit(f"{line} out.npz")
+    outputs = {name: array.tolist() for name, array in np.load("out.npz").items()}
+    assert outputs == {"file": [1.5, 2.5], "other": [3, 8]}
+    assert ".npz" in nnkit(f"{line} out.npy", 1).err
+
+
+def test_check_exits_by_its_findings(nnkit):
+    assert "Compiles for k230" in nnkit(f"check model.onnx -t k230 {SHAPE}").out
+    report = json.loads(nnkit("check model.onnx --json", 1).out)
+    assert not report["ok"]
+    assert "height" in report["findings"][0]["message"]
+
+
+def test_the_manual_follows_the_target(nnkit):
+    Path("npu.toml").write_text('base = "k230"\nmax_pool_area = 123')
+    manual = nnkit("ops -t npu.toml maxpool").out
+    assert "123" in manual
+    assert "Resize" not in manual
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("", 2, "COMMAND"),
+        ("compile model.onnx --shape 1x3x8x8", 2, "input's name"),
+        ("compile model.onnx --shape dark=big", 2, "1x3x360x640"),
+        ("compile missing.onnx", 1, "missing.onnx"),
+        ("compile x.npy", 1, "ONNX"),
+        ("compile model.onnx", 1, "height"),
+        (f"compile model.onnx {SHAPE} -t k210", 1, "k230"),
+        (f"compile model.onnx {SHAPE} -o model.onnx", 1, "the model itself"),
+        (f"compile model.onnx {SHAPE} -o nowhere/model.nnk", 1, "nowhere"),
+        (f"compile model.onnx {SHAPE} --precision int8", 1, "calibration"),
+        (f"compile model.onnx {SHAPE} --calibration missing.npy", 1, "missing.npy"),
+        (f"compile model.onnx {SHAPE} --dump-dir x.npy", 1, "x.npy"),
+        ("run model.onnx x.bin", 1, "x.bin"),
+        ("run model.onnx x.npy --threads 0", 1, "threads"),
+        ("simulate model.nnk -t k230", 1, "--target"),
+        (f"simulate model.onnx {SHAPE} -o y.npy", 1, "--input"),
+        (f"simulate model.onnx {SHAPE} --plot plot.doc", 1, "plot.doc"),
+        ("ops Resise", 1, "Resize"),
+        ("demo -o picture", 1, ".png"),
+    ],
+)
+def test_a_mistake_gets_a_message(nnkit, line, code, message):
+    assert message in nnkit(line, code).err
+
+
+def test_nnk_gives_what_nnkit_does(nnk, nnkit, want):
+    assert "compiles" in nnk(f"check model.onnx {SHAPE}")
+    nnk(f"compile model.onnx {SHAPE} -t k230 --sample x.bin --precision int8 -o model.nnk")
+    nnk("run model.nnk x.bin -o run.bin --threads 2")
+    printed = nnk("simulate model.nnk x.bin -o sim.bin --trace trace.json")
+    nnkit("run model.onnx x.npy -t k230 --calibration x.npy --precision int8 -o y.npy")
+    assert (
+        Path("run.bin").read_bytes() == Path("sim.bin").read_bytes() == np.load("y.npy").tobytes()
+    )
+    assert f"{json.loads(nnkit('simulate model.nnk --json').out)['cycles']} cycles" in printed
+    nnk(f"quantize model.onnx {SHAPE} --sample x.bin -o qdq.onnx")
+    assert 35 < psnr(reference(Path("qdq.onnx"), np.load("x.npy"))[0], want) < 90
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("", 2, "--help"),
+        ("frobnicate model.onnx", 2, "frobnicate"),
+        ("compile model.onnx", 2, "-o"),
+        ("check model.onnx --shape dark=1x3xHxW", 2, "1x3x360x640"),
+        ("check model.onnx --optimize speed", 2, "traffic"),
+        ("check model.onnx", 1, "height"),
+        (f"simulate model.onnx {SHAPE} -t k230 --set scratchpad_bytes=2", 1, "scratchpad"),
+        (f"run model.onnx {SHAPE}", 1, "1 input"),
+        (f"run model.onnx {SHAPE} x.npy", 1, "x.npy"),
+        (f"run model.onnx {SHAPE} x.bin --precision int8", 1, "calibration"),
+    ],
+)
+def test_nnk_explains_a_mistake(nnk, line, code, message):
+    assert message in nnk(line, code)
