@@ -1,0 +1,168 @@
+// The public API from end to end: results, options from other releases, cancelling, and the failure
+// of each allocation in turn.
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "nnkit.h"
+
+#define EXPECT(condition) \
+  ((condition) ? (void)0 : (void)(failures++, printf("line %d: %s\n", __LINE__, #condition)))
+
+enum { SIDE = 12, ELEMENTS = 3 * SIDE * SIDE };
+
+static int failures;
+static float dark[ELEMENTS];
+static char path[] = "nnkit-test-XXXXXX";
+
+typedef struct ledger {
+  long allocations, live, fail_at;  // fail_at counts from 1; 0 is never
+  long reports, cancel_at, lines;
+} ledger;
+
+static void *allocate(void *user, size_t bytes) {
+  ledger *book = user;
+  if (++book->allocations == book->fail_at) return NULL;
+  book->live++;
+  return malloc(bytes);
+}
+
+static void release(void *user, void *memory) {
+  ((ledger *)user)->live--;
+  free(memory);
+}
+
+static void count_line(void *user, nnk_log_level level, const char *message) {
+  ((ledger *)user)->lines += level == NNK_LOG_INFO && *message;
+}
+
+static int progress(void *user, const char *task, int64_t done, int64_t total) {
+  ledger *book = user;
+  EXPECT(*task && done >= 0 && (!total || done <= total));
+  return ++book->reports == book->cancel_at;
+}
+
+static nnk_status read_sample(void *user, int64_t index, const void **inputs, nnk_diag *diag) {
+  (void)diag;
+  if (index == 0) inputs[0] = user;
+  return NNK_OK;
+}
+
+static void count_error(void *user, const nnk_finding *finding) {
+  *(int *)user += finding->severity == NNK_SEVERITY_ERROR;
+}
+
+static nnk_model enhancer(void) {
+  static const int64_t SHAPE[] = {1, 3, SIDE, SIDE};
+  static const nnk_input_spec INPUT = {.shape = SHAPE, .rank = 4};
+  return (nnk_model){.size = sizeof(nnk_model),
+                     .path = NNK_SOURCE_DIR "/python/nnkit/demo/enhancer.onnx",
+                     .inputs = &INPUT,
+                     .input_count = 1};
+}
+
+// Compiles, saves, loads, runs into `ran`, and simulates, which must agree.
+static nnk_status journey(ledger *book, const nnk_quantize_options *quantize, float *ran) {
+  nnk_env env = {sizeof env, book, allocate, release, count_line, progress};
+  nnk_model model = enhancer();
+  nnk_target *target = NULL;
+  nnk_graph *graph = NULL;
+  nnk_program *compiled = NULL, *loaded = NULL;
+  nnk_context *context = NULL;
+  nnk_simulation *simulation = NULL;
+  float simulated[ELEMENTS];
+  nnk_binding input = {dark, sizeof dark};
+  nnk_diag diag = {0};
+
+  nnk_status status = nnk_target_create("k230", &env, &target, &diag);
+  nnk_compile_options options = {.size = sizeof options, .target = target, .quantize = quantize};
+  if (!status) status = nnk_graph_load(&model, &env, &graph, &diag);
+  if (!status) status = nnk_compile(graph, &options, &env, &compiled, &diag);
+  nnk_graph_release(graph);
+  nnk_target_release(target);
+  if (!status) status = nnk_program_save(compiled, path, NULL, &env, &diag);
+  if (!status) status = nnk_program_load_file(path, &env, &loaded, &diag);
+  if (!status) status = nnk_context_create(loaded, NULL, &context, &diag);
+  long before = book->allocations;
+  if (!status) status = nnk_run(context, &input, &(nnk_binding){ran, sizeof dark}, &diag);
+  EXPECT(book->allocations == before);
+  nnk_binding output = {simulated, sizeof simulated};
+  if (!status) status = nnk_simulate(compiled, &input, &output, NULL, &env, &simulation, &diag);
+  for (int i = 0; !status && i < ELEMENTS; i++)
+    EXPECT(fabsf(ran[i] - simulated[i]) <= (quantize ? 0 : 1e-4F));
+  EXPECT(status || nnk_simulation_totals(simulation)->dram_bytes >= 2 * (int64_t)sizeof dark);
+  EXPECT(!status || (diag.status == status && *diag.message));
+
+  nnk_simulation_release(simulation);
+  nnk_context_release(context);
+  nnk_program_release(loaded);
+  nnk_program_release(compiled);
+  EXPECT(book->live == 0);
+  return status;
+}
+
+// Fails about `trials` of the allocations, evenly spread, and cancels at some reports.
+static void test_journey(const nnk_quantize_options *quantize, long trials, float *bright) {
+  ledger whole = {0};
+  EXPECT(journey(&whole, quantize, bright) == NNK_OK);
+  EXPECT(whole.lines > 0 && whole.reports > 0);
+  float ignored[ELEMENTS];
+  for (long at = 1; at <= whole.allocations && !failures; at += 1 + whole.allocations / trials) {
+    EXPECT(journey(&(ledger){.fail_at = at}, quantize, ignored) == NNK_NO_MEMORY);
+    if (failures) printf("when allocation %ld of %ld fails\n", at, whole.allocations);
+  }
+  for (long at = 1; at <= whole.reports; at += 1 + whole.reports / 10)
+    EXPECT(journey(&(ledger){.cancel_at = at}, quantize, ignored) == NNK_CANCELLED);
+}
+
+static void test_check(void) {
+  nnk_model model = enhancer();
+  int errors = 0;
+  EXPECT(nnk_check(&model, NULL, count_error, &errors, NULL, NULL) == NNK_OK && errors == 0);
+  model.size = offsetof(nnk_model, inputs);  // as from a release without them: sizes stay dynamic
+  EXPECT(nnk_check(&model, NULL, count_error, &errors, NULL, NULL) == NNK_OK && errors == 1);
+}
+
+static void test_uncalibrated(void) {
+  nnk_model model = enhancer();
+  nnk_quantize_options quantize = {.size = sizeof quantize, .precision = NNK_QUANT_INT8};
+  nnk_compile_options options = {.size = sizeof options, .quantize = &quantize};
+  nnk_graph *graph = NULL;
+  nnk_program *program = NULL;
+  nnk_simulation *estimate = NULL;
+  EXPECT(!nnk_graph_load(&model, NULL, &graph, NULL) &&
+         !nnk_compile(graph, &options, NULL, &program, NULL) &&
+         !nnk_estimate(program, NULL, &estimate, NULL));
+  if (estimate) {
+    EXPECT(nnk_graph_input(graph, 0).bytes == sizeof dark && !nnk_graph_input(graph, 1).name);
+    EXPECT(nnk_simulation_totals(estimate)->cycles > 0 && nnk_simulation_layer(estimate, 0));
+    EXPECT(!nnk_simulation_layer(estimate, nnk_program_layer_count(program)));
+    EXPECT(nnk_program_save(program, path, NULL, NULL, NULL) == NNK_BAD_INPUT);
+  }
+  nnk_simulation_release(estimate);
+  nnk_program_release(program);
+  nnk_graph_release(graph);
+}
+
+// An argument gives the number of allocations to fail; a large one fails them all.
+int main(int argc, char **argv) {
+  long trials = argc > 1 ? strtol(argv[1], NULL, 10) : 200;
+  int file = trials > 0 ? mkstemp(path) : -1;
+  if (file < 0) return 1;
+  close(file);
+  for (int i = 0; i < ELEMENTS; i++) dark[i] = 0.1F + 0.08F * sinf(0.1F * (float)i);
+
+  float exact[ELEMENTS] = {0}, rounded[ELEMENTS] = {0};
+  nnk_quantize_options quantize = {
+      .size = sizeof quantize, .samples = {dark, read_sample, 1}, .precision = NNK_QUANT_INT8};
+  test_journey(NULL, trials, exact);
+  test_journey(&quantize, 1 + trials / 4, rounded);
+  for (int i = 0; i < ELEMENTS; i++)
+    EXPECT(exact[i] > dark[i] && fabsf(exact[i] - rounded[i]) < 0.03F);
+  test_check();
+  test_uncalibrated();
+  remove(path);
+  return failures != 0;
+}
