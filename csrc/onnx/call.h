@@ -41,12 +41,16 @@ struct nnk_operator {
   int flags;
 };
 
+#define NNK_OPERATOR(name, first_opset, types, attributes, primitives, note, ...) \
+  {{name, first_opset, types, attributes, primitives, note}, __VA_ARGS__}
+
 // Each family ends in a row of zeros.
-#define NNK_OPERATOR_FAMILIES(X)                                                            \
-  X(elementwise)                                                                            \
-  X(shapes)                                                                                 \
-  X(movement) X(convolution) X(pooling) X(matrices) X(reduction) X(normalization) X(resize) \
-      X(quantization) X(indexing)
+// clang-format off
+#define NNK_OPERATOR_FAMILIES(X)                                                                 \
+  X(elementwise) X(shapes) X(movement) X(convolution) X(pooling) X(matrices) X(einsum)           \
+  X(reduction) X(normalization) X(resize) X(sampling) X(quantization) X(indexing) X(attention)   \
+  X(recurrent) X(losses) X(control) X(sequences)
+// clang-format on
 
 #define X(family) extern const nnk_operator nnk_##family##_operators[];
 NNK_OPERATOR_FAMILIES(X)
@@ -176,5 +180,3 @@ nnk_node *nnk_import_conv(nnk_call *c, nnk_node *x, nnk_node *w, nnk_node *bias)
 nnk_node *nnk_import_gemm(nnk_call *c, nnk_node *x, nnk_node *y, nnk_node *bias);
 nnk_node *nnk_import_average_pool(nnk_call *c, nnk_node *x);
 nnk_node *nnk_import_softmax(nnk_call *c, nnk_node *x, int64_t opset);
-// Reverses the first lengths[i] steps of sequence i. Time is axis 0 or 1, and the batch the other.
-nnk_node *nnk_reverse_sequences(nnk_call *c, nnk_node *x, nnk_node *lengths, int time_axis);

@@ -67,5 +67,5 @@ void nnk_import_nodes(nnk_importer *importer, const nnk_scope *scope);
 // Imports a subgraph or a function's body. `outputs` has room for all of scope->graph's.
 void nnk_import_body(nnk_importer *importer, nnk_scope *scope, const nnk_value *inputs,
                      int64_t input_count, nnk_value *outputs);
-// Makes `node` the origin of what the builder makes next.
+// Makes `node` the origin of what the builder makes next. In a body it is called "holder/node".
 void nnk_enter_node(nnk_importer *importer, const nnk_node_proto *node);

@@ -76,20 +76,24 @@ nnk_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char
 
 void nnk_enter_node(nnk_importer *importer, const nnk_node_proto *node) {
   nnk_builder *b = &importer->builder;
-  if (b->origin.count) return;  // the nodes of a body go under the name of the node that holds it
   nnk_arena *arena = &b->graph->arena;
-  nnk_source *source = NNK_NEW(arena, nnk_source, 1);
-  const nnk_source **list = NNK_NEW(arena, const nnk_source *, 1);
-  if (source && list) {
-    source->name = nnk_arena_string(arena, node->name, strlen(node->name));
-    source->op_type = nnk_arena_string(arena, node->op_type, strlen(node->op_type));
-    source->index = b->graph->source_count++;
-    *list = source;
-    if (source->name && source->op_type &&
-        nnk_read_provenance(node, importer->model.from_torch, arena, source))
-      b->origin = (nnk_origin){1, list};
+  nnk_source *source = nnk_check_memory(b, NNK_NEW(arena, nnk_source, 1));
+  const nnk_source **list = nnk_check_memory(b, (void *)NNK_NEW(arena, const nnk_source *, 1));
+  if (!source || !list) return;
+  const nnk_source *holder = b->origin.count ? b->origin.sources[0] : NULL;
+  source->name = holder ? nnk_arena_printf(arena, "%.400s/%.400s", holder->name, node->name)
+                        : nnk_arena_string(arena, node->name, strlen(node->name));
+  source->op_type = nnk_arena_printf(arena, "%.100s", node->op_type);
+  source->index = b->graph->source_count++;
+  if (!source->name || !source->op_type ||
+      !nnk_read_provenance(node, importer->model.from_torch, arena, source)) {
+    nnk_check_memory(b, NULL);
+    return;
   }
-  if (!b->origin.count) nnk_check_memory(b, NULL);
+  if (holder && !*source->module) source->module = holder->module;
+  if (holder && !*source->location) source->location = holder->location;
+  *list = source;
+  b->origin = (nnk_origin){1, list};
 }
 
 // In a function, an attribute may stand for one of the call's, and is absent if that is.
@@ -126,7 +130,7 @@ static bool gather_inputs(nnk_call *c) {
   return ready && nnk_ok(c);
 }
 
-// Ends a failure's message with what the node was given, and where in a body it is.
+// Ends a failure's message with what the node was given.
 static void add_context(const nnk_call *c) {
   const nnk_graph *graph = c->b->graph;
   nnk_diag *diag = c->b->diag;
@@ -139,9 +143,6 @@ static void add_context(const nnk_call *c) {
                    shown++ ? ", " : ". Inputs: ", nnk_dtype_name(c->inputs[i].declared),
                    nnk_shape_format(&graph->symbols, &x->shape).text);
   }
-  if (c->scope->depth)
-    nnk_describe(diag, diag->status, diag->node, "%s (at the inner %s '%s')", diag->message,
-                 c->node->op_type, c->node->name);
 }
 
 // NOLINTBEGIN(misc-no-recursion): bodies nest at most NNK_MAX_NESTING deep.
@@ -166,6 +167,7 @@ static void import_node(nnk_importer *importer, const nnk_scope *scope,
                 .scope = scope,
                 .node = node,
                 .opset = scope->opset};
+  nnk_origin holder = c.b->origin;
   nnk_enter_node(importer, node);
   resolve_attributes(&c);
   const nnk_function_proto *function = nnk_names_get(&importer->model.functions, node->full_type);
@@ -182,6 +184,7 @@ static void import_node(nnk_importer *importer, const nnk_scope *scope,
     *nnk_slot_of(scope, name) = value;
     give_name(c.b, scope, value.node, name);
   }
+  c.b->origin = holder;
   nnk_arena_release(&c.scratch);
 }
 
@@ -191,7 +194,6 @@ void nnk_import_nodes(nnk_importer *importer, const nnk_scope *scope) {
   for (int64_t i = 0; i < count && b->status == NNK_OK; i++) {
     import_node(importer, scope, scope->graph->order.items[i]);
     if (scope->depth) continue;
-    b->origin = (nnk_origin){0};
     nnk_report_problem(importer);
     if (b->status == NNK_OK && i % 1024 == 1023)
       b->status = nnk_progress(importer->options.env, "importing", i, count, b->diag);

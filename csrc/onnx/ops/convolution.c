@@ -127,16 +127,10 @@ static nnk_node *conv_transpose(nnk_call *c) {
 }
 
 const nnk_operator nnk_convolution_operators[] = {
-    {{"Conv", 1, "float", "auto_pad dilations group kernel_shape pads strides", "conv",
-      "1-D and 2-D."},
-     2,
-     3,
-     conv},
-    {{"ConvTranspose", 1, "float",
-      "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
-      "conv_transpose", "1-D and 2-D."},
-     2,
-     3,
-     conv_transpose},
+    NNK_OPERATOR("Conv", 1, "float", "auto_pad dilations group kernel_shape pads strides", "conv",
+                 "1-D and 2-D.", 2, 3, conv),
+    NNK_OPERATOR("ConvTranspose", 1, "float",
+                 "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+                 "conv_transpose", "1-D and 2-D.", 2, 3, conv_transpose),
     {{0}},
 };

@@ -152,6 +152,9 @@ static nnk_node *swish(nnk_call *c) {
   return nnk_times(c->b, c->x, nnk_unary(c->b, NNK_X_SIGMOID, scaled));
 }
 
+static nnk_node *gated_swish(nnk_call *c) { return nnk_times(c->b, swish(c), nnk_operand(c, 1)); }
+static nnk_node *gated_gelu(nnk_call *c) { return nnk_times(c->b, gelu(c), nnk_operand(c, 1)); }
+
 static nnk_node *mish(nnk_call *c) {
   return nnk_times(c->b, c->x, nnk_unary(c->b, NNK_X_TANH, nnk_unary(c->b, NNK_X_SOFTPLUS, c->x)));
 }
@@ -233,11 +236,11 @@ static nnk_node *cast(nnk_call *c) {
 
 #define NUMBERS "float, integer"
 #define FLOAT_FUNCTION(name, opset, attributes, ...) \
-  {{name, opset, "float", attributes, "map", ""}, 1, 1, __VA_ARGS__}
+  NNK_OPERATOR(name, opset, "float", attributes, "map", "", 1, 1, __VA_ARGS__)
 #define ARITHMETIC(name, opset, least, most, ...) \
-  {{name, opset, NUMBERS, "", "map integer", ""}, least, most, __VA_ARGS__}
-#define LOGIC(name, op) {{name, 7, "bool", "", "map", ""}, 2, 2, logical, op}
-#define BITS(name, op) {{name, 18, "integer", "", "integer", ""}, 2, 2, bitwise, op}
+  NNK_OPERATOR(name, opset, NUMBERS, "", "map integer", "", least, most, __VA_ARGS__)
+#define LOGIC(name, op) NNK_OPERATOR(name, 7, "bool", "", "map", "", 2, 2, logical, op)
+#define BITS(name, op) NNK_OPERATOR(name, 18, "integer", "", "integer", "", 2, 2, bitwise, op)
 
 const nnk_operator nnk_elementwise_operators[] = {
     ARITHMETIC("Abs", 6, 1, 1, unary, NNK_X_ABS),
@@ -251,8 +254,8 @@ const nnk_operator nnk_elementwise_operators[] = {
     ARITHMETIC("Sum", 6, 1, NNK_VARIADIC, combine_all, NNK_X_ADD),
     ARITHMETIC("Max", 6, 1, NNK_VARIADIC, combine_all, NNK_X_MAX),
     ARITHMETIC("Min", 6, 1, NNK_VARIADIC, combine_all, NNK_X_MIN),
-    {{"Mean", 6, "float", "", "map", ""}, 1, NNK_VARIADIC, mean, NNK_X_ADD},
-    {{"Mod", 10, NUMBERS, "fmod", "map integer", ""}, 2, 2, modulo},
+    NNK_OPERATOR("Mean", 6, "float", "", "map", "", 1, NNK_VARIADIC, mean, NNK_X_ADD),
+    NNK_OPERATOR("Mod", 10, NUMBERS, "fmod", "map integer", "", 2, 2, modulo),
     FLOAT_FUNCTION("Ceil", 6, "", unary, NNK_X_CEIL),
     FLOAT_FUNCTION("Floor", 6, "", unary, NNK_X_FLOOR),
     FLOAT_FUNCTION("Round", 11, "", unary, NNK_X_ROUND),
@@ -279,7 +282,7 @@ const nnk_operator nnk_elementwise_operators[] = {
 
     ARITHMETIC("Relu", 6, 1, 1, relu),
     ARITHMETIC("PRelu", 7, 2, 2, combine_all, NNK_X_PRELU),
-    {{"Clip", 6, NUMBERS, "min max", "map integer", ""}, 1, 3, clip},
+    NNK_OPERATOR("Clip", 6, NUMBERS, "min max", "map integer", "", 1, 3, clip),
     FLOAT_FUNCTION("LeakyRelu", 6, "alpha", leaky_relu),
     FLOAT_FUNCTION("ThresholdedRelu", 10, "alpha", thresholded_relu),
     FLOAT_FUNCTION("Elu", 6, "alpha", elu),
@@ -291,34 +294,33 @@ const nnk_operator nnk_elementwise_operators[] = {
     FLOAT_FUNCTION("HardSigmoid", 6, "alpha beta", hard_sigmoid),
     FLOAT_FUNCTION("HardSwish", 14, "", unary, NNK_X_HARD_SWISH),
     FLOAT_FUNCTION("Swish", 24, "alpha", swish),
+    NNK_OPERATOR("SwiGLU", 28, "float", "alpha", "map", "", 2, 2, gated_swish),
+    NNK_OPERATOR("GeGLU", 29, "float", "approximate", "map", "", 2, 2, gated_gelu),
     FLOAT_FUNCTION("Mish", 18, "", mish),
     FLOAT_FUNCTION("Softplus", 1, "", unary, NNK_X_SOFTPLUS),
     FLOAT_FUNCTION("Softsign", 1, "", softsign),
     FLOAT_FUNCTION("Shrink", 9, "bias lambd", shrink),
 
-    {{"Equal", 7, "any", "", "map integer", ""}, 2, 2, combine_all, NNK_X_EQUAL},
+    NNK_OPERATOR("Equal", 7, "any", "", "map integer", "", 2, 2, combine_all, NNK_X_EQUAL),
     ARITHMETIC("Less", 7, 2, 2, combine_all, NNK_X_LESS),
     ARITHMETIC("LessOrEqual", 12, 2, 2, combine_all, NNK_X_LESS_EQUAL),
     ARITHMETIC("Greater", 7, 2, 2, compare_swapped, NNK_X_LESS),
     ARITHMETIC("GreaterOrEqual", 12, 2, 2, compare_swapped, NNK_X_LESS_EQUAL),
     FLOAT_FUNCTION("IsNaN", 9, "", is_nan),
     FLOAT_FUNCTION("IsInf", 10, "detect_negative detect_positive", is_infinite),
-    {{"Not", 1, "bool", "", "map", ""}, 1, 1, logical_not},
+    NNK_OPERATOR("Not", 1, "bool", "", "map", "", 1, 1, logical_not),
     LOGIC("And", NNK_X_MIN),
     LOGIC("Or", NNK_X_MAX),
     LOGIC("Xor", NNK_X_SUB),
-    {{"Where", 9, "any", "", "map integer", ""}, 3, 3, where},
+    NNK_OPERATOR("Where", 9, "any", "", "map integer", "", 3, 3, where),
     BITS("BitwiseAnd", NNK_BIT_AND),
     BITS("BitwiseOr", NNK_BIT_OR),
     BITS("BitwiseXor", NNK_BIT_XOR),
-    {{"BitwiseNot", 18, "integer", "", "integer", ""}, 1, 1, bitwise_not},
-    {{"BitShift", 11, "integer", "direction", "integer", ""}, 2, 2, bit_shift},
+    NNK_OPERATOR("BitwiseNot", 18, "integer", "", "integer", "", 1, 1, bitwise_not),
+    NNK_OPERATOR("BitShift", 11, "integer", "direction", "integer", "", 2, 2, bit_shift),
 
-    {{"Cast", 6, "any", "to saturate round_mode", "cast map",
-      "No strings, and no types under 8 bits or 8-bit floats."},
-     1,
-     1,
-     cast},
-    {{"CastLike", 15, "any", "saturate round_mode", "cast map", "As Cast."}, 2, 2, cast},
+    NNK_OPERATOR("Cast", 6, "any", "to saturate round_mode", "cast map",
+                 "No strings, and no types under 8 bits or 8-bit floats.", 1, 1, cast),
+    NNK_OPERATOR("CastLike", 15, "any", "saturate round_mode", "cast map", "As Cast.", 2, 2, cast),
     {{0}},
 };

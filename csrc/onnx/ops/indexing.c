@@ -184,9 +184,8 @@ static nnk_node *eye_like(nnk_call *c) {
   return nnk_cast(c->b, diagonal, nnk_inner_dtype(dtype));
 }
 
-nnk_node *nnk_reverse_sequences(nnk_call *c, nnk_node *x, nnk_node *lengths, int time_axis) {
+static nnk_node *reverse_within(nnk_call *c, nnk_node *x, nnk_node *lengths, int time_axis) {
   nnk_builder *b = c->b;
-  if (!x) return NULL;
   int rank = x->shape.rank;
   nnk_node *time =
       nnk_iota(b, NNK_I64, nnk_static_size(c, x->shape.dims[time_axis]), time_axis, rank);
@@ -201,31 +200,28 @@ static nnk_node *reverse_sequence(nnk_call *c) {
   if (time < 0 || time > 1 || nnk_attr_int(c, "batch_axis", 1) != 1 - time)
     return nnk_invalid(c, "time_axis and batch_axis must be 0 and 1, in either order");
   if (!nnk_require_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
-  return nnk_reverse_sequences(c, c->x, nnk_operand(c, 1), (int)time);
+  return reverse_within(c, c->x, nnk_operand(c, 1), (int)time);
 }
 
 const nnk_operator nnk_indexing_operators[] = {
-    {{"Gather", 1, "any", "axis", "gather slice", "Evenly spaced constant indices are a slice."},
-     2,
-     2,
-     gather,
-     .flags = NNK_MOVES_VALUES},
-    {{"GatherElements", 11, "any", "axis", "gather_elements", ""}, 2, 2, gather_elements},
-    {{"GatherND", 11, "any", "batch_dims", "gather integer", ""}, 2, 2, gather_nd},
-    {{"Scatter", 9, "any", "axis", "scatter", ""}, 3, 3, scatter_elements},
-    {{"ScatterElements", 11, "any", "axis reduction", "scatter", ""}, 3, 3, scatter_elements},
-    {{"ScatterND", 11, "any", "reduction", "scatter gather integer", ""}, 3, 3, scatter_nd},
-    {{"Compress", 9, "any", "axis", "gather", "The condition must be constant."}, 2, 2, compress},
-    {{"NonZero", 9, "any", "", "constant", "The input must be constant."}, 1, 1, nonzero},
-    {{"OneHot", 9, "float, integer", "axis", "integer map", "The depth must be constant."},
-     3,
-     3,
-     one_hot},
-    {{"Trilu", 14, "any", "upper", "map integer", "k must be constant."}, 1, 2, trilu},
-    {{"EyeLike", 9, "any", "dtype k", "constant", ""}, 1, 1, eye_like},
-    {{"ReverseSequence", 10, "any", "batch_axis time_axis", "gather_elements integer", ""},
-     2,
-     2,
-     reverse_sequence},
+    NNK_OPERATOR("Gather", 1, "any", "axis", "gather slice",
+                 "Evenly spaced constant indices are a slice.", 2, 2, gather,
+                 .flags = NNK_MOVES_VALUES),
+    NNK_OPERATOR("GatherElements", 11, "any", "axis", "gather_elements", "", 2, 2, gather_elements),
+    NNK_OPERATOR("GatherND", 11, "any", "batch_dims", "gather integer", "", 2, 2, gather_nd),
+    NNK_OPERATOR("Scatter", 9, "any", "axis", "scatter", "", 3, 3, scatter_elements),
+    NNK_OPERATOR("ScatterElements", 11, "any", "axis reduction", "scatter", "", 3, 3,
+                 scatter_elements),
+    NNK_OPERATOR("ScatterND", 11, "any", "reduction", "scatter gather integer", "", 3, 3,
+                 scatter_nd),
+    NNK_OPERATOR("Compress", 9, "any", "axis", "gather", "The condition must be constant.", 2, 2,
+                 compress),
+    NNK_OPERATOR("NonZero", 9, "any", "", "constant", "The input must be constant.", 1, 1, nonzero),
+    NNK_OPERATOR("OneHot", 9, "float, integer", "axis", "integer map",
+                 "The depth must be constant.", 3, 3, one_hot),
+    NNK_OPERATOR("Trilu", 14, "any", "upper", "map integer", "k must be constant.", 1, 2, trilu),
+    NNK_OPERATOR("EyeLike", 9, "any", "dtype k", "constant", "", 1, 1, eye_like),
+    NNK_OPERATOR("ReverseSequence", 10, "any", "batch_axis time_axis", "gather_elements integer",
+                 "", 2, 2, reverse_sequence),
     {{0}},
 };

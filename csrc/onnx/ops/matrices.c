@@ -23,7 +23,7 @@ static nnk_node *gemm(nnk_call *c) {
 }
 
 const nnk_operator nnk_matrices_operators[] = {
-    {{"MatMul", 1, "float, integer", "", "matmul", ""}, 2, 2, matmul},
-    {{"Gemm", 7, "float", "alpha beta transA transB", "matmul", ""}, 2, 3, gemm},
+    NNK_OPERATOR("MatMul", 1, "float, integer", "", "matmul", "", 2, 2, matmul),
+    NNK_OPERATOR("Gemm", 7, "float", "alpha beta transA transB", "matmul", "", 2, 3, gemm),
     {{0}},
 };

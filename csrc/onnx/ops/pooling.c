@@ -50,24 +50,84 @@ static nnk_node *lp_pool(nnk_call *c) {
   return nnk_binary_with(c->b, NNK_X_POW, pooled(c, powers, NNK_POOL_SUM), 1 / p);
 }
 
+// Writes the flat positions of the taps of the window at (y, x). A tap in the padding is replaced
+// by a repeat of one inside.
+static void list_taps(const nnk_window *window, const nnk_dim size[2], int64_t y, int64_t x,
+                      int64_t *positions) {
+  int64_t count = window->kernel[0] * window->kernel[1], inside = 0;
+  for (int64_t tap = 0; tap < count; tap++) {
+    int64_t row = y * window->stride[0] - window->pad_begin[0] +
+                  tap / window->kernel[1] * window->dilation[0];
+    int64_t column = x * window->stride[1] - window->pad_begin[1] +
+                     tap % window->kernel[1] * window->dilation[1];
+    if (row >= 0 && row < size[0] && column >= 0 && column < size[1])
+      positions[inside++] = row * size[1] + column;
+  }
+  for (; inside < count; inside++) positions[inside] = positions[0];
+}
+
+// Where each maximum is, as a position in the whole flattened input.
+static nnk_node *max_positions(nnk_call *c, const nnk_node *maxima) {
+  nnk_builder *b = c->b;
+  nnk_node *image = nnk_as_image(b, c->x);
+  nnk_pool_attrs pool = {0};
+  if (!nnk_expect_static(c, image) || !read_pool(c, c->x, image, &pool)) return NULL;
+  const nnk_dim *in = image->shape.dims;
+  int64_t planes = in[0] * in[1],
+          windows = nnk_dim_product(b, &maxima->shape, 2, maxima->shape.rank);
+  int64_t width = maxima->shape.dims[maxima->shape.rank - 1];
+  int64_t taps = pool.window.kernel[0] * pool.window.kernel[1];
+  void *room = NULL;
+  nnk_node *table = nnk_blank_constant(b, NNK_I64, NNK_SHAPE(windows, taps), &room);
+  for (int64_t i = 0; table && i < windows; i++)
+    list_taps(&pool.window, in + 2, i / width, i % width, (int64_t *)room + i * taps);
+  nnk_node *values =
+      nnk_gather(b, nnk_reshape(b, image, NNK_SHAPE(planes, in[2] * in[3])), table, 1);
+  nnk_node *best = nnk_top_indices(b, values, 2, 1, true, false);
+  best = nnk_plus(b, best, nnk_scaled(b, nnk_iota(b, NNK_I64, windows, 1, 3), (double)taps));
+  nnk_node *position = nnk_gather(b, nnk_flattened(b, table), best, 0);
+  if (nnk_attr_int(c, "storage_order", 0)) {
+    nnk_node *column = nnk_binary_with(b, NNK_X_FMOD, position, (double)in[3]);
+    nnk_node *row = nnk_binary_with(b, NNK_X_DIV, position, (double)in[3]);
+    position = nnk_plus(b, row, nnk_scaled(b, column, (double)in[2]));
+  }
+  nnk_node *plane = nnk_scaled(b, nnk_iota(b, NNK_I64, planes, 0, 3), (double)(in[2] * in[3]));
+  return nnk_reshape(b, nnk_plus(b, position, plane), &maxima->shape);
+}
+
 static nnk_node *max_pool(nnk_call *c) {
   if (c->x->dtype != NNK_F32 && nnk_dtype_size(c->x->dtype) > 2)
     return nnk_unsupported(c, "integers may have 8 or 16 bits. Add a Cast");
-  return nnk_cast(c->b, pooled(c, nnk_cast(c->b, c->x, NNK_F32), NNK_POOL_MAX), c->x->dtype);
+  nnk_node *maxima = pooled(c, nnk_cast(c->b, c->x, NNK_F32), NNK_POOL_MAX);
+  if (maxima && nnk_wants_output(c, 1)) nnk_set_output(c, 1, max_positions(c, maxima));
+  return nnk_cast(c->b, maxima, c->x->dtype);
+}
+
+static nnk_node *max_unpool(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_window window;
+  if (!nnk_read_window(c, c->x, NULL, &window)) return NULL;
+  nnk_shape shape = c->x->shape;
+  for (int axis = 2; axis < shape.rank; axis++) {
+    int i = axis + 2 - shape.rank;
+    shape.dims[axis] = (nnk_static_size(c, shape.dims[axis]) - 1) * window.stride[i] +
+                       window.kernel[i] - window.pad_begin[i] - window.pad_end[i];
+  }
+  if (nnk_operand(c, 2)) nnk_shape_from(c, nnk_read_sizes(c, NULL, 2), &shape);
+  nnk_node *zeros = nnk_flattened(b, nnk_fill(b, NNK_F32, &shape, 0));
+  nnk_node *positions = nnk_flattened(b, nnk_operand(c, 1)), *values = nnk_flattened(b, c->x);
+  return nnk_reshape(b, nnk_scatter(b, zeros, positions, values, 0, NNK_COMBINE_REPLACE), &shape);
 }
 
 #define WINDOW "auto_pad ceil_mode dilations kernel_shape pads strides"
 
 const nnk_operator nnk_pooling_operators[] = {
-    {{"AveragePool", 1, "float", WINDOW " count_include_pad", "pool", "1-D and 2-D."},
-     1,
-     1,
-     average_pool},
-    {{"LpPool", 2, "float", WINDOW " p", "pool map", "1-D and 2-D."}, 1, 1, lp_pool},
-    {{"MaxPool", 1, "float, integer", WINDOW " storage_order", "pool", "1-D and 2-D."},
-     1,
-     1,
-     max_pool,
-     .flags = NNK_MOVES_VALUES},
+    NNK_OPERATOR("AveragePool", 1, "float", WINDOW " count_include_pad", "pool", "1-D and 2-D.", 1,
+                 1, average_pool),
+    NNK_OPERATOR("LpPool", 2, "float", WINDOW " p", "pool map", "1-D and 2-D.", 1, 1, lp_pool),
+    NNK_OPERATOR("MaxPool", 1, "float, integer", WINDOW " storage_order", "pool", "1-D and 2-D.", 1,
+                 1, max_pool, .flags = NNK_MOVES_VALUES),
+    NNK_OPERATOR("MaxUnpool", 9, "float", "kernel_shape pads strides", "scatter",
+                 "1-D and 2-D. The shape must be constant.", 2, 3, max_unpool),
     {{0}},
 };

@@ -248,30 +248,20 @@ static nnk_node *matmul_integer(nnk_call *c) {
 #define CONV "auto_pad dilations group kernel_shape pads strides"
 #define ROUNDED "Sums above 2^24 are rounded to float32."
 #define MICROSOFT(name, attributes, primitives, ...) \
-  {{"com.microsoft." name, 1, "any", attributes, primitives, ""}, __VA_ARGS__}
+  NNK_OPERATOR("com.microsoft." name, 1, "any", attributes, primitives, "", __VA_ARGS__)
 
 const nnk_operator nnk_quantization_operators[] = {
-    {{"QuantizeLinear", 10, "float, integer", QUANTIZE, "map",
-      "To 8 or 16 bits. One constant scale becomes a grid."},
-     2,
-     3,
-     quantize_linear},
-    {{"DequantizeLinear", 10, "integer", DEQUANTIZE, "map",
-      "Constant weights keep their scales, unless blocked."},
-     2,
-     3,
-     dequantize_linear},
-    {{"DynamicQuantizeLinear", 11, "float", "", "reduce map cast", "Computed in float32."},
-     1,
-     1,
-     dynamic_quantize},
-    {{"QLinearConv", 10, "integer", CONV, "conv", "1-D and 2-D."}, 8, 9, qlinear_conv},
-    {{"QLinearMatMul", 10, "integer", "", "matmul", ""}, 8, 8, qlinear_matmul},
-    {{"ConvInteger", 10, "integer", CONV, "conv cast", "1-D and 2-D. " ROUNDED},
-     2,
-     4,
-     conv_integer},
-    {{"MatMulInteger", 10, "integer", "", "matmul cast", ROUNDED}, 2, 4, matmul_integer},
+    NNK_OPERATOR("QuantizeLinear", 10, "float, integer", QUANTIZE, "map",
+                 "To 8 or 16 bits. One constant scale becomes a grid.", 2, 3, quantize_linear),
+    NNK_OPERATOR("DequantizeLinear", 10, "integer", DEQUANTIZE, "map",
+                 "Constant weights keep their scales, unless blocked.", 2, 3, dequantize_linear),
+    NNK_OPERATOR("DynamicQuantizeLinear", 11, "float", "", "reduce map cast",
+                 "Computed in float32.", 1, 1, dynamic_quantize),
+    NNK_OPERATOR("QLinearConv", 10, "integer", CONV, "conv", "1-D and 2-D.", 8, 9, qlinear_conv),
+    NNK_OPERATOR("QLinearMatMul", 10, "integer", "", "matmul", "", 8, 8, qlinear_matmul),
+    NNK_OPERATOR("ConvInteger", 10, "integer", CONV, "conv cast", "1-D and 2-D. " ROUNDED, 2, 4,
+                 conv_integer),
+    NNK_OPERATOR("MatMulInteger", 10, "integer", "", "matmul cast", ROUNDED, 2, 4, matmul_integer),
     MICROSOFT("QuantizeLinear", "axis", "map", 2, 3, quantize_linear),
     MICROSOFT("DequantizeLinear", "axis", "map", 2, 3, dequantize_linear),
     MICROSOFT("QGemm", "alpha transA transB", "matmul", 2, 9, qlinear_gemm),

@@ -90,20 +90,15 @@ static nnk_node *top_k(nnk_call *c) {
 }
 
 #define NUMBERS "float, integer"
-#define REDUCE(name, types, primitives, ...)                          \
-  {{name, 1, types, "axes keepdims noop_with_empty_axes", primitives, \
-    "The axes must be constant."},                                    \
-   1,                                                                 \
-   2,                                                                 \
-   __VA_ARGS__}
-#define ARG(name, kind) \
-  {{name, 1, NUMBERS, "axis keepdims select_last_index", "top_indices", ""}, 1, 1, arg_best, kind}
-#define CUMULATIVE(name, opset, combine)                                              \
-  {{name, opset, NUMBERS, "exclusive reverse", "scan", "The axis must be constant."}, \
-   2,                                                                                 \
-   2,                                                                                 \
-   cumulative,                                                                        \
-   combine}
+#define REDUCE(name, types, primitives, ...)                                     \
+  NNK_OPERATOR(name, 1, types, "axes keepdims noop_with_empty_axes", primitives, \
+               "The axes must be constant.", 1, 2, __VA_ARGS__)
+#define ARG(name, kind)                                                                      \
+  NNK_OPERATOR(name, 1, NUMBERS, "axis keepdims select_last_index", "top_indices", "", 1, 1, \
+               arg_best, kind)
+#define CUMULATIVE(name, opset, combine)                                                           \
+  NNK_OPERATOR(name, opset, NUMBERS, "exclusive reverse", "scan", "The axis must be constant.", 2, \
+               2, cumulative, combine)
 
 const nnk_operator nnk_reduction_operators[] = {
     REDUCE("ReduceSum", NUMBERS, "reduce", reduce, NNK_REDUCE_SUM),
@@ -116,17 +111,15 @@ const nnk_operator nnk_reduction_operators[] = {
     REDUCE("ReduceSumSquare", NUMBERS, "reduce map", sum_of_squares),
     REDUCE("ReduceLogSum", "float", "reduce map", log_sum, NNK_REDUCE_SUM),
     REDUCE("ReduceLogSumExp", "float", "reduce map", log_sum_exp),
-    {{"GlobalAveragePool", 1, "float", "", "reduce", ""}, 1, 1, global_pool, NNK_REDUCE_MEAN},
-    {{"GlobalMaxPool", 1, "float", "", "reduce", ""}, 1, 1, global_pool, NNK_REDUCE_MAX},
-    {{"GlobalLpPool", 2, "float", "p", "reduce map", ""}, 1, 1, global_lp_pool},
+    NNK_OPERATOR("GlobalAveragePool", 1, "float", "", "reduce", "", 1, 1, global_pool,
+                 NNK_REDUCE_MEAN),
+    NNK_OPERATOR("GlobalMaxPool", 1, "float", "", "reduce", "", 1, 1, global_pool, NNK_REDUCE_MAX),
+    NNK_OPERATOR("GlobalLpPool", 2, "float", "p", "reduce map", "", 1, 1, global_lp_pool),
     CUMULATIVE("CumSum", 11, NNK_COMBINE_ADD),
     CUMULATIVE("CumProd", 26, NNK_COMBINE_MUL),
     ARG("ArgMax", NNK_REDUCE_MAX),
     ARG("ArgMin", NNK_REDUCE_MIN),
-    {{"TopK", 1, NUMBERS, "axis k largest sorted", "top_indices gather_elements",
-      "K must be constant."},
-     1,
-     2,
-     top_k},
+    NNK_OPERATOR("TopK", 1, NUMBERS, "axis k largest sorted", "top_indices gather_elements",
+                 "K must be constant.", 1, 2, top_k),
     {{0}},
 };

@@ -180,21 +180,14 @@ static nnk_node *resize(nnk_call *c) {
 }
 
 const nnk_operator nnk_resize_operators[] = {
-    {{"Resize", 10, "any",
-      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
-      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
-      "resample",
-      "All but the data must be constant. The nearest neighbour of integers is a gather."},
-     1,
-     4,
-     resize,
-     false,
-     NNK_MOVES_VALUES},
-    {{"Upsample", 7, "any", "mode scales", "resample", "The scales must be constant."},
-     1,
-     2,
-     resize,
-     true,
-     NNK_MOVES_VALUES},
+    NNK_OPERATOR(
+        "Resize", 10, "any",
+        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
+        "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
+        "resample",
+        "All but the data must be constant. The nearest neighbour of integers is a gather.", 1, 4,
+        resize, false, NNK_MOVES_VALUES),
+    NNK_OPERATOR("Upsample", 7, "any", "mode scales", "resample", "The scales must be constant.", 1,
+                 2, resize, true, NNK_MOVES_VALUES),
     {{0}},
 };
