@@ -23,6 +23,18 @@
   X(fuse_maps) \
   X(recognize_activations) \
   X(split_depthwise) \
+  X(legalize_pools) \
+  X(legalize_reductions) \
+  X(legalize_strides) \
+  X(legalize_conv_transpose) \
+  X(legalize_shared_inputs) \
+  X(legalize_matmuls) \
+  X(legalize_resizes) \
+  X(legalize_normalize) \
+  X(legalize_maps) \
+  X(legalize_map_shapes) \
+  X(legalize_transposes) \
+  X(legalize_pads) \
   X(decompose_conv_transpose) \
   X(decompose_softmax) \
   X(decompose_normalize)
