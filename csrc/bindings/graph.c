@@ -200,6 +200,14 @@ static PyObject *run_pass(PyObject *self, PyObject *args) {
   return NULL;
 }
 
+static PyObject *simplify(PyObject *self, PyObject *Py_UNUSED(args)) {
+  nnk_py_call call;
+  nnk_pass_options options = {.env = &call.env};
+  if (nnk_py_begin(&call) && nnk_py_end(&call, nnk_simplify(graph_of(self), &options, &call.diag)))
+    Py_RETURN_NONE;
+  return NULL;
+}
+
 static PyObject *text(PyObject *self, PyObject *Py_UNUSED(args)) {
   nnk_bytes printed = nnk_bytes_make((nnk_allocator){0});
   nnk_graph_print(graph_of(self), &printed);
@@ -226,6 +234,7 @@ static PyMethodDef methods[] = {
     {"quality", quality, METH_NOARGS},
     {"copy", copy, METH_NOARGS},
     {"run_pass", run_pass, METH_VARARGS},
+    {"simplify", simplify, METH_NOARGS},
     {"text", text, METH_NOARGS},
     {"to_onnx", to_onnx, METH_VARARGS},
     {0},

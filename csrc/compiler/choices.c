@@ -56,17 +56,23 @@ static nnk_node *constant_for(nnk_builder *b, const nnk_node *input,
 }
 
 static nnk_status replace_inputs(nnk_graph *graph, const chosen *all, nnk_diag *diag) {
+  bool has_integers = false;
+  for (int64_t i = 0; i < graph->inputs.count; i++) {
+    nnk_node *input = graph->inputs.items[i].node;
+    if (!all->values[i]) continue;
+    nnk_builder b = {.graph = graph, .before = input, .diag = diag};
+    input->replacement = constant_for(&b, input, all->values[i]);
+    NNK_TRY(b.status);
+    has_integers |= !nnk_dtype_is_float(input->dtype);
+  }
+  if (has_integers) NNK_TRY(nnk_graph_bind(graph, all->shapes, diag));  // they may be sizes
   int64_t kept = 0;
   for (int64_t i = 0; i < graph->inputs.count; i++) {
     nnk_port port = graph->inputs.items[i];
-    if (!all->values[i]) {
+    if (all->values[i])
+      port.node->op = &nnk_op_fill;  // so that it is swept, as an input never is
+    else
       graph->inputs.items[kept++] = port;
-      continue;
-    }
-    nnk_builder b = {.graph = graph, .before = port.node, .diag = diag};
-    port.node->replacement = constant_for(&b, port.node, all->values[i]);
-    NNK_TRY(b.status);
-    port.node->op = &nnk_op_fill;  // so that it is swept, as an input never is
   }
   if (kept == graph->inputs.count) return NNK_OK;
   graph->inputs.count = kept;

@@ -22,6 +22,20 @@ typedef struct nnk_conv_attrs {
   int64_t from_depthwise;
 } nnk_conv_attrs;
 
+typedef enum nnk_filter_format {
+  NNK_FILTER_NCHW,  // [multiplier, C, kh, kw]
+  NNK_FILTER_HWCN,  // [kh, kw, C, multiplier]
+  NNK_FILTER_OTHER,
+} nnk_filter_format;
+
+// depthwise_gradient(filter, gradient): the input gradient of a depthwise convolution.
+typedef struct nnk_depthwise_gradient_attrs {
+  nnk_window window;  // of that convolution; the kernel's size is the filter's, and not kept here
+  nnk_dim size[4];    // of the result
+  int64_t groups, from_depthwise, filter_format;
+  int64_t channels_last, output_channels_last;
+} nnk_depthwise_gradient_attrs;
+
 // matmul(a[..., M, K], b[..., K, N], constant bias[N]?); equal ranks, and batch axes broadcast.
 typedef struct nnk_matmul_attrs {
   nnk_bounds bounds;
@@ -107,6 +121,7 @@ typedef union nnk_attrs {
   int64_t words[32];  // first, so that {0} clears it all
   nnk_type_attrs type;
   nnk_conv_attrs conv;
+  nnk_depthwise_gradient_attrs depthwise_gradient;
   nnk_matmul_attrs matmul;
   nnk_pool_attrs pool;
   nnk_reduce_attrs reduce;

@@ -1,4 +1,5 @@
 // Giving symbolic sizes their values.
+#include "base/limits.h"
 #include "ir/internal.h"
 #include "ir/ops/common.h"
 
@@ -80,6 +81,8 @@ static nnk_status bind_node(binder *binding, nnk_node *node) {
     substitute(binding, attrs->pad.end, NNK_MAX_RANK);
   } else if (nnk_is(node, resample)) {
     substitute(binding, attrs->resample.sizes, attrs->resample.axis_count);
+  } else if (nnk_is(node, depthwise_gradient)) {
+    substitute(binding, attrs->depthwise_gradient.size, 4);
   } else if (nnk_is(node, input) || nnk_is(node, fill) || nnk_is(node, reshape) ||
              nnk_is(node, expand) || nnk_is(node, tile)) {
     substitute(binding, attrs->type.dims, NNK_MAX_RANK);
@@ -87,11 +90,37 @@ static nnk_status bind_node(binder *binding, nnk_node *node) {
   return nnk_infer(binding->build.graph, node, binding->build.diag);
 }
 
+nnk_dim nnk_dim_of_element(nnk_builder *b, const nnk_node *input, int index) {
+  const char *name =
+      nnk_check_memory(b, nnk_arena_printf(&b->graph->arena, "%s[%d]", input->name, index));
+  return name ? nnk_dim_named(b, name) : 0;
+}
+
+static nnk_status bind_elements(binder *binding, const nnk_node *input, const nnk_node *value) {
+  bool holds_sizes = !nnk_dtype_is_float(value->dtype) && value->shape.rank == 1 &&
+                     value->shape.dims[0] <= NNK_MAX_RANK;
+  for (int i = 0; holds_sizes && i < value->shape.dims[0]; i++) {
+    nnk_dim dim = nnk_dim_of_element(&binding->build, input, i);
+    int64_t size = nnk_integer_at(value, i);
+    if (!nnk_is_symbolic(dim) || dim - NNK_FIRST_SYMBOL >= binding->count) continue;
+    if (size < 0 || size > NNK_MAX_DIM)
+      return nnk_fail_named(binding->build.diag, input->name, NNK_BAD_INPUT,
+                            "input '%s' holds sizes, and %lld is not one", input->name,
+                            (long long)size);
+    binding->values[dim - NNK_FIRST_SYMBOL] = size;
+  }
+  return binding->build.status;
+}
+
 static nnk_status bind_graph(binder *binding, const nnk_shape *shapes) {
   nnk_graph *graph = binding->build.graph;
   for (int64_t i = 0; i < binding->count; i++) binding->values[i] = NNK_FIRST_SYMBOL + i;
   for (int64_t i = 0; i < graph->inputs.count; i++)
     if (shapes[i].rank >= 0) NNK_TRY(bind_names(binding, graph->inputs.items[i], &shapes[i]));
+  for (int64_t i = 0; i < graph->inputs.count; i++) {
+    const nnk_node *input = graph->inputs.items[i].node;
+    if (input->replacement) NNK_TRY(bind_elements(binding, input, input->replacement));
+  }
   evaluate_symbols(binding);
   NNK_TRY(binding->build.status);
   for (int64_t i = 0; i < graph->inputs.count; i++) {
@@ -129,7 +158,8 @@ nnk_status nnk_graph_expect_static(const nnk_graph *graph, nnk_diag *diag) {
   NNK_FOR_NODES(node, graph) {
     if (!nnk_shape_is_static(&node->shape) || nnk_is(node, dims))
       return nnk_fail_at(diag, node, NNK_UNSUPPORTED,
-                         "its result, of shape %s, depends on a size that no input gives",
+                         "its result, of shape %s, depends on a size that no input's shape gives. "
+                         "If it is an input's value, fix that with `constants`",
                          NNK_SHAPE_TEXT(graph, &node->shape));
   }
   return NNK_OK;

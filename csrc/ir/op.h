@@ -11,6 +11,7 @@
   X(conv) X(conv_transpose) X(matmul) X(pool) X(reduce) X(resample) X(softmax) X(normalize) \
   X(map) /* node->expr over float32 and bool operands, which broadcast as in NumPy */       \
   X(cast) X(reshape) X(transpose) X(slice) X(expand) X(tile) X(concat) X(pad)               \
+  X(depthwise_gradient) /* only until a pass makes it a conv_transpose */                   \
   X(integer) X(gather) X(gather_elements) X(scatter) X(scan) X(top_indices)
 
 typedef struct nnk_evaluation {

@@ -48,7 +48,7 @@ struct nnk_operator {
 // clang-format off
 #define NNK_OPERATOR_FAMILIES(X)                                                                 \
   X(elementwise) X(shapes) X(movement) X(convolution) X(pooling) X(matrices) X(einsum)           \
-  X(reduction) X(normalization) X(resize) X(sampling) X(quantization) X(indexing) X(attention)   \
+  X(reduction) X(normalization) X(resize) X(sampling) X(quantization) X(indexing) X(depthwise_gradient) X(attention)   \
   X(recurrent) X(losses) X(control) X(sequences)
 // clang-format on
 

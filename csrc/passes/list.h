@@ -10,6 +10,7 @@
   X(merge_duplicates) \
   X(eliminate_broadcast_reduce) \
   X(pool_to_reduce) \
+  X(gather_to_slice) \
   X(fold_pad) \
   X(recognize_normalize) \
   X(simplify_maps) \
@@ -35,6 +36,7 @@
   X(legalize_map_shapes) \
   X(legalize_transposes) \
   X(legalize_pads) \
+  X(decompose_depthwise_backprop) \
   X(decompose_conv_transpose) \
   X(decompose_softmax) \
   X(decompose_normalize)
@@ -43,3 +45,6 @@
 #define X(name) extern const nnk_pass nnk_pass_##name;
 NNK_PASSES(X)
 #undef X
+
+// decompose-depthwise-backprop as compiling needs it: for any target, and failing on invalid forms.
+extern const nnk_pass nnk_pass_lower_depthwise_backprop;

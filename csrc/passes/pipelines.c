@@ -20,13 +20,22 @@ const nnk_pass *nnk_pass_named(const char *name) {
 
 // Layers take what they can of the elementwise steps after them, while those are still separate.
 static const nnk_pass *const folding[] = {
-    &nnk_pass_fold_constants,      &nnk_pass_merge_moves,
-    &nnk_pass_merge_duplicates,    &nnk_pass_eliminate_broadcast_reduce,
-    &nnk_pass_pool_to_reduce,      &nnk_pass_fold_pad,
-    &nnk_pass_recognize_normalize, &nnk_pass_simplify_maps,
-    &nnk_pass_hoist_scale,         &nnk_pass_hoist_reductions,
-    &nnk_pass_split_layers,        &nnk_pass_hoist_maps,
-    &nnk_pass_fold_affine,         &nnk_pass_fuse_clamp,
+    &nnk_pass_lower_depthwise_backprop,
+    &nnk_pass_gather_to_slice,
+    &nnk_pass_fold_constants,
+    &nnk_pass_merge_moves,
+    &nnk_pass_merge_duplicates,
+    &nnk_pass_eliminate_broadcast_reduce,
+    &nnk_pass_pool_to_reduce,
+    &nnk_pass_fold_pad,
+    &nnk_pass_recognize_normalize,
+    &nnk_pass_simplify_maps,
+    &nnk_pass_hoist_scale,
+    &nnk_pass_hoist_reductions,
+    &nnk_pass_split_layers,
+    &nnk_pass_hoist_maps,
+    &nnk_pass_fold_affine,
+    &nnk_pass_fuse_clamp,
     &nnk_pass_fold_rounding,
 };
 
@@ -52,6 +61,7 @@ nnk_status nnk_simplify(nnk_graph *graph, const nnk_pass_options *options, nnk_d
 }
 
 static const nnk_pass *const decomposition[] = {
+    &nnk_pass_lower_depthwise_backprop,
     &nnk_pass_decompose_conv_transpose,
     &nnk_pass_decompose_softmax,
     &nnk_pass_decompose_normalize,

@@ -155,6 +155,12 @@ class Graph:
             self._handle = rewritten
         return changed
 
+    def simplify(self) -> None:
+        """Fold and fuse as ``compile`` does before it quantizes."""
+        rewritten = self._handle.copy()
+        rewritten.simplify()
+        self._handle = rewritten
+
     def to_onnx(self) -> bytes:
         """Return standard ONNX, in the QDQ form if the graph is quantized."""
         return self._handle.to_onnx(0)

@@ -54,11 +54,16 @@ static nnk_status evaluate(const nnk_evaluation *e) {
   return NNK_OK;
 }
 
+static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text) {
+  nnk_bytes_printf(text, " as Conv2DBackpropInput");
+  nnk_print_convolution(graph, node, text);
+}
+
 const nnk_op nnk_op_conv_transpose = {
     .name = "conv_transpose",
     .min_inputs = 2,
     .max_inputs = 3,
     .infer = infer,
     .reference = evaluate,
-    .print = nnk_print_convolution,
+    .print = print,
 };
