@@ -98,7 +98,7 @@ def as_array(value: Any) -> Array:
 
 def dense(array: Array) -> Array:
     """Return the values row-major, aligned and in the machine's byte order."""
-    return np.require(array, array.dtype.newbyteorder("="), "CA")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
 
 def in_order(values: Inputs, infos: Sequence[TensorInfo], role: str = "input") -> Sequence[Any]:

@@ -75,7 +75,7 @@ def _tensor(array: Array) -> bytes:
 def _attribute(name: str, value: object) -> bytes:
     if isinstance(value, np.ndarray) or is_tensor(value):
         return _field(1, name) + _field(5, _tensor(as_array(value))) + _field(20, 4)
-    items = list(value) if isinstance(value, (list, tuple, range)) else [value]
+    items: list[Any] = list(value) if isinstance(value, (list, tuple, range)) else [value]
     for kind, one, many in _ATTRIBUTE_FORMS:
         if all(isinstance(item, kind) for item in items):
             number, code = many if isinstance(value, (list, tuple, range)) else one

@@ -9,7 +9,7 @@ import numbers
 import os
 import tomllib
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from nnkit import _core
 from nnkit._errors import FileError, InputError
@@ -102,7 +102,7 @@ def _read(path: Path) -> Target:
         raise InputError(f"{path}: {error}") from error
 
 
-def _from_table(table: dict[str, object], name: str) -> Target:
+def _from_table(table: dict[str, Any], name: str) -> Target:
     fields = {field.name: field for field in dataclasses.fields(Target)}
     for key in table:
         if key != "base" and key not in fields:

@@ -193,5 +193,5 @@ def _quiet() -> Iterator[None]:
         for each, level in zip(loggers, levels, strict=True):
             each.setLevel(level)
     for warning in caught:
-        if issubclass(warning.category, torch.jit.TracerWarning):
+        if warning.category.__name__ == "TracerWarning":
             logger.info("%s:%d: %s", warning.filename, warning.lineno, warning.message)
