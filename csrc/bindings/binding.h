@@ -18,6 +18,8 @@
   X(target)             \
   X(graph)              \
   X(compile)            \
+  X(quantize)           \
+  X(compare)            \
   X(program)            \
   X(context)            \
   X(simulate)

@@ -1,6 +1,4 @@
 // The pipeline: from an imported graph to a program.
-#include <math.h>
-
 #include "compiler/attachment.h"
 #include "compiler/compiler.h"
 #include "compiler/dump.h"
@@ -40,9 +38,7 @@ static nnk_status simplify(compilation *c, nnk_diag *diag) {
 
 static nnk_status quantize(compilation *c, nnk_diag *diag) {
   if (!c->options.quantize || nnk_graph_is_quantized(c->graph)) return NNK_OK;
-  nnk_quantize_result result = {0};
-  NNK_TRY(nnk_quantize_graph(c->graph, c->options.quantize, &c->target, &c->env, &result, diag));
-  c->graph->quality = (nnk_quality){isnan(result.psnr) ? 0 : result.psnr, result.placeholders};
+  NNK_TRY(nnk_quantize_graph(c->graph, c->options.quantize, &c->target, &c->env, diag));
   return nnk_dump_graph(&c->dump, "quantize", c->graph, diag);
 }
 

@@ -110,6 +110,33 @@ NNK_API nnk_status nnk_program_save(const nnk_program *program, const char *path
                                     const nnk_save_options *options, const nnk_env *env,
                                     nnk_diag *diag);
 
+// ---- Quantizing, and finding what it cost. nnkit_quant.h has the types.
+
+// A simplified and quantized copy, which does not need `graph`. `target` is "cpu" if NULL, and only
+// steers the choice of precisions. Falling short of min_psnr is logged as a warning.
+NNK_API nnk_status nnk_quantize(const nnk_graph *graph, const nnk_quantize_options *options,
+                                const nnk_target *target, const nnk_env *env, nnk_graph **quantized,
+                                nnk_diag *diag);
+// The dB against float that quantizing reached on its samples; 0 if there were none.
+NNK_API double nnk_graph_psnr(const nnk_graph *graph);
+
+typedef struct nnk_comparison nnk_comparison;
+
+// `model` has the program's shapes. Neither is needed after the call.
+NNK_API nnk_status nnk_compare(const nnk_program *program, const nnk_graph *model,
+                               const nnk_compare_options *options, const nnk_env *env,
+                               nnk_comparison **comparison, nnk_diag *diag);
+NNK_API void nnk_comparison_release(nnk_comparison *comparison);
+// Each is NULL past the last.
+NNK_API const nnk_layer_comparison *nnk_comparison_layer(const nnk_comparison *comparison,
+                                                         size_t index);
+NNK_API const nnk_output_comparison *nnk_comparison_output(const nnk_comparison *comparison,
+                                                           size_t index);
+
+// Computes tensors from inside a program.
+NNK_API nnk_status nnk_keep(const nnk_program *program, const nnk_keep_options *options,
+                            const nnk_env *env, nnk_diag *diag);
+
 // ---- Simulating. Results are exact to docs/arithmetic.md; cycles are estimates.
 
 typedef struct nnk_simulation nnk_simulation;

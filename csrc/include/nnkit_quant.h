@@ -102,6 +102,19 @@ typedef struct nnk_compare_options {
                      nnk_diag *diag);
 } nnk_compare_options;
 
+typedef struct nnk_keep_options {
+  size_t size;
+  const nnk_binding *inputs;
+  const char *const *names;  // of ONNX tensors
+  size_t name_count;
+  // NULL, or the graph that was compiled. A tensor that was fused away is then computed as this
+  // does it, from the program's tensors that remain.
+  const struct nnk_graph *model;
+  void *user;
+  // Is given each tensor in turn. The values are real numbers, and last for the call.
+  nnk_status (*take)(void *user, const nnk_tensor_info *tensor, const void *values, nnk_diag *diag);
+} nnk_keep_options;
+
 #ifdef __cplusplus
 }
 #endif

@@ -9,6 +9,15 @@ typedef struct nnk_range {
 
 static inline double nnk_width(nnk_range range) { return range.high - range.low; }
 
+// The nearest whole number, ties to even, from `least` to `most`, which are small. NaN gives
+// `least`.
+static inline float nnk_nearest_within(float value, float least, float most) {
+  const float shifter = 12582912.0F;  // 1.5 * 2^23, where floats are whole numbers
+  value = value > least ? value : least;
+  value = value < most ? value : most;
+  return (value + shifter) - shifter;
+}
+
 nnk_range nnk_range_union(nnk_range a, nnk_range b);
 nnk_range nnk_range_symmetric(nnk_range range);
 

@@ -1,6 +1,5 @@
 // The quantizer, top to bottom.
 #include <math.h>
-#include <string.h>
 
 #include "quant/quantizer.h"
 
@@ -41,44 +40,41 @@ static nnk_status read_options(nnk_quantizer *q, const nnk_quantize_options *giv
   return NNK_OK;
 }
 
-static double psnr_of(double error) { return -10 * log10(error); }
+// Never 0, which stands for no measurement, nor infinite.
+static double psnr_of(double error) { return fmin(fmax(-10 * log10(error), 0.01), 200); }
 
-static bool is_listed(const nnk_quantize_result *result, const char *name) {
-  for (int i = 0; i < result->worst_count; i++) {
-    if (strcmp(result->worst[i], name) == 0) return true;
+// Takes the site with the most error off the list of suspects, and returns it; or NULL.
+static const nnk_site *take_worst(const nnk_quantizer *q) {
+  nnk_site *worst = NULL;
+  for (int64_t i = 0; i < q->sites.count; i++) {
+    nnk_site *site = q->sites.items[i];
+    if (site->bits == 8 && site->error > (worst ? worst->error : 0)) worst = site;
   }
-  return false;
+  if (worst) worst->error = 0;
+  return worst;
 }
 
-static nnk_status warn(const nnk_quantizer *q, nnk_quantize_result *result) {
+static nnk_status warn(const nnk_quantizer *q) {
+  enum { MOST_NAMED = 3 };
   nnk_bytes text = nnk_bytes_make(q->arena.allocator);
-  nnk_bytes_printf(&text, "quantization reached %.1f dB, short of %g dB.", result->psnr,
+  nnk_bytes_printf(&text, "quantization reached %.1f dB, short of %g dB", q->graph->quality.psnr,
                    q->options.min_psnr);
-  while (result->worst_count < NNK_WORST_LAYERS) {
-    const nnk_site *worst = NULL;
-    for (int64_t i = 0; i < q->sites.count; i++) {
-      const nnk_site *site = q->sites.items[i];
-      if (site->bits != 8 || site->error <= (worst ? worst->error : 0)) continue;
-      if (!is_listed(result, nnk_layer_name(site->node))) worst = site;
-    }
+  for (int i = 0; i < MOST_NAMED; i++) {
+    const nnk_site *worst = take_worst(q);
     if (!worst) break;
-    result->worst[result->worst_count] = nnk_layer_name(worst->node);
-    nnk_bytes_printf(&text, "%s the %s of '%s'",
-                     result->worst_count ? "," : " Most is lost by rounding",
+    nnk_bytes_printf(&text, "%s the %s of '%s'", i ? "," : ". Most is lost in",
                      worst->is_weights ? "weights" : "values", nnk_layer_name(worst->node));
-    result->worst_count++;
   }
-  nnk_bytes_printf(&text, "%s %s", result->worst_count ? "." : "",
-                   q->options.precision == NNK_QUANT_AUTO
-                       ? "compare() shows each layer's error."
-                       : "Try precision \"auto\"; compare() shows each layer's error.");
+  nnk_bytes_printf(
+      &text, ". %scompare shows each layer's error",
+      q->options.precision == NNK_QUANT_AUTO ? "nnkit's " : "Try precision \"auto\"; ");
   nnk_status status = nnk_bytes_status(&text, q->diag);
   if (status == NNK_OK) nnk_log(q->env, NNK_LOG_WARNING, "%s", (const char *)text.data);
   nnk_bytes_release(&text);
   return status;
 }
 
-static nnk_status reach_quality(nnk_quantizer *q, nnk_quantize_result *result) {
+static nnk_status reach_quality(nnk_quantizer *q) {
   nnk_trial_error error;
   NNK_TRY(nnk_refine_ranges(q, &error));
   double goal = pow(10, -(q->options.min_psnr + margin) / 10);
@@ -88,13 +84,13 @@ static nnk_status reach_quality(nnk_quantizer *q, nnk_quantize_result *result) {
   } else if (psnr_of(error.worst) < q->options.min_psnr) {
     NNK_TRY(nnk_measure_sites(q, naming_budget));
   }
-  result->psnr = psnr_of(error.worst);
+  q->graph->quality.psnr = psnr_of(error.worst);
   nnk_log(q->env, NNK_LOG_INFO, "quantized to %.1f dB, measured on %lld of %lld samples",
-          result->psnr, (long long)q->trial_count, (long long)q->sample_count);
-  return result->psnr < q->options.min_psnr ? warn(q, result) : NNK_OK;
+          q->graph->quality.psnr, (long long)q->trial_count, (long long)q->sample_count);
+  return q->graph->quality.psnr < q->options.min_psnr ? warn(q) : NNK_OK;
 }
 
-static nnk_status quantize(nnk_quantizer *q, nnk_quantize_result *result) {
+static nnk_status quantize(nnk_quantizer *q) {
   bool has_samples = q->options.samples.read != NULL;
   q->inputs = NNK_NEW(&q->arena, const void *, q->graph->inputs.count);
   if (!q->inputs) return nnk_out_of_memory(q->diag);
@@ -107,20 +103,18 @@ static nnk_status quantize(nnk_quantizer *q, nnk_quantize_result *result) {
   }
   NNK_TRY(nnk_equalize(q));
   NNK_TRY(nnk_make_sites(q));
-  NNK_TRY(nnk_set_plain_ranges(q, &result->placeholders));
+  NNK_TRY(nnk_set_plain_ranges(q));
   if (has_samples) {
     NNK_TRY(nnk_observe_sites(q));
-    NNK_TRY(reach_quality(q, result));
+    NNK_TRY(reach_quality(q));
   }
   NNK_TRY(nnk_apply_sites(q, q->graph));
   return nnk_graph_verify(q->graph, q->diag);
 }
 
 nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
-                              const nnk_target *target, const nnk_env *env,
-                              nnk_quantize_result *result, nnk_diag *diag) {
+                              const nnk_target *target, const nnk_env *env, nnk_diag *diag) {
   nnk_quantizer q = {.graph = graph, .target = target, .env = env, .diag = diag};
-  *result = (nnk_quantize_result){.psnr = NAN};
   NNK_TRY(read_options(&q, options));
   if (nnk_graph_is_quantized(graph)) {
     nnk_log(env, NNK_LOG_INFO, "the model is quantized already, and keeps its scales");
@@ -128,7 +122,7 @@ nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *opti
   }
   NNK_TRY(nnk_graph_expect_static(graph, diag));
   q.arena = nnk_arena_make(graph->arena.allocator);
-  nnk_status status = quantize(&q, result);
+  nnk_status status = quantize(&q);
   nnk_arena_release(&q.arena);
   return status;
 }

@@ -5,22 +5,11 @@
 #include "nnkit_quant.h"
 #include "target/target.h"
 
-enum { NNK_WORST_LAYERS = 3 };
-
-typedef struct nnk_quantize_result {
-  double psnr;        // dB against float on calibration samples; NaN if there were none
-  bool placeholders;  // some range is made up: the program can be estimated, but not usefully run
-  // If psnr is below min_psnr: the layers that lose most, worst first. The graph owns the names.
-  int worst_count;
-  const char *worst[NNK_WORST_LAYERS];
-} nnk_quantize_result;
-
-// `target` steers the choice of precisions. Falling short of min_psnr is no failure: it is logged
-// as NNK_LOG_WARNING, with the worst layers. A graph that is quantized already is left as it is.
-// After a failure the graph is fit only to be destroyed.
+// `target` steers the choice of precisions. The PSNR reached goes in graph->quality. Falling short
+// of min_psnr is no failure: it is logged as NNK_LOG_WARNING, with the worst layers. A graph that
+// is quantized already is left as it is. After a failure the graph is fit only to be destroyed.
 nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
-                              const nnk_target *target, const nnk_env *env,
-                              nnk_quantize_result *result, nnk_diag *diag);
+                              const nnk_target *target, const nnk_env *env, nnk_diag *diag);
 
 // Whether any weights, or any tensor outside the image stages, have a grid.
 bool nnk_graph_is_quantized(const nnk_graph *graph);

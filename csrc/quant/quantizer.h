@@ -137,7 +137,7 @@ bool nnk_target_multiplies(const nnk_target *target, int x_bits, int w_bits);
 nnk_status nnk_apply_sites(nnk_quantizer *q, nnk_graph *graph);
 
 // ---- ranges.c: min-max grids with room for histograms, and then the grids that those suggest.
-nnk_status nnk_set_plain_ranges(nnk_quantizer *q, bool *placeholders);
+nnk_status nnk_set_plain_ranges(nnk_quantizer *q);
 nnk_status nnk_refine_ranges(nnk_quantizer *q, nnk_trial_error *error);
 
 // ---- trial.c

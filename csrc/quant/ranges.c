@@ -24,7 +24,7 @@ static void set_narrow(const nnk_quantizer *q, nnk_site *site, nnk_range range) 
 }
 
 // Returns false if the site's range is settled, and true if a histogram could improve it.
-static bool set_plain_range(nnk_quantizer *q, nnk_site *site, bool *placeholders) {
+static bool set_plain_range(nnk_quantizer *q, nnk_site *site) {
   const nnk_notes *notes = nnk_notes_of(q, site->node);
   if (nnk_choice_has_range(&notes->choice)) {
     nnk_range chosen = {notes->choice.low, notes->choice.high};
@@ -32,7 +32,7 @@ static bool set_plain_range(nnk_quantizer *q, nnk_site *site, bool *placeholders
     site->wide = nnk_grid_over(chosen, 16);
     return false;
   }
-  *placeholders |= q->sample_count == 0 && site->bits != 32;
+  q->graph->quality.placeholders |= q->sample_count == 0 && site->bits != 32;
   nnk_range range = q->sample_count > 0 ? site->seen : placeholder;
   set_narrow(q, site, range);
   nnk_range roomy = {range.low * wide_headroom, range.high * wide_headroom};
@@ -49,10 +49,10 @@ static bool set_plain_range(nnk_quantizer *q, nnk_site *site, bool *placeholders
          nnk_width(range) > 0;
 }
 
-nnk_status nnk_set_plain_ranges(nnk_quantizer *q, bool *placeholders) {
+nnk_status nnk_set_plain_ranges(nnk_quantizer *q) {
   for (int64_t i = 0; i < q->sites.count; i++) {
     nnk_site *site = q->sites.items[i];
-    if (site->is_weights || !set_plain_range(q, site, placeholders)) continue;
+    if (site->is_weights || !set_plain_range(q, site)) continue;
     site->histogram = NNK_NEW(&q->arena, nnk_histogram, 1);
     if (!site->histogram) return nnk_out_of_memory(q->diag);
     site->histogram->range = site->seen;

@@ -20,14 +20,6 @@ typedef struct rounding {
   float *values, *bias, *scales;
 } rounding;
 
-// NaN gives -most.
-static float nearest_step(float steps, float most) {
-  const float shifter = 12582912.0F;  // adding 1.5 * 2^23 rounds to a whole number, ties to even
-  steps = steps > -most ? steps : -most;
-  steps = steps < most ? steps : most;
-  return (steps + shifter) - shifter;
-}
-
 // The weights are runs of `output_stride` values, which belong to the output channels in turn.
 static void choose_scales(const rounding *r, const float *bias, double input_step) {
   int64_t run = r->layout.output_stride;
@@ -55,7 +47,7 @@ static void round_to_nearest(const rounding *r) {
     for (int64_t o = 0; o < r->layout.outputs; o++) {
       float scale = r->scales[o];
       for (int64_t i = start + o * run; i < start + (o + 1) * run; i++) {
-        r->values[i] = nearest_step(r->exact[i] / scale, r->most) * scale;
+        r->values[i] = nnk_nearest_within(r->exact[i] / scale, -r->most, r->most) * scale;
       }
     }
   }
@@ -113,7 +105,7 @@ static void round_block(const rounding *r, const factor *f, int64_t output, int6
     const float *row = f->narrow_rows + k * f->stride;
     int64_t at = output * r->layout.output_stride + (first_column + k) * r->layout.column_stride;
     float exact = r->exact[at] / scale;
-    float steps = nearest_step(exact - f->carried[k] / row[k], r->most);
+    float steps = nnk_nearest_within(exact - f->carried[k] / row[k], -r->most, r->most);
     r->values[at] = steps * scale;
     add_multiple(f->carried, row, steps - exact, k);
   }

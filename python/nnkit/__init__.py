@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from nnkit import _core
 from nnkit._arrays import Outputs, TensorInfo
 from nnkit._check import Finding, Report, check
+from nnkit._compare import ComparedLayer, ComparedOutput, Comparison, compare
 from nnkit._compile import compile
 from nnkit._errors import (
     Error,
@@ -23,12 +24,17 @@ from nnkit._graph import Graph, Value
 from nnkit._layers import Layer
 from nnkit._profile import Profile, ProfiledLayer
 from nnkit._program import Program, load
+from nnkit._quantize import quantize
+from nnkit._scheme import Scheme, TensorScheme
 from nnkit._simulation import SimulatedLayer, Simulation
 from nnkit._target import Target
 
 __version__ = _core.VERSION
 
 __all__ = [
+    "ComparedLayer",
+    "ComparedOutput",
+    "Comparison",
     "Error",
     "FileError",
     "Finding",
@@ -42,16 +48,20 @@ __all__ = [
     "Program",
     "ProgramError",
     "Report",
+    "Scheme",
     "SimulatedLayer",
     "Simulation",
     "Target",
     "TensorInfo",
+    "TensorScheme",
     "UnsupportedError",
     "Value",
     "VendorError",
     "check",
+    "compare",
     "compile",
     "load",
+    "quantize",
 ]
 
 if not TYPE_CHECKING:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 from nnkit import _core
 from nnkit._arrays import Inputs
-from nnkit._errors import FileError, InputError
+from nnkit._errors import FileError, expect_one_of
 from nnkit._graph import Graph
 from nnkit._model import Constants, Model, Shapes
 from nnkit._program import Program
+from nnkit._quantize import Tuning, expect_known, quantize_options
+from nnkit._samples import Calibration
 from nnkit._target import Target, TargetLike
 
 GOALS = ("time", "traffic", "memory")  # in nnk_optimize's order
@@ -25,11 +27,12 @@ def compile(
     target: TargetLike = "cpu",
     shapes: Shapes | None = None,
     constants: Constants | None = None,
-    calibration: Any = None,
+    calibration: Calibration | None = None,
     precision: str | None = None,
     min_psnr: float = 40.0,
     optimize: Literal["time", "traffic", "memory"] = "time",
     dump_dir: str | os.PathLike[str] | None = None,
+    **tuning: Unpack[Tuning],
 ) -> Program:
     """Compile a model for a target. The model is left unchanged.
 
@@ -46,27 +49,25 @@ def compile(
         min_psnr: The dB against float that "auto" must reach.
         optimize: Least "time", least DRAM "traffic", or least DRAM "memory".
         dump_dir: A folder for the graph after each pass, the tiling decisions and the commands.
+        tuning: ``ranges``, ``percentile``, ``rounding``, ``equalize``, ``scheme`` and
+            ``overrides``, as for ``quantize``.
 
     Raises:
         Error: Its ``node`` names the part of the model at fault.
     """
     machine = Target.get(target)
-    _expect_one_of("optimize", optimize, GOALS)
-    _expect_one_of("precision", "auto" if precision is None else precision, PRECISIONS)
+    expect_known(tuning)
+    expect_one_of("optimize", optimize, GOALS)
+    expect_one_of("precision", "auto" if precision is None else precision, PRECISIONS)
     graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
     quantize = None
-    if precision != "float32" and (precision is not None or calibration is not None):
-        from nnkit._quantize import quantize_options
-
-        quantize = quantize_options(graph, calibration, precision or "auto", min_psnr)
+    if precision != "float32" and any(
+        x is not None for x in (precision, calibration, *tuning.values())
+    ):
+        quantize = quantize_options(graph, calibration, precision or "auto", min_psnr, tuning)
     final = graph._handle.copy()
     handle = _core.compile(final, machine, GOALS.index(optimize), _folder(dump_dir), quantize)
     return Program(handle, graph._handle, final)
-
-
-def _expect_one_of(argument: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InputError(f"`{argument}` must be one of {', '.join(choices)}, not {value!r}")
 
 
 def _folder(path: str | os.PathLike[str] | None) -> bytes | None:

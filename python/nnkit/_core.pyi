@@ -1,5 +1,6 @@
 """The extension module, in the order of NNK_PY_FILES in csrc/bindings/binding.h."""
 
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypedDict, final
 
 import numpy as np
@@ -107,3 +108,44 @@ def simulate(
     program: Program, inputs: _Arrays, outputs: _Arrays, watch_finite: bool, /
 ) -> Timing: ...
 def estimate(program: Program, /) -> Timing: ...
+
+# quantize.c
+
+Choice: TypeAlias = tuple[str, int, int, float, float, bytes | None]  # as nnk_tensor_choice
+_Read: TypeAlias = Callable[[int], _Arrays | None]  # keeps the arrays alive until its next call
+
+def quantize_options(
+    graph: Graph,
+    read: _Read | None,
+    count: int,
+    precision: int,
+    min_psnr: float,
+    ranges: int,
+    percentile: float,
+    rounding: int,
+    no_equalization: bool,
+    choices: tuple[Choice, ...],
+    /,
+) -> object: ...
+def quantize(graph: Graph, target: Target, options: object, /) -> Graph: ...
+def scheme(graph: Graph, /) -> list[Choice]: ...
+
+# compare.c
+
+_ComparedLayer: TypeAlias = tuple[str, str, str, int, int, float, float, float, float, float]
+_ComparedOutput: TypeAlias = tuple[str, float, float, float, float, float]
+
+# `reference` keeps its arrays alive until its next call. `show` gets the first sample's outputs.
+def compare(
+    program: Program,
+    compiled: Graph,
+    model: Graph,
+    read: _Read,
+    count: int,
+    reference: Callable[[list[bytearray]], _Arrays] | None,
+    show: Callable[[bytearray, bytearray], object],
+    /,
+) -> tuple[list[_ComparedLayer], list[_ComparedOutput]]: ...
+def keep(
+    compiled: Graph, model: Graph | None, inputs: _Arrays, names: tuple[str, ...], /
+) -> list[tuple[list[int], str, bytearray]]: ...

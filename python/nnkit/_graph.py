@@ -16,6 +16,7 @@ from nnkit import _core, _proto
 from nnkit._arrays import Inputs, TensorInfo, as_array, dtype_named, tensor_infos
 from nnkit._errors import InputError
 from nnkit._model import Constants, Model, Shapes, model_source
+from nnkit._scheme import Scheme, scheme_of
 from nnkit._target import Target, TargetLike
 
 
@@ -57,6 +58,16 @@ class Graph:
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         return tensor_infos(self._handle.outputs())
+
+    @property
+    def scheme(self) -> Scheme:
+        """The type and range of each tensor, which ``compile`` and ``quantize`` take back."""
+        return scheme_of(self._handle)
+
+    @property
+    def calibration_psnr(self) -> float | None:
+        """The dB against float that quantizing reached on its samples."""
+        return self._handle.quality()[0] or None
 
     def input(
         self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike = "float32"

@@ -23,6 +23,7 @@ from nnkit._display import Summarized, Summary, quantity
 from nnkit._errors import InputError
 from nnkit._layers import Layer, label, operators, placement_notes, tile_text
 from nnkit._profile import Profile, ProfiledLayer
+from nnkit._scheme import Scheme, scheme_of
 from nnkit._simulation import Simulation, make_simulation
 from nnkit._target import Target
 
@@ -57,6 +58,11 @@ class Program(Summarized):
     @functools.cached_property
     def layers(self) -> tuple[Layer, ...]:
         return tuple(Layer(*row) for row in self._handle.layers())
+
+    @property
+    def scheme(self) -> Scheme:
+        """The type and range of each tensor, which ``compile`` and ``quantize`` take back."""
+        return scheme_of(self._final_graph())
 
     def run(self, inputs: Inputs = None, *, threads: int | None = None, out: Any = None) -> Outputs:
         """Run on this machine, whatever the target; the results are the simulator's.

@@ -20,6 +20,7 @@ COMMANDS = (
     "compile",
     "run",
     "simulate",
+    "compare",
     "ops",
 )
 

@@ -18,6 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--strip", action="store_true", help="leave out the graph, which only compare needs"
     )
+    parser.add_argument(
+        "--save-scheme", type=Path, metavar="JSON", help="write the types and ranges, for --scheme"
+    )
     _options.add_compilation(parser)
 
 
@@ -27,6 +30,8 @@ def run(args: argparse.Namespace) -> int:
     if path.exists() and path.samefile(args.model):
         raise nnkit.InputError(f"'{path}' is the model itself; give another name with -o")
     program.save(path, strip=args.strip)
+    if args.save_scheme:
+        program.scheme.save(args.save_scheme)
     _options.show(program)
     print(f"Wrote {path} ({path.stat().st_size:,} bytes)")
     return 0

@@ -16,6 +16,7 @@ import nnkit
 from nnkit import _core
 from nnkit._arrays import Array, Inputs
 from nnkit._compile import GOALS, PRECISIONS
+from nnkit._quantize import RANGES, ROUNDINGS
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 
@@ -29,6 +30,13 @@ def show(result: object) -> None:
         console.print(result)
     else:
         print(result)
+
+
+def save_plot(figure: Any, path: Path) -> None:
+    try:
+        figure.savefig(path)
+    except ValueError as error:
+        raise nnkit.InputError(f"cannot write '{path}': {error}") from error
 
 
 def add_target(parser: argparse.ArgumentParser, default: str) -> None:
@@ -82,14 +90,24 @@ def add_quantization(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--min-psnr", type=float, metavar="DB", help="what auto must reach (default: 40)"
     )
+    group.add_argument("--ranges", choices=RANGES, help="how ranges are chosen (default: auto)")
+    group.add_argument("--rounding", choices=ROUNDINGS, help="of weights (default: compensated)")
+    group.add_argument(
+        "--no-equalize", action="store_false", default=None, help="leave channels uneven"
+    )
+    group.add_argument("--scheme", type=Path, metavar="JSON", help="types and ranges to keep")
 
 
 def quantization_options(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keyword arguments for the flags of ``add_quantization`` that were given."""
     options = {
-        "calibration": args.calibration and _samples(args.calibration),
+        "calibration": args.calibration and samples(args.calibration),
         "precision": args.precision,
         "min_psnr": args.min_psnr,
+        "ranges": args.ranges,
+        "rounding": args.rounding,
+        "equalize": args.no_equalize,
+        "scheme": args.scheme,
     }
     return {name: value for name, value in options.items() if value is not None}
 
@@ -124,6 +142,7 @@ def program(args: argparse.Namespace, example_inputs: Inputs = None) -> nnkit.Pr
     if args.model.suffix.lower() != ".nnk":
         return compile_model(args, example_inputs)
     flags = "target shape constant calibration precision min_psnr optimize dump_dir"
+    flags += " ranges rounding no_equalize scheme"
     if given := [flag for flag in flags.split() if getattr(args, flag) is not None]:
         flag = "--" + given[0].replace("_", "-")
         raise nnkit.InputError(f"{args.model} is compiled already; {flag} needs the ONNX file")
@@ -182,7 +201,7 @@ class _ArrayFiles:
         return map(read_arrays, self._paths)
 
 
-def _samples(paths: list[Path]) -> Path | _ArrayFiles:
+def samples(paths: list[Path]) -> Path | _ArrayFiles:
     if len(paths) > 1 or not paths[0].is_dir():
         return _ArrayFiles(paths)
     files = sorted(path for path in paths[0].iterdir() if path.suffix.lower() in ARRAY_SUFFIXES)

@@ -43,11 +43,7 @@ def run(args: argparse.Namespace) -> int:
     if args.trace:
         result.save_trace(args.trace)
     if args.plot:
-        figure = result.plot()
-        try:
-            figure.savefig(args.plot)
-        except ValueError as error:
-            raise nnkit.InputError(f"cannot write '{args.plot}': {error}") from error
+        _options.save_plot(result.plot(), args.plot)
     if args.json:
         print(json.dumps(result.to_dict(), indent=2))
     else:

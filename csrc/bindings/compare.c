@@ -1,0 +1,153 @@
+// Comparing a program with a model, and keeping its inner tensors.
+#include "quant/compare.h"
+
+#include "bindings/quant.h"
+#include "quant/keep.h"
+#include "quant/part.h"
+
+// Borrowed Python functions, as _core.pyi describes them.
+typedef struct callbacks {
+  const nnk_graph *model;
+  PyObject *reference, *show;
+} callbacks;
+
+static PyObject *copy_of(const void *values, const nnk_node *node) {
+  return PyByteArray_FromStringAndSize(values, (Py_ssize_t)nnk_node_bytes(node));
+}
+
+// Ends a callback, whose failure is the pending exception.
+static nnk_status hand_back(PyGILState_STATE gil, nnk_diag *diag) {
+  bool failed = PyErr_Occurred() != NULL;
+  PyGILState_Release(gil);
+  return failed ? nnk_fail(diag, NNK_CANCELLED, "a callback failed") : NNK_OK;
+}
+
+static nnk_status run_reference(void *user, const void *const *inputs, const void **outputs,
+                                nnk_diag *diag) {
+  const callbacks *python = user;
+  const nnk_graph *model = python->model;
+  PyGILState_STATE gil = PyGILState_Ensure();
+  PyObject *given = PyErr_Occurred() ? NULL : PyList_New(0);
+  for (int64_t i = 0; given && i < model->inputs.count; i++) {
+    nnk_py_append(&given, copy_of(inputs[i], model->inputs.items[i].node));
+  }
+  PyObject *arrays = given ? PyObject_CallFunction(python->reference, "N", given) : NULL;
+  if (arrays) nnk_py_point_at(arrays, model->outputs.items, model->outputs.count, outputs);
+  Py_XDECREF(arrays);
+  return hand_back(gil, diag);
+}
+
+static nnk_status show_output(void *user, int64_t sample, size_t output, const void *got,
+                              const void *want, nnk_diag *diag) {
+  const callbacks *python = user;
+  const nnk_node *node = python->model->outputs.items[output].node;
+  if (sample > 0) return NNK_OK;
+  PyGILState_STATE gil = PyGILState_Ensure();
+  if (!PyErr_Occurred()) {
+    Py_XDECREF(PyObject_CallFunction(python->show, "NN", copy_of(got, node), copy_of(want, node)));
+  }
+  return hand_back(gil, diag);
+}
+
+static PyObject *comparison_to_python(const nnk_comparison *comparison) {
+  PyObject *layers = PyList_New(0), *outputs = PyList_New(0);
+  for (int64_t i = 0; layers && i < comparison->layers.count; i++) {
+    const nnk_layer_comparison *x = &comparison->layers.items[i];
+    nnk_py_append(&layers, Py_BuildValue("NNNiiddddd", nnk_py_text(x->name), nnk_py_text(x->op),
+                                         nnk_py_text(x->tensor), x->bits, x->weight_bits,
+                                         x->accumulated.psnr, x->own.psnr, x->accumulated.cosine,
+                                         x->accumulated.max_error, x->saturated));
+  }
+  for (int64_t i = 0; outputs && i < comparison->outputs.count; i++) {
+    const nnk_output_comparison *x = &comparison->outputs.items[i];
+    nnk_py_append(&outputs,
+                  Py_BuildValue("Nddddd", nnk_py_text(x->name), x->closeness.psnr, x->ssim,
+                                x->closeness.cosine, x->closeness.max_error, x->model_psnr));
+  }
+  return Py_BuildValue("NN", layers, outputs);
+}
+
+static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_program *program = NULL;
+  nnk_py_samples source = {0};
+  callbacks python = {0};
+  long long count = 0;
+  if (!PyArg_ParseTuple(args, "O&O&O&OLOO", nnk_py_program, &program, nnk_py_graph, &source.graph,
+                        nnk_py_graph, &python.model, &source.read, &count, &python.reference,
+                        &python.show)) {
+    return NULL;
+  }
+  nnk_compare_options options = {.size = sizeof options,
+                                 .samples = nnk_py_samples_from(&source, count),
+                                 .user = &python,
+                                 .reference = python.reference == Py_None ? NULL : run_reference,
+                                 .show = show_output};
+  nnk_comparison *comparison = NULL;
+  nnk_py_call call;
+  bool compared =
+      nnk_py_begin(&call) &&
+      nnk_py_end(&call, nnk_compare_graphs(program, source.graph, python.model, &options, &call.env,
+                                           &comparison, &call.diag));
+  PyObject *result = compared ? comparison_to_python(comparison) : NULL;
+  nnk_comparison_destroy(comparison);
+  return result;
+}
+
+static nnk_status take_tensor(void *rows, const nnk_tensor_info *tensor, const void *values,
+                              nnk_diag *diag) {
+  PyGILState_STATE gil = PyGILState_Ensure();
+  PyObject *shape = PyErr_Occurred() ? NULL : PyList_New(0);
+  for (int axis = 0; shape && axis < tensor->rank; axis++) {
+    nnk_py_append(&shape, PyLong_FromLongLong(tensor->shape[axis]));
+  }
+  nnk_py_append((PyObject **)rows,
+                Py_BuildValue("NsN", shape, nnk_dtype_name(tensor->dtype),
+                              PyByteArray_FromStringAndSize(values, (Py_ssize_t)tensor->bytes)));
+  return hand_back(gil, diag);
+}
+
+static PyObject *keep_with(const nnk_graph *compiled, nnk_keep_options options, PyObject *names,
+                           const char **texts) {
+  for (size_t i = 0; i < options.name_count; i++) {
+    texts[i] = PyUnicode_AsUTF8(PyTuple_GET_ITEM(names, i));
+    if (!texts[i]) return NULL;
+  }
+  PyObject *rows = PyList_New(0);
+  options.names = texts;
+  options.user = (void *)&rows;
+  nnk_py_call call;
+  if (!rows || !nnk_py_begin(&call) ||
+      !nnk_py_end(&call, nnk_keep_tensors(compiled, &options, &call.env, &call.diag))) {
+    Py_CLEAR(rows);
+  }
+  return rows;
+}
+
+static PyObject *keep(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_graph *compiled = NULL;
+  nnk_keep_options options = {.size = sizeof options, .take = take_tensor};
+  PyObject *model = NULL, *arrays = NULL, *names = NULL;
+  if (!PyArg_ParseTuple(args, "O&OOO!", nnk_py_graph, &compiled, &model, &arrays, &PyTuple_Type,
+                        &names) ||
+      (model != Py_None && !nnk_py_graph(model, (void *)&options.model))) {
+    return NULL;
+  }
+  nnk_binding *inputs = nnk_py_bindings(arrays, (size_t)compiled->inputs.count, false);
+  if (!inputs) return NULL;
+  options.inputs = inputs;
+  options.name_count = (size_t)PyTuple_GET_SIZE(names);
+  const char **texts = (const char **)PyMem_Calloc(options.name_count, sizeof *texts);
+  PyObject *rows = texts ? keep_with(compiled, options, names, texts) : PyErr_NoMemory();
+  PyMem_Free((void *)texts);
+  PyMem_Free(inputs);
+  return rows;
+}
+
+int nnk_py_add_compare(PyObject *module) {
+  static PyMethodDef functions[] = {
+      {"compare", compare, METH_VARARGS},
+      {"keep", keep, METH_VARARGS},
+      {0},
+  };
+  return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,143 @@
+// Quantizing: its options, its samples, and the scheme that comes of it.
+#include "quant/quantize.h"
+
+#include "bindings/quant.h"
+#include "quant/part.h"
+
+static const char CAPSULE[] = "nnk_quantize_options";
+
+bool nnk_py_point_at(PyObject *arrays, const nnk_port *ports, int64_t count,
+                     const void **pointers) {
+  nnk_binding *bindings = nnk_py_bindings(arrays, (size_t)count, false);
+  bool fit = bindings != NULL;
+  for (int64_t i = 0; fit && i < count; i++) {
+    pointers[i] = bindings[i].data;
+    fit = bindings[i].bytes == nnk_node_bytes(ports[i].node);
+    if (!fit) PyErr_Format(PyExc_TypeError, "array %lld has the wrong size", (long long)i);
+  }
+  PyMem_Free(bindings);
+  return fit;
+}
+
+static nnk_status read_sample(void *user, int64_t index, const void **inputs, nnk_diag *diag) {
+  const nnk_py_samples *source = user;
+  const nnk_graph *graph = source->graph;
+  PyGILState_STATE gil = PyGILState_Ensure();
+  PyObject *arrays =
+      PyErr_Occurred() ? NULL : PyObject_CallFunction(source->read, "L", (long long)index);
+  bool read = arrays && (arrays == Py_None ||
+                         nnk_py_point_at(arrays, graph->inputs.items, graph->inputs.count, inputs));
+  Py_XDECREF(arrays);
+  PyGILState_Release(gil);
+  return read ? NNK_OK : nnk_fail(diag, NNK_CANCELLED, "a sample could not be read");
+}
+
+nnk_samples nnk_py_samples_from(nnk_py_samples *source, int64_t count) {
+  return (nnk_samples){source, source->read == Py_None ? NULL : read_sample, count};
+}
+
+typedef struct held_options {
+  nnk_quantize_options options;  // first, so that the capsule points at it
+  nnk_py_samples source;
+  PyObject *arguments;  // own all that the options point to
+  nnk_tensor_choice choices[];
+} held_options;
+
+static void release_options(PyObject *capsule) {
+  held_options *held = PyCapsule_GetPointer(capsule, CAPSULE);
+  Py_DECREF(held->arguments);
+  PyMem_Free(held);
+}
+
+// (name, bits, weight_bits, low, high, the bytes of float32 gains or None)
+static bool read_choice(PyObject *row, nnk_tensor_choice *choice) {
+  PyObject *gains = NULL;
+  if (!PyArg_ParseTuple(row, "siiddO", &choice->name, &choice->bits, &choice->weight_bits,
+                        &choice->low, &choice->high, &gains)) {
+    return false;
+  }
+  if (PyBytes_Check(gains)) {
+    choice->gains = (const float *)(void *)PyBytes_AS_STRING(gains);
+    choice->gain_count = (size_t)PyBytes_GET_SIZE(gains) / sizeof(float);
+  }
+  return true;
+}
+
+static PyObject *quantize_options(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_quantize_options options = {.size = sizeof options};
+  nnk_py_samples source = {0};
+  long long count = 0;
+  int precision = 0, ranges = 0, rounding = 0;
+  PyObject *rows = NULL;
+  if (!PyArg_ParseTuple(args, "O&OLididipO!", nnk_py_graph, &source.graph, &source.read, &count,
+                        &precision, &options.min_psnr, &ranges, &options.percentile, &rounding,
+                        &options.no_equalization, &PyTuple_Type, &rows)) {
+    return NULL;
+  }
+  options.precision = (nnk_quant_precision)precision;
+  options.ranges = (nnk_range_method)ranges;
+  options.rounding = (nnk_weight_rounding)rounding;
+  options.choice_count = (size_t)PyTuple_GET_SIZE(rows);
+  held_options *held = PyMem_Calloc(1, sizeof *held + options.choice_count * sizeof *held->choices);
+  if (!held) return PyErr_NoMemory();
+  held->source = source;
+  held->options = options;
+  held->options.samples = nnk_py_samples_from(&held->source, count);
+  held->options.choices = held->choices;
+  bool valid = true;
+  for (size_t i = 0; valid && i < options.choice_count; i++) {
+    valid = read_choice(PyTuple_GET_ITEM(rows, i), &held->choices[i]);
+  }
+  PyObject *capsule = valid ? PyCapsule_New(held, CAPSULE, release_options) : NULL;
+  if (capsule) {
+    held->arguments = Py_NewRef(args);
+  } else {
+    PyMem_Free(held);
+  }
+  return capsule;
+}
+
+static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_graph *graph = NULL, *quantized = NULL;
+  nnk_target target;
+  PyObject *capsule = NULL;
+  if (!PyArg_ParseTuple(args, "O&O&O", nnk_py_graph, &graph, nnk_py_target, &target, &capsule)) {
+    return NULL;
+  }
+  const nnk_quantize_options *options = PyCapsule_GetPointer(capsule, CAPSULE);
+  nnk_py_call call;
+  if (options && nnk_py_begin(&call) &&
+      nnk_py_end(&call, nnk_quantize(graph, options, &target, &call.env, &quantized, &call.diag))) {
+    return nnk_py_wrap_graph(quantized, NULL);
+  }
+  nnk_graph_release(quantized);
+  return NULL;
+}
+
+static PyObject *scheme(PyObject *Py_UNUSED(module), PyObject *object) {
+  nnk_graph *graph = NULL;
+  if (!nnk_py_graph(object, (void *)&graph)) return NULL;
+  nnk_arena arena = nnk_arena_make(graph->arena.allocator);
+  nnk_choices choices = {0};
+  nnk_diag diag;
+  nnk_status status = nnk_graph_choices(graph, &arena, &choices, &diag);
+  PyObject *rows = status == NNK_OK ? PyList_New(0) : nnk_py_raise(&diag);
+  for (int64_t i = 0; rows && i < choices.count; i++) {
+    const nnk_tensor_choice *c = &choices.items[i];
+    nnk_py_append(&rows, Py_BuildValue("Niiddy#", nnk_py_text(c->name), c->bits, c->weight_bits,
+                                       c->low, c->high, (const char *)c->gains,
+                                       (Py_ssize_t)(c->gain_count * sizeof(float))));
+  }
+  nnk_arena_release(&arena);
+  return rows;
+}
+
+int nnk_py_add_quantize(PyObject *module) {
+  static PyMethodDef functions[] = {
+      {"quantize_options", quantize_options, METH_VARARGS},
+      {"quantize", quantize, METH_VARARGS},
+      {"scheme", scheme, METH_O},
+      {0},
+  };
+  return PyModule_AddFunctions(module, functions);
+}

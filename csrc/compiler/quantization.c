@@ -1,0 +1,73 @@
+// The public face of csrc/quant.
+#include "compiler/attachment.h"
+#include "compiler/compiler.h"
+#include "passes/pass.h"
+#include "quant/compare.h"
+#include "quant/keep.h"
+#include "quant/part.h"
+#include "quant/quantize.h"
+
+static nnk_status simplify_and_quantize(nnk_graph *graph, const nnk_quantize_options *options,
+                                        const nnk_target *given, const nnk_env *env,
+                                        nnk_diag *diag) {
+  nnk_target target;
+  NNK_TRY(nnk_resolve_target(given, &target, diag));
+  nnk_graph_sweep(graph);
+  NNK_TRY(nnk_graph_expect_static(graph, diag));
+  NNK_TRY(nnk_simplify(graph, &(nnk_pass_options){.target = &target, .env = env}, diag));
+  return nnk_quantize_graph(graph, options, &target, env, diag);
+}
+
+nnk_status nnk_quantize(const nnk_graph *graph, const nnk_quantize_options *options,
+                        const nnk_target *target, const nnk_env *env, nnk_graph **quantized,
+                        nnk_diag *diag) {
+  nnk_env ours;
+  nnk_read_options(&ours, sizeof ours, env);
+  *quantized = NULL;
+  nnk_graph *copy = NULL;
+  NNK_TRY(nnk_graph_clone(graph, true, &copy, diag));
+  nnk_status status = simplify_and_quantize(copy, options, target, &ours, diag);
+  // A second copy leaves behind the weights of every trial, and borrows nothing.
+  if (status == NNK_OK) status = nnk_graph_clone(copy, false, quantized, diag);
+  nnk_graph_destroy(copy);
+  return status;
+}
+
+double nnk_graph_psnr(const nnk_graph *graph) { return graph->quality.psnr; }
+
+nnk_status nnk_compare(const nnk_program *program, const nnk_graph *model,
+                       const nnk_compare_options *options, const nnk_env *env,
+                       nnk_comparison **comparison, nnk_diag *diag) {
+  nnk_env ours;
+  nnk_read_options(&ours, sizeof ours, env);
+  *comparison = NULL;
+  NNK_TRY(nnk_expect_calibrated(program, diag));
+  nnk_graph *compiled = NULL;
+  NNK_TRY(nnk_attached_graph(program, nnk_allocator_of(&ours), &compiled, diag));
+  nnk_status status =
+      nnk_compare_graphs(program, compiled, model, options, &ours, comparison, diag);
+  nnk_graph_destroy(compiled);
+  return status;
+}
+
+void nnk_comparison_release(nnk_comparison *comparison) { nnk_comparison_destroy(comparison); }
+
+const nnk_layer_comparison *nnk_comparison_layer(const nnk_comparison *comparison, size_t index) {
+  return index < (size_t)comparison->layers.count ? &comparison->layers.items[index] : NULL;
+}
+
+const nnk_output_comparison *nnk_comparison_output(const nnk_comparison *comparison, size_t index) {
+  return index < (size_t)comparison->outputs.count ? &comparison->outputs.items[index] : NULL;
+}
+
+nnk_status nnk_keep(const nnk_program *program, const nnk_keep_options *options, const nnk_env *env,
+                    nnk_diag *diag) {
+  nnk_env ours;
+  nnk_read_options(&ours, sizeof ours, env);
+  NNK_TRY(nnk_expect_calibrated(program, diag));
+  nnk_graph *compiled = NULL;
+  NNK_TRY(nnk_attached_graph(program, nnk_allocator_of(&ours), &compiled, diag));
+  nnk_status status = nnk_keep_tensors(compiled, options, &ours, diag);
+  nnk_graph_destroy(compiled);
+  return status;
+}

@@ -1,0 +1,115 @@
+"""Post-training quantization."""
+
+from __future__ import annotations
+
+import os
+from typing import Literal, TypedDict, Unpack
+
+from nnkit import _core
+from nnkit._arrays import Inputs
+from nnkit._errors import InputError, expect_one_of
+from nnkit._graph import Graph, wrap_graph
+from nnkit._model import Constants, Model, Shapes
+from nnkit._samples import Calibration, Samples, is_folder
+from nnkit._scheme import Overrides, choices
+from nnkit._target import Target, TargetLike
+
+# Each in the order of its enumeration in nnkit_quant.h.
+_PRECISIONS = ("auto", "int8", "int16")
+RANGES = ("auto", "minmax", "percentile", "mse", "kl")
+ROUNDINGS = ("compensated", "nearest")
+
+
+class Tuning(TypedDict, total=False):
+    """The keywords that ``quantize`` describes, and that ``compile`` takes too."""
+
+    ranges: Literal["auto", "minmax", "percentile", "mse", "kl"]
+    percentile: float
+    rounding: Literal["compensated", "nearest"]
+    equalize: bool
+    scheme: Overrides | str | os.PathLike[str] | None
+    overrides: Overrides | None
+
+
+def quantize(
+    model: Model,
+    example_inputs: Inputs = None,
+    *,
+    calibration: Calibration | None = None,
+    precision: Literal["auto", "int8", "int16"] = "auto",
+    min_psnr: float = 40.0,
+    target: TargetLike = "cpu",
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    **tuning: Unpack[Tuning],
+) -> Graph:
+    """Return a quantized graph, for ``compile``; it gives the same bits on any target.
+
+    Falling short of ``min_psnr`` logs a warning with the worst layers. A model that is quantized
+    already keeps its scales. The other arguments are as for ``compile``.
+
+    Args:
+        calibration: Samples, each in the form that ``Program.run`` takes. It may be left out if
+            ``scheme`` gives every range.
+        precision: "int8", "int16" (activations), or "auto" for the cheapest mix that reaches
+            ``min_psnr`` on unseen inputs.
+        target: Only steers the choice of precisions.
+        ranges: "auto" (by measured error), "minmax", "percentile", "mse" or "kl".
+        percentile: The share of values, in percent, that "percentile" keeps at each end: 99.99.
+        rounding: "compensated" (the default), or each weight to its "nearest" step.
+        equalize: Whether to even out channels first; the default is True.
+        scheme: A ``Scheme``, or the path of a saved one, whose types and ranges are kept.
+        overrides: By tensor or node name, as in ``{"conv3": {"weight_bits": 16}}``. They win
+            over ``scheme``.
+    """
+    machine = Target.get(target)
+    if calibration is None and tuning.get("scheme") is None:
+        raise InputError("quantize needs `calibration` samples, or a `scheme`")
+    graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
+    options = quantize_options(graph, calibration, precision, min_psnr, tuning)
+    return wrap_graph(_core.quantize(graph._handle, machine, options))
+
+
+def quantize_options(
+    graph: Graph, calibration: Calibration | None, precision: str, min_psnr: float, tuning: Tuning
+) -> object:
+    """Return what ``_core.quantize`` and ``_core.compile`` take."""
+    expect_known(tuning)
+    ranges, rounding = tuning.get("ranges", "auto"), tuning.get("rounding", "compensated")
+    percentile = tuning.get("percentile", 99.99)
+    expect_one_of("precision", precision, _PRECISIONS)
+    expect_one_of("ranges", ranges, RANGES)
+    expect_one_of("rounding", rounding, ROUNDINGS)
+    if not 0 < min_psnr <= 200:
+        raise InputError(f"`min_psnr` must be above 0 and at most 200 dB, not {min_psnr}")
+    if not 50 < percentile <= 100:
+        raise InputError(f"`percentile` must be above 50 and at most 100, not {percentile}")
+    if calibration is None and precision == "auto" and tuning.get("scheme") is None:
+        raise InputError('precision "auto" needs `calibration`; to estimate without, use "int8"')
+    samples = None if calibration is None else calibration_samples(graph, calibration)
+    return _core.quantize_options(
+        graph._handle,
+        None if samples is None else samples.read,
+        0 if samples is None else samples.count,
+        _PRECISIONS.index(precision),
+        min_psnr,
+        RANGES.index(ranges),
+        percentile,
+        ROUNDINGS.index(rounding),
+        not tuning.get("equalize", True),
+        choices(tuning.get("scheme"), tuning.get("overrides")),
+    )
+
+
+def expect_known(tuning: Tuning) -> None:
+    if unknown := [key for key in tuning if key not in Tuning.__annotations__]:
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+
+
+def calibration_samples(graph: Graph, calibration: Calibration) -> Samples:
+    if is_folder(calibration):
+        raise InputError(
+            f"reading pictures from '{calibration}' needs `preprocess`, an ImageSpec that gives "
+            "the model's range and layout"
+        )
+    return Samples(calibration, graph.inputs)

@@ -1,0 +1,87 @@
+"""A torch module as the reference of a comparison, and who is at fault if it differs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from nnkit import _torch
+from nnkit._arrays import Array, TensorInfo, as_array, dense
+from nnkit._errors import ModelError
+from nnkit._graph import Graph
+from nnkit._model import Constants
+from nnkit._observer import logger
+
+
+class TorchReference:
+    """Exports a module for nnkit to run by layer, and runs it in torch for the outputs."""
+
+    def __init__(
+        self, module: torch.nn.Module, inputs: Sequence[TensorInfo], constants: Constants
+    ) -> None:
+        self._module, self._constants = module, constants
+        blanks = [np.zeros(info.shape, info.dtype) for info in inputs]
+        self._exported = _torch.export(module, blanks, {}, constants)
+        self.graph = Graph.load(self._exported, constants=constants)
+        self._feeds: dict[str, Any] = {}
+        self._outputs: tuple[Array, ...] = ()
+
+    def run(self, inputs: Sequence[bytearray]) -> tuple[Array, ...]:
+        """Return torch's outputs, given the bytes of each input."""
+        arrays = {
+            info.name: np.frombuffer(data, info.dtype).reshape(info.shape)
+            for info, data in zip(self.graph.inputs, inputs, strict=True)
+        }
+        self._feeds = _torch._named_examples(self._module, arrays, {}, self._constants)
+        args, kwargs = _torch._arguments(self._module, self._feeds)
+        with _torch.evaluating(self._module):
+            results = [as_array(x) for x in _tensors_in(self._module(*args, **kwargs))]
+        infos = self.graph.outputs
+        found, exported = [x.shape for x in results], [info.shape for info in infos]
+        if found != exported:
+            raise ModelError(f"the module gives shapes {found}, but its ONNX export {exported}")
+        self._outputs = tuple(
+            dense(x.astype(info.dtype, copy=False)) for x, info in zip(results, infos, strict=True)
+        )
+        return self._outputs
+
+    def fault(self, float_psnrs: Sequence[float]) -> str | None:
+        """Return ``Comparison.fault``, given how close nnkit's float32 came at each output."""
+        pairs = zip(float_psnrs, self._outputs, strict=True)
+        if all(psnr >= -20 * np.log10(_tolerance(x)) for psnr, x in pairs):
+            return None
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            evaluator = ReferenceEvaluator(self._exported)
+            feeds = {name: as_array(value) for name, value in self._feeds.items()}
+            results: Any = evaluator.run(None, feeds)
+            faithful = all(map(_matches, results, self._outputs))
+        except Exception as error:
+            logger.info("ONNX's reference evaluator failed: %s", error)
+            return "unknown"
+        return "nnkit" if faithful else "export"
+
+
+def _tolerance(like: Array) -> float:
+    """Return the share of the range that a float's rounding errors stay well within."""
+    return 1e-2 if like.dtype.itemsize == 2 else 1e-4
+
+
+def _matches(got: Array, want: Array) -> bool:
+    tolerance = 10 * _tolerance(want)
+    got, want = got.astype(np.float64), want.astype(np.float64)
+    reach = np.abs(want[np.isfinite(want)]).max(initial=0)
+    return bool(np.allclose(got, want, 0, tolerance * reach, equal_nan=True))
+
+
+def _tensors_in(result: Any) -> Iterator[torch.Tensor]:
+    """Flatten a result as the exporters do."""
+    if isinstance(result, torch.Tensor):
+        yield result
+    elif isinstance(result, (list, tuple, Mapping)):
+        for item in result.values() if isinstance(result, Mapping) else result:
+            yield from _tensors_in(item)

@@ -1,0 +1,68 @@
+"""Compare a program with its model, at the outputs and layer by layer.
+
+nnkit compare model.onnx --calibration samples/ --input unseen/ --plot errors.png
+nnkit compare model.nnk --reference model.onnx --input input.npy --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import nnkit
+from nnkit.cli import _options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_program(parser, "k230")
+    parser.add_argument(
+        "-i",
+        "--input",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="samples, in the forms that --calibration takes (default: those)",
+    )
+    parser.add_argument(
+        "--reference", type=Path, metavar="ONNX", help="what to compare with (default: the model)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the errors and pictures")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not (args.input or args.calibration):
+        raise nnkit.InputError("there is nothing to compare on; give --input")
+    if args.model.suffix.lower() == ".nnk" and not args.reference:
+        raise nnkit.InputError(f"{args.model} is compiled; give its ONNX file as --reference")
+    samples = _options.samples(args.input or args.calibration)
+    program = _options.program(args, None if isinstance(samples, Path) else samples[0])
+    constants = _options.model_options(args)["constants"]
+    result = nnkit.compare(
+        program, args.reference or args.model, samples=samples, constants=constants
+    )
+    if args.plot:
+        _options.save_plot(result.plot(), args.plot)
+    if args.json:
+        tables = {"outputs": result.outputs, "layers": result.layers}
+        print(
+            json.dumps({key: list(map(_figures, rows)) for key, rows in tables.items()}, indent=2)
+        )
+    else:
+        _options.show(result)
+    return 0
+
+
+def _figures(row: Any) -> dict[str, Any]:
+    """Return what JSON can hold: no arrays, and an infinity as the text "inf" or "-inf"."""
+    values = {
+        field.name: getattr(row, field.name) for field in dataclasses.fields(row) if field.repr
+    }
+    return {
+        key: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in values.items()
+    }
