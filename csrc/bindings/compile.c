@@ -44,7 +44,7 @@ static int read_model(PyObject *row, void *address) {
 }
 
 static PyObject *load_graph(PyObject *Py_UNUSED(module), PyObject *row) {
-  nnk_model model;
+  nnk_model model = {0};
   if (!read_model(row, &model)) return NULL;
   nnk_py_call call;
   nnk_graph *graph = NULL;

@@ -73,7 +73,6 @@ static PyObject *value_to_python(const nnk_graph *graph, nnk_typed_node value) {
 
 static bool read_value(PyObject *self, PyObject *pair, nnk_typed_node *value) {
   int id = 0;
-  if (pair == Py_None) return true;
   if (!PyArg_ParseTuple(pair, "iO&", &id, nnk_py_dtype, &value->declared)) return false;
   value->node = find_node(self, id);
   return value->node != NULL;
@@ -126,8 +125,10 @@ static PyObject *add_output(PyObject *self, PyObject *args) {
 static PyObject *import_node(PyObject *self, int opset, PyObject *proto, PyObject *operands,
                              nnk_typed_node *values, int result_count) {
   int count = (int)PyTuple_GET_SIZE(operands);
-  for (int i = 0; i < count; i++)
-    if (!read_value(self, PyTuple_GET_ITEM(operands, i), &values[i])) return NULL;
+  for (int i = 0; i < count; i++) {
+    PyObject *pair = PyTuple_GET_ITEM(operands, i);
+    if (pair != Py_None && !read_value(self, pair, &values[i])) return NULL;
+  }
   nnk_diag diag;
   if (nnk_onnx_import_node(graph_of(self), opset, PyBytes_AS_STRING(proto),
                            (size_t)PyBytes_GET_SIZE(proto), values, count, values + count,
