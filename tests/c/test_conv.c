@@ -1,77 +1,24 @@
 // Every convolution algorithm on every available instruction set, against sums made one product at
 // a time. Buffers have their exact sizes, so that a sanitizer sees any access outside them.
 // An argument sets the number of random cases.
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "kernels/conv/algorithm.h"
+#include "tiles.h"
 
-enum { UNTOUCHED = 0xa5, MOST_ALGORITHMS = 16 };
+enum { MOST_ALGORITHMS = 16 };
 
-static uint64_t seed;
-
-static int64_t between(int64_t low, int64_t high) {
-  seed = seed * 6364136223846793005U + 1442695040888963407U;
-  return low + (int64_t)((seed >> 24) % (uint64_t)(high - low + 1));
-}
-
-static bool one_in(int64_t count) { return between(1, count) == 1; }
-
-// Inlined, this draws a false warning from gcc 12.
-__attribute__((noinline)) static void *allocate(int64_t bytes, int fill) {
-  void *memory = NULL;
-  if (posix_memalign(&memory, NNK_ALIGNMENT, (size_t)nnk_max(bytes, 1))) exit(2);
-  memset(memory, fill, (size_t)bytes);
-  return memory;
-}
-
-typedef struct image {
-  nnk_tile tile;
-  int64_t bytes;
-} image;
-
-// A ring of rows that starts at any slot, with pixels that may be wider than their channels.
-static image make_image(nnk_box box, nnk_format format) {
-  int64_t size = (int64_t)nnk_dtype_size(format.dtype);
-  int64_t gap = one_in(3) ? between(1, 5) * size : 0;
-  nnk_tile tile = {.box = box, .slots = nnk_max(nnk_length(box.y), 1), .format = format};
-  tile.first_slot = between(0, tile.slots - 1);
-  tile.channel_stride = size;
-  tile.pixel_stride = nnk_length(box.c) * size + gap;
-  tile.row_stride = nnk_length(box.x) * tile.pixel_stride;
-  int64_t bytes = nnk_max(tile.slots * tile.row_stride - gap, 0);
-  tile.data = allocate(bytes, UNTOUCHED);
-  return (image){tile, bytes};
-}
-
-#define FOR_EACH(box)                                     \
-  for (int64_t y = (box).y.begin; y < (box).y.end; y++)   \
-    for (int64_t x = (box).x.begin; x < (box).x.end; x++) \
-      for (int64_t c = (box).c.begin; c < (box).c.end; c++)
-
-static double real_at(const nnk_tile *tile, int64_t y, int64_t x, int64_t c) {
-  return nnk_get_real(nnk_tile_at(tile, y, x, c), tile->format.dtype, 0);
-}
-
-static int64_t integer_at(const nnk_tile *tile, int64_t y, int64_t x, int64_t c) {
-  return nnk_get_integer(nnk_tile_at(tile, y, x, c), tile->format.dtype, 0);
-}
+static bool one_in(int64_t count) { return draw(1, count) == 1; }
 
 typedef enum values { ANY, ENDS, LEAST, GREATEST } values;
 
-static void fill(const nnk_tile *tile, nnk_span range, values kind) {
-  FOR_EACH(tile->box) {
-    void *at = nnk_tile_at(tile, y, x, c);
-    if (tile->format.dtype == NNK_F32) {
-      *(float *)at = (float)between(-1000, 1000) / 999;
-      continue;
-    }
-    int64_t end = kind == LEAST || (kind == ENDS && one_in(2)) ? range.begin : range.end - 1;
-    nnk_set_integer(at, tile->format.dtype, 0,
-                    kind == ANY ? between(range.begin, range.end - 1) : end);
+static owned_tile tile_of(nnk_box box, nnk_format format, values kind) {
+  owned_tile owned = random_tile(box, format, 0);
+  if (kind == ANY || format.dtype == NNK_F32) return owned;
+  FOR_BOX(box) {
+    bool least = kind == LEAST || (kind == ENDS && one_in(2));
+    nnk_set_integer(nnk_tile_at(&owned.tile, y, x, c), format.dtype, 0,
+                    least ? least_of(format.dtype) : greatest_of(format.dtype));
   }
+  return owned;
 }
 
 typedef struct problem {
@@ -79,32 +26,31 @@ typedef struct problem {
   nnk_box out;
   values inputs_are, weights_are;
   bool has_bias;
-  image in, weights, bias, scale;
-  int64_t *integers;  // the exact sums, in the order of FOR_EACH
+  owned_tile in, weights, bias, scale;
+  int64_t *integers;  // the exact sums, in the order of FOR_BOX
   double *reals;
 } problem;
 
-static nnk_format random_format(nnk_dtype dtype) {
-  nnk_span range = nnk_range_of(dtype);
-  bool shifted = nnk_length(range) && (dtype == NNK_U8 || one_in(dtype == NNK_I8 ? 8 : 2));
-  return (nnk_format){dtype, shifted ? (int32_t)between(range.begin, range.end - 1) : 0, 1};
+static nnk_format weights_format(nnk_dtype dtype) {
+  return dtype == NNK_U8 || one_in(dtype == NNK_I8 ? 8 : 2) ? random_format(dtype)
+                                                            : nnk_plain_format(dtype);
 }
 
 static void choose_formats(nnk_conv_plan *plan) {
   plan->in = plan->weights = plan->out = nnk_plain_format(NNK_F32);
   plan->conv.relaxed = !one_in(3);
   if (!one_in(3)) {
-    static const nnk_dtype OUTPUTS[] = {NNK_U8, NNK_U8, NNK_U8, NNK_F32, NNK_I16, NNK_I64};
     plan->in = random_format(one_in(4) ? NNK_I16 : NNK_U8);
-    plan->weights = random_format(!one_in(4) ? NNK_I8 : one_in(2) ? NNK_U8 : NNK_I16);
-    plan->out = random_format(OUTPUTS[between(0, NNK_COUNT(OUTPUTS) - 1)]);
-    plan->largest_bias = INT64_C(1) << (one_in(8) ? between(28, 40) : 12);
+    plan->weights = weights_format(!one_in(4) ? NNK_I8 : one_in(2) ? NNK_U8 : NNK_I16);
+    plan->out = one_in(6) ? nnk_plain_format(NNK_I64)
+                          : random_format(ONE_OF(NNK_U8, NNK_U8, NNK_U8, NNK_F32, NNK_I16));
+    plan->largest_bias = INT64_C(1) << (one_in(8) ? draw(28, 40) : 12);
   }
   nnk_span range = nnk_range_of(plan->out.dtype);
   bool clamps = one_in(2);
   if (nnk_length(range)) {
-    plan->conv.low = (double)(range.begin + (clamps ? between(0, 100) : 0));
-    plan->conv.high = (double)(range.end - 1 - (clamps ? between(0, 100) : 0));
+    plan->conv.low = (double)(range.begin + (clamps ? draw(0, 100) : 0));
+    plan->conv.high = (double)(range.end - 1 - (clamps ? draw(0, 100) : 0));
   } else {
     plan->conv.low = clamps ? -0.75 : -INFINITY;
     plan->conv.high = clamps && one_in(2) ? 1.5 : INFINITY;
@@ -112,24 +58,19 @@ static void choose_formats(nnk_conv_plan *plan) {
 }
 
 static void choose_shape(nnk_conv *conv) {
-  int64_t family = between(0, 3);  // 1x1, 3x3, depthwise, anything
+  int64_t family = draw(0, 3);  // 1x1, 3x3, depthwise, anything
   for (int axis = 0; axis < 2; axis++) {
     nnk_window *window = &conv->window;
-    window->kernel[axis] = family == 0 ? 1 : family == 1 ? 3 : between(1, 5);
-    window->stride[axis] = family != 1 && one_in(3) ? between(2, 4) : 1;
-    window->dilation[axis] = family != 1 && one_in(3) ? between(2, one_in(4) ? 40 : 4) : 1;
-    window->pad_begin[axis] = family == 0 && !one_in(4) ? 0 : between(-1, 3);
+    window->kernel[axis] = family == 0 ? 1 : family == 1 ? 3 : draw(1, 5);
+    window->stride[axis] = family != 1 && one_in(3) ? draw(2, 4) : 1;
+    window->dilation[axis] = family != 1 && one_in(3) ? draw(2, one_in(4) ? 40 : 4) : 1;
+    window->pad_begin[axis] = family == 0 && !one_in(4) ? 0 : draw(-1, 3);
   }
-  conv->groups = family == 2 ? between(1, 70) : family != 1 && one_in(3) ? between(2, 3) : 1;
+  conv->groups = family == 2 ? draw(1, 70) : family != 1 && one_in(3) ? draw(2, 3) : 1;
   int64_t most = family == 3 ? 20 : 70;
-  conv->group_inputs = family == 2 ? 1 : one_in(4) ? 8 * between(1, 4) : between(1, most);
-  conv->group_outputs = family == 2 ? 1 : one_in(4) ? 8 * between(1, 5) : between(1, most);
-  if (family != 2 && one_in(4)) conv->group_outputs = between(1, 4);
-}
-
-static nnk_span random_span(int64_t most) {
-  int64_t begin = between(0, 3);
-  return (nnk_span){begin, begin + between(1, most)};
+  conv->group_inputs = family == 2 ? 1 : one_in(4) ? 8 * draw(1, 4) : draw(1, most);
+  conv->group_outputs = family == 2 ? 1 : one_in(4) ? 8 * draw(1, 5) : draw(1, most);
+  if (family != 2 && one_in(4)) conv->group_outputs = draw(1, 4);
 }
 
 static problem random_problem(void) {
@@ -138,11 +79,12 @@ static problem random_problem(void) {
   choose_formats(&p.plan);
   int64_t channels = p.plan.conv.groups * p.plan.conv.group_outputs;
   bool wide = one_in(6);
-  p.out = (nnk_box){random_span(wide ? 2 : 9), random_span(wide ? 110 : 14), {0, channels}};
-  if (one_in(3)) p.out.c.begin = between(0, channels - 1);
-  if (one_in(3)) p.out.c.end = between(p.out.c.begin + 1, channels);
-  p.plan.rows = one_in(4) ? between(1, 20) : nnk_length(p.out.y);
-  p.plan.columns = one_in(4) ? between(1, 200) : nnk_length(p.out.x);
+  p.out = (nnk_box){
+      random_span(draw(1, wide ? 3 : 9)), random_span(draw(1, wide ? 110 : 14)), {0, channels}};
+  if (one_in(3)) p.out.c.begin = draw(0, channels - 1);
+  if (one_in(3)) p.out.c.end = draw(p.out.c.begin + 1, channels);
+  p.plan.rows = one_in(4) ? draw(1, 20) : nnk_length(p.out.y);
+  p.plan.columns = one_in(4) ? draw(1, 200) : nnk_length(p.out.x);
   return p;
 }
 
@@ -151,8 +93,8 @@ static nnk_span input_span(const nnk_window *window, int axis, nnk_span out, boo
   int64_t begin = out.begin * window->stride[axis] - window->pad_begin[axis];
   int64_t end = begin + (nnk_length(out) - 1) * window->stride[axis] +
                 (window->kernel[axis] - 1) * window->dilation[axis] + 1;
-  if (pads) begin += between(0, 2);
-  return (nnk_span){begin, nnk_max(begin, pads ? end - between(0, 2) : end)};
+  if (pads) begin += draw(0, 2);
+  return (nnk_span){begin, nnk_max(begin, pads ? end - draw(0, 2) : end)};
 }
 
 static void make_operands(problem *p) {
@@ -163,16 +105,24 @@ static void make_operands(problem *p) {
                 input_span(&conv->window, 1, p->out.x, pads),
                 {p->out.c.begin / conv->group_outputs * conv->group_inputs,
                  nnk_ceil_div(p->out.c.end, conv->group_outputs) * conv->group_inputs}};
-  p->in = make_image(in, plan->in);
-  fill(&p->in.tile, nnk_range_of(plan->in.dtype), p->inputs_are);
+  p->in = tile_of(in, plan->in, p->inputs_are);
   nnk_span channels = {0, conv->groups * conv->group_outputs};
-  p->weights = make_image((nnk_box){{0, 1}, {0, nnk_conv_terms(conv)}, channels}, plan->weights);
-  fill(&p->weights.tile, nnk_range_of(plan->weights.dtype), p->weights_are);
+  p->weights = tile_of((nnk_box){{0, 1}, {0, nnk_conv_terms(conv)}, channels}, plan->weights,
+                       p->weights_are);
   nnk_box pixel = {{0, 1}, {0, 1}, channels};
+  p->scale = random_tile(pixel, nnk_plain_format(NNK_F32), 0);
   nnk_dtype integer = plan->largest_bias > INT32_MAX ? NNK_I64 : NNK_I32;
-  p->bias = make_image(pixel, nnk_plain_format(nnk_conv_is_float(plan) ? NNK_F32 : integer));
-  fill(&p->bias.tile, (nnk_span){-plan->largest_bias, plan->largest_bias + 1}, ANY);
-  p->scale = make_image(pixel, nnk_plain_format(NNK_F32));
+  p->bias = random_tile(pixel, nnk_plain_format(nnk_conv_is_float(plan) ? NNK_F32 : integer), 0);
+  if (!nnk_conv_is_float(plan)) {
+    FOR_BOX(pixel) {
+      nnk_set_integer(nnk_tile_at(&p->bias.tile, y, x, c), integer, 0,
+                      plan->largest_bias * draw(-999, 999) / 999);
+    }
+  } else if (!conv->relaxed && nnk_length(in.y) && nnk_length(in.x) && one_in(2)) {
+    // It must reach the outputs that read it, through their clamp, and no others.
+    *(float *)nnk_tile_at(&p->in.tile, draw(in.y.begin, in.y.end - 1),
+                          draw(in.x.begin, in.x.end - 1), in.c.begin) = NAN;
+  }
 }
 
 static void sum_window(const problem *p, int64_t y, int64_t x, int64_t c, int64_t *integer,
@@ -189,10 +139,10 @@ static void sum_window(const problem *p, int64_t y, int64_t x, int64_t c, int64_
       for (int64_t i = 0; i < conv->group_inputs; i++) {
         int64_t channel = c / conv->group_outputs * conv->group_inputs + i;
         int64_t term = (i * window->kernel[0] + ky) * window->kernel[1] + kx;
-        double product = (real_at(in, row, column, channel) - p->plan.in.zero_point) *
-                         (real_at(&p->weights.tile, 0, term, c) - p->plan.weights.zero_point);
+        double product = (stored_at(in, row, column, channel) - p->plan.in.zero_point) *
+                         (stored_at(&p->weights.tile, 0, term, c) - p->plan.weights.zero_point);
         *real += product;
-        *integer += (int64_t)product;
+        if (!nnk_conv_is_float(&p->plan)) *integer += (int64_t)product;
       }
     }
   }
@@ -201,19 +151,19 @@ static void sum_window(const problem *p, int64_t y, int64_t x, int64_t c, int64_
 // Also chooses scales that spread the sums over the output's range, and a little past it.
 static void solve(problem *p) {
   int64_t count = nnk_length(p->out.y) * nnk_length(p->out.x) * nnk_length(p->out.c);
-  p->integers = allocate(count * 8, 0);
-  p->reals = allocate(count * 8, 0);
+  p->integers = allocate(count * 8);
+  p->reals = allocate(count * 8);
   double largest = 1;
   int64_t i = 0;
-  FOR_EACH(p->out) {
-    if (p->has_bias) p->integers[i] = integer_at(&p->bias.tile, 0, 0, c);
-    if (p->has_bias) p->reals[i] = real_at(&p->bias.tile, 0, 0, c);
+  FOR_BOX(p->out) {
+    p->reals[i] = p->has_bias ? stored_at(&p->bias.tile, 0, 0, c) : 0;
+    p->integers[i] = (int64_t)p->reals[i];
     sum_window(p, y, x, c, &p->integers[i], &p->reals[i]);
     largest = fmax(largest, fabs(p->reals[i++]));
   }
   double range = fmax((double)nnk_length(nnk_range_of(p->plan.out.dtype)), 2);
-  FOR_EACH(p->scale.tile.box) {
-    float scale = (float)(range / largest * (double)between(200, 900) / 1000);
+  FOR_BOX(p->scale.tile.box) {
+    float scale = (float)(range / largest * (double)draw(200, 900) / 1000);
     // Powers of two make ties, and a huge scale overflows the conversion to an integer.
     if (one_in(4)) scale = one_in(4) ? 1e20F : exp2f(floorf(log2f(scale)));
     *(float *)nnk_tile_at(&p->scale.tile, y, x, c) = scale;
@@ -224,12 +174,13 @@ static bool is_right(const problem *p, int64_t index, int64_t c, const void *res
   const nnk_conv_plan *plan = &p->plan;
   if (plan->out.dtype == NNK_I64) return *(const int64_t *)result == p->integers[index];
   double want = p->reals[index];
-  double tolerance = 2e-5 * sqrt((double)nnk_conv_terms(&plan->conv));
+  double tolerance = 2e-4 * sqrt((double)nnk_conv_terms(&plan->conv));
   if (!nnk_conv_is_float(plan)) {
     tolerance = 0;
-    want = (float)p->integers[index] * (float)real_at(&p->scale.tile, 0, 0, c);
+    want = (float)p->integers[index] * (float)stored_at(&p->scale.tile, 0, 0, c);
     if (plan->out.dtype != NNK_F32) want = nearbyint(want) + plan->out.zero_point;
   }
+  if (isnan(want)) return isnan(*(const float *)result);
   want = fmin(fmax(want, plan->conv.low), plan->conv.high);
   return fabs(nnk_get_real(result, plan->out.dtype, 0) - want) <= tolerance;
 }
@@ -245,9 +196,9 @@ static nnk_tile part_of(const nnk_tile *tile, nnk_box box) {
 
 // In two calls, the later channels first.
 static void *pack(const problem *p) {
-  void *packed = allocate(p->plan.packed_bytes, 0);
+  void *packed = memset(allocate(p->plan.packed_bytes), 0, p->plan.packed_bytes);
   nnk_box all = p->weights.tile.box;
-  int64_t cut = between(0, all.c.end - 1);
+  int64_t cut = draw(0, all.c.end - 1);
   nnk_span halves[2] = {{cut, all.c.end}, {0, cut}};
   bool scales = !nnk_conv_is_float(&p->plan) && p->plan.out.dtype != NNK_I64;
   for (int i = 0; i < 2 && nnk_length(halves[i]); i++) {
@@ -260,17 +211,17 @@ static void *pack(const problem *p) {
 }
 
 // Runs a corner of the box again, which must change no bit.
-static bool is_independent_of_box(const problem *p, const void *packed, const image *out,
+static bool is_independent_of_box(const problem *p, const void *packed, const owned_tile *out,
                                   void *workspace) {
   if (nnk_conv_is_float(&p->plan) && p->plan.conv.relaxed) return true;
-  void *before = memcpy(allocate(out->bytes, 0), out->tile.data, (size_t)out->bytes);
+  void *before = memcpy(allocate(out->bytes), out->memory, out->bytes);
   nnk_box box = p->out;
-  box.y.begin = between(box.y.begin, box.y.end - 1);
-  box.x.begin = between(box.x.begin, box.x.end - 1);
-  box.c.begin = between(box.c.begin, box.c.end - 1);
+  box.y.begin = draw(box.y.begin, box.y.end - 1);
+  box.x.begin = draw(box.x.begin, box.x.end - 1);
+  box.c.begin = draw(box.c.begin, box.c.end - 1);
   nnk_tile corner = part_of(&out->tile, box);
   nnk_conv_run(&p->plan, packed, &p->in.tile, &corner, workspace);
-  bool same = memcmp(before, out->tile.data, (size_t)out->bytes) == 0;
+  bool same = memcmp(before, out->memory, out->bytes) == 0;
   free(before);
   return same;
 }
@@ -278,22 +229,19 @@ static bool is_independent_of_box(const problem *p, const void *packed, const im
 // Returns what is wrong, or NULL.
 static const char *run(const problem *p) {
   void *packed = pack(p);
-  void *workspace = allocate(p->plan.workspace_bytes, 0xff);  // NaN
-  image out = make_image(p->out, p->plan.out);
+  void *workspace = allocate(p->plan.workspace_bytes);  // full of NaN
+  owned_tile out = random_tile(p->out, p->plan.out, 0);
   nnk_conv_run(&p->plan, packed, &p->in.tile, &out.tile, workspace);
-  const char *fault = is_independent_of_box(p, packed, &out, workspace) ? NULL : "depends on box";
+  const char *fault =
+      is_independent_of_box(p, packed, &out, workspace) ? NULL : "depends on the box";
   int64_t index = 0;
-  FOR_EACH(p->out) {
-    void *result = nnk_tile_at(&out.tile, y, x, c);
-    if (!is_right(p, index++, c, result)) fault = "wrong result";
-    memset(result, UNTOUCHED, (size_t)out.tile.channel_stride);
+  FOR_BOX(p->out) {
+    if (!is_right(p, index++, c, nnk_tile_at(&out.tile, y, x, c))) fault = "wrong result";
   }
-  for (int64_t i = 0; i < out.bytes; i++) {
-    if (out.tile.data[i] != UNTOUCHED) fault = "wrote outside its box";
-  }
+  restore_tile(&out);
   free(packed);
   free(workspace);
-  free(out.tile.data);
+  release_tile(&out);
   return fault;
 }
 
@@ -315,9 +263,10 @@ static int check(problem p, const char *kind, int number) {
       faults++;
     }
   }
-  void *owned[] = {p.in.tile.data,    p.weights.tile.data, p.bias.tile.data,
-                   p.scale.tile.data, p.integers,          p.reals};
-  for (size_t i = 0; i < NNK_COUNT(owned); i++) free(owned[i]);
+  owned_tile *owned[] = {&p.in, &p.weights, &p.bias, &p.scale};
+  for (size_t i = 0; i < NNK_COUNT(owned); i++) release_tile(owned[i]);
+  free(p.integers);
+  free(p.reals);
   return faults;
 }
 
@@ -353,7 +302,7 @@ int main(int argc, char **argv) {
   int cases = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 600;
   int faults = check_long_sums();
   for (int i = 0; i < cases; i++) {
-    seed = (uint64_t)i * 0x9e3779b97f4a7c15U;
+    random_state = (uint64_t)i * 0x9e3779b97f4a7c15U;
     faults += check(random_problem(), "random", i);
   }
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {

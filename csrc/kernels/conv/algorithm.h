@@ -26,7 +26,7 @@ typedef struct nnk_conv_algorithm {
 
 #define NNK_UNSUITED (-1.0)
 
-extern const nnk_conv_algorithm nnk_conv_plain, nnk_conv_direct, nnk_conv_inner, nnk_conv_depthwise,
+extern const nnk_conv_algorithm nnk_conv_direct, nnk_conv_inner, nnk_conv_depthwise,
     nnk_conv_winograd_2, nnk_conv_winograd_4;
 extern const nnk_conv_algorithm *const nnk_conv_algorithms[];  // ends with NULL
 

@@ -9,7 +9,7 @@ const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_depthwise,
                                                          &nnk_conv_inner,
                                                          &nnk_conv_winograd_2,
                                                          &nnk_conv_winograd_4,
-                                                         &nnk_conv_plain,
+
                                                          NULL};
 
 static bool holds(nnk_dtype dtype, double value) {

@@ -1,6 +1,7 @@
 // Convolution as a matrix product that reads its left operand straight from a patch, through a
 // pointer for each pixel and an offset for each step of the sum. "direct" has an output channel in
-// each lane; "inner", for very few output channels, has its lanes along the sum.
+// each lane, and takes every convolution; "inner", for very few output channels, has its lanes
+// along the sum.
 #include <math.h>
 
 #include "kernels/conv/patch.h"
@@ -10,7 +11,7 @@ enum {
   MOST_PIXELS = 192,        // in a patch
   MOST_FLOAT_STEPS = 4096,  // longer float sums are made in parts
   SMALL_WEIGHTS = 1 << 17,  // bytes that stay in the L2 cache from one patch to the next
-  LEAST_PART = 32,          // products; a shorter part of a sum is not worth making
+
 };
 
 // Everything that follows from the plan. A sum is `runs` runs of operands that lie side by side in
@@ -24,9 +25,11 @@ typedef struct layout {
   int64_t lanes, panel;  // channels in a vector of sums, and in a panel
   int64_t step_back;     // in bytes
   int64_t run_taps, runs, run_steps, steps;
-  bool wide;                                  // sums are made in parts, and totalled in 64 bits
-  int64_t part_steps;                         // at most
-  int64_t channels;                           // of a group, in whole vectors
+  bool wide;           // sums are made in parts, and totalled in 64 bits
+  int64_t part_steps;  // at most
+  int64_t digits,
+      digit_bytes;   // 2 if weights are split into a low byte and the rest; the bytes of each
+  int64_t channels;  // of a group, in whole vectors
   int64_t wide_biases, weights, group_bytes;  // offsets in a group's packed bytes, and their count
 } layout;
 
@@ -38,13 +41,14 @@ static const nnk_arithmetic *arithmetic_of(const nnk_conv_plan *plan) {
 }
 
 static int64_t exact_steps(const nnk_conv_plan *plan, const layout *it) {
+  int64_t largest_weight = it->digits == 2 ? 256 : nnk_reach(plan->weights);
   int64_t largest_input = plan->in.dtype == NNK_I16 ? 32768 : it->arithmetic->centre ? 128 : 255;
-  return INT32_MAX / (largest_input * nnk_largest_weight(plan->weights) * it->depth);
+  return INT32_MAX / (largest_input * largest_weight * it->depth);
 }
 
 static layout lay_out(const nnk_conv_plan *plan) {
   const nnk_window *window = &plan->conv.window;
-  layout it = {nnk_microkernels_for(plan->isa), arithmetic_of(plan)};
+  layout it = {nnk_microkernels_for(plan->isa), arithmetic_of(plan), .digits = 1};
   it.inner = plan->algorithm == &nnk_conv_inner;
   it.depth = (int64_t)it.arithmetic->depth * (it.inner ? it.kernels->lanes : 1);
   it.unit = it.arithmetic->size * it.depth;
@@ -60,13 +64,17 @@ static layout lay_out(const nnk_conv_plan *plan) {
     it.wide = it.steps > 2 * (int64_t)MOST_FLOAT_STEPS;
     it.part_steps = MOST_FLOAT_STEPS;
   } else {
-    it.wide = !nnk_sums_are_narrow(plan);
+    bool split =
+        plan->weights.dtype == NNK_I16 && (plan->in.dtype == NNK_I16 || plan->weights.zero_point);
+    it.digits += split;
+    it.wide = split || !nnk_sums_are_narrow(plan);
     it.part_steps = exact_steps(plan, &it);
   }
   it.channels = nnk_round_up(plan->conv.group_outputs, it.lanes);
   it.wide_biases = 2 * nnk_channel_array_bytes(it.channels);
   it.weights = it.wide_biases * (it.wide ? 2 : 1);
-  it.group_bytes = nnk_conv_then(it.weights, nnk_saturating_mul(it.steps * it.unit, it.channels));
+  it.digit_bytes = nnk_saturating_mul(it.steps * it.unit, it.channels);
+  it.group_bytes = nnk_conv_then(it.weights, nnk_saturating_mul(it.digit_bytes, it.digits));
   return it;
 }
 
@@ -113,21 +121,28 @@ static bool suits_inner(const nnk_conv_plan *plan, const layout *it) {
 
 static double prepare(nnk_conv_plan *plan) {
   layout it = lay_out(plan);
-  if (!nnk_conv_is_float(plan) &&
-      (!nnk_weights_fit(plan->weights, 2) || it.part_steps * it.depth < LEAST_PART)) {
-    return NNK_UNSUITED;
-  }
   if (it.inner && !suits_inner(plan, &it)) return NNK_UNSUITED;
   spaces at = divide_workspace(plan, &it);
-  if (at.end > INT32_MAX) return NNK_UNSUITED;
+
   plan->packed_bytes = nnk_saturating_mul(it.group_bytes, plan->conv.groups);
-  plan->workspace_bytes = at.end;
+  plan->workspace_bytes = at.end <= INT32_MAX ? at.end : INT64_MAX;  // offsets are int32
   double vectors = (double)it.channels / (double)it.lanes;
   double pixels = (double)(at.patch.y.outputs * at.patch.x.outputs);
   // A single vector of sums for each pixel waits on its loads.
   double step = fmax(vectors, 1.3) * it.arithmetic->cycles;
-  double computing = (double)it.steps * step + (it.inner ? 12 : 4 + 2 * vectors);
+  double computing = (double)(it.steps * it.digits) * step + (it.inner ? 12 : 4 + 2 * vectors);
   return (double)plan->conv.groups * (computing + nnk_fetch_cycles(it.group_bytes) / pixels);
+}
+
+static void pack_weight(const nnk_conv_plan *plan, const layout *it, const nnk_filter *filter,
+                        int64_t index, unsigned char *to) {
+  if (it->digits == 1) {
+    nnk_pack_weight(plan, filter, index, it->arithmetic->size, to);
+    return;
+  }
+  int32_t weight = nnk_integer_weight(plan, filter, index);
+  *(int16_t *)to = (int16_t)(weight % 256);
+  *(int16_t *)(to + it->digit_bytes) = (int16_t)(weight / 256);
 }
 
 static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
@@ -152,7 +167,7 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
     int64_t byte = 0;
     for (int64_t tap = run * it.run_taps; tap < (run + 1) * it.run_taps; tap++) {
       for (int64_t c = 0; c < plan->conv.group_inputs; c++) {
-        nnk_pack_weight(plan, filter, c * taps + tap, size, to + step + byte);
+        pack_weight(plan, &it, filter, c * taps + tap, to + step + byte);
         byte += size;
         if (byte < it.unit) continue;
         step += step_bytes;
@@ -239,7 +254,8 @@ static void point_at_outputs(work *w, const nnk_box *box) {
   for (int i = 0; i < NNK_MOST_PIXELS; i++) to[i] = to[-1];
 }
 
-// Channels count from the group's first, here and below. Channel c goes to job->to_shift + 4 * c.
+// Channels count from the group's first, here and below. The job has the group's weights, and
+// sends channel c to its to_shift + 4 * c.
 static void multiply_panels(const work *w, nnk_multiply_job job, nnk_span channels,
                             nnk_span steps) {
   const layout *it = &w->it;
@@ -248,10 +264,11 @@ static void multiply_panels(const work *w, nnk_multiply_job job, nnk_span channe
   job.offsets = w->offsets + steps.begin;
   job.steps = nnk_length(steps);
   ptrdiff_t shift = job.to_shift;
+  const unsigned char *weights = job.weights;
   int64_t panel = it->panel;
   for (int64_t c = channels.begin & -panel; c < channels.end; c += panel) {
     int64_t width = panel_width(it, c);
-    job.weights = w->packed + it->weights + (c * it->steps + steps.begin * width) * it->unit;
+    job.weights = weights + (c * it->steps + steps.begin * width) * it->unit;
     job.vectors = (int)(width / it->lanes);
     job.bias = it->wide ? NULL : w->packed + 4 * c;
     job.to_shift = shift + 4 * c;
@@ -259,7 +276,8 @@ static void multiply_panels(const work *w, nnk_multiply_job job, nnk_span channe
   }
 }
 
-static void add_part(const work *w, nnk_span lanes, const total *start, int64_t start_stride) {
+static void add_part(const work *w, nnk_span lanes, int64_t factor, const total *start,
+                     int64_t start_stride) {
   for (int64_t p = 0; p < w->pixels; p++, start += start_stride) {
     total *totals = w->totals + p * NNK_BLOCK;
     const void *sums = w->to_sums[p];
@@ -267,20 +285,21 @@ static void add_part(const work *w, nnk_span lanes, const total *start, int64_t 
       totals[i].real = start[i].real + ((const float *)sums)[i];
     }
     for (int64_t i = lanes.begin; !nnk_conv_is_float(w->plan) && i < lanes.end; i++) {
-      totals[i].integer = nnk_wrapping_add(start[i].integer, ((const int32_t *)sums)[i]);
+      totals[i].integer = nnk_wrapping_add(start[i].integer, factor * ((const int32_t *)sums)[i]);
     }
   }
 }
 
 // Leaves the totals, and the same rounded to floats in place of the sums.
-static void sum_in_parts(const work *w, const nnk_multiply_job *job, int64_t block,
-                         nnk_span channels) {
+static void sum_in_parts(const work *w, nnk_multiply_job job, int64_t block, nnk_span channels) {
   const layout *it = &w->it;
   nnk_span lanes = {channels.begin - block, channels.end - block};
-  const total *biases = (const total *)(w->packed + it->wide_biases) + block;
-  for (int64_t step = 0; step < it->steps; step += it->part_steps) {
-    multiply_panels(w, *job, channels, nnk_span_from(step, it->part_steps, it->steps));
-    add_part(w, lanes, step ? w->totals : biases, step ? NNK_BLOCK : 0);
+  const total *start = (const total *)(w->packed + it->wide_biases) + block;
+  for (int64_t digit = 0; digit < it->digits; digit++, job.weights += it->digit_bytes) {
+    for (int64_t step = 0; step < it->steps; step += it->part_steps, start = w->totals) {
+      multiply_panels(w, job, channels, nnk_span_from(step, it->part_steps, it->steps));
+      add_part(w, lanes, digit ? 256 : 1, start, start == w->totals ? NNK_BLOCK : 0);
+    }
   }
   bool real = nnk_conv_is_float(w->plan);
   for (int64_t p = 0; p < w->pixels; p++) {
@@ -304,9 +323,10 @@ static void store_totals(const work *w, const total *totals, const nnk_box *box)
 // `channels` lie in one block; the group's first is the output's channel `first`.
 static void run_block(const work *w, nnk_box box, int64_t first, nnk_span channels) {
   int64_t block = channels.begin & -NNK_BLOCK;
-  nnk_multiply_job job = {.to = w->to_sums, .to_shift = -4 * block};
+  nnk_multiply_job job = {
+      .to = w->to_sums, .to_shift = -4 * block, .weights = w->packed + w->it.weights};
   if (w->it.wide) {
-    sum_in_parts(w, &job, block, channels);
+    sum_in_parts(w, job, block, channels);
   } else {
     multiply_panels(w, job, channels, (nnk_span){0, w->it.steps});
   }
@@ -333,6 +353,7 @@ static int64_t run_straight(work *w, const nnk_box *box, int64_t first, nnk_span
   point_at_outputs(w, box);
   nnk_multiply_job job = {.to = w->to_out,
                           .to_shift = 4 * (first - w->out->box.c.begin),
+                          .weights = w->packed + w->it.weights,
                           .bounds = nnk_unless_unbounded(&w->bounds)};
   multiply_panels(w, job, channels, (nnk_span){0, w->it.steps});
   return channels.end;

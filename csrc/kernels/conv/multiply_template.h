@@ -79,7 +79,7 @@ NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_job *job, int vectors) 
   }
 }
 
-NNK_KERNEL void NAMED(multiply)(const nnk_multiply_job *job) {
+__attribute__((unused)) NNK_KERNEL void NAMED(multiply)(const nnk_multiply_job *job) {
   if (job->vectors == 1) NAMED(multiply_panel)(job, 1);
   if (job->vectors == 2) NAMED(multiply_panel)(job, 2);
 #if VECTORS == 4

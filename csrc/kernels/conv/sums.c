@@ -2,13 +2,10 @@
 
 #include <math.h>
 
-// The greatest distance from a format's zero point to one of its values.
-static int64_t reach(nnk_format format) {
+int64_t nnk_reach(nnk_format format) {
   nnk_span range = nnk_range_of(format.dtype);
   return nnk_max(format.zero_point - range.begin, range.end - 1 - format.zero_point);
 }
-
-int64_t nnk_largest_weight(nnk_format weights) { return reach(weights); }
 
 bool nnk_weights_fit(nnk_format weights, int size) {
   nnk_span have = nnk_range_of(weights.dtype);
@@ -17,8 +14,8 @@ bool nnk_weights_fit(nnk_format weights, int size) {
 }
 
 bool nnk_sums_are_narrow(const nnk_conv_plan *plan) {
-  int64_t products =
-      nnk_saturating_mul(nnk_conv_terms(&plan->conv), reach(plan->in) * reach(plan->weights));
+  int64_t products = nnk_saturating_mul(nnk_conv_terms(&plan->conv),
+                                        nnk_reach(plan->in) * nnk_reach(plan->weights));
   return plan->out.dtype != NNK_I64 &&
          nnk_saturating_add(products, plan->largest_bias) <= INT32_MAX;
 }
@@ -34,7 +31,7 @@ int64_t nnk_centred_bias(const nnk_conv_plan *plan, const nnk_filter *filter, in
 void nnk_pack_bias_and_scale(const nnk_conv_plan *plan, const nnk_filter *filter, int centre,
                              void *packed, int64_t channels, int64_t channel) {
   if (nnk_conv_is_float(plan)) {
-    ((float *)packed)[channel] = filter->real_bias;
+    ((float *)packed)[channel] = filter->real_bias + 0.0F;  // not -0, which padding would change
     return;
   }
   // The centred bias may wrap, and so may the products: their total does not.

@@ -4,8 +4,8 @@
 
 #include "kernels/conv/algorithm.h"
 
-// The largest magnitude of a weight less its zero point.
-int64_t nnk_largest_weight(nnk_format weights);
+// The greatest distance from a format's zero point to one of its values.
+int64_t nnk_reach(nnk_format format);
 
 // Whether every weight, less its zero point, is an int8 or an int16.
 bool nnk_weights_fit(nnk_format weights, int size);

@@ -6,6 +6,10 @@
 //   load_words, broadcast_words, dot_words, unless PORTABLE_WORDS asks for those in plain C
 //   BYTE_CENTRE, dot_bytes, if there are dot products of four bytes. The centre is 0 if they take
 //                     unsigned inputs, and 128 if signed.
+//   pair_u8           if WORD_DEPTH is 2: a vector whose lanes each hold a byte of two rows, as
+//   words
+//
+// With OWN_WIDEN, OWN_REQUANTIZE or OWN_MULTIPLY_WORDS it may replace those parts by faster ones.
 #pragma once
 
 #include "kernels/conv/microkernels.h"
@@ -99,6 +103,10 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #define INNER(kind) NULL
 #endif
 
+#ifndef OWN_MULTIPLY_WORDS
+#define OWN_MULTIPLY_WORDS multiply_words
+#endif
+
 const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
     .lanes = NNK_LANES,
     .pixels = PIXELS,
@@ -117,7 +125,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .centre = 128,
               .cycles = WORD_CYCLES,
               .stage = stage_words,
-              .multiply = multiply_words,
+              .multiply = OWN_MULTIPLY_WORDS,
               .inner = INNER(words),
               .pair = pair_words,
               .depthwise = depthwise_words,
