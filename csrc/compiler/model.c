@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/limits.h"
 #include "compiler/compiler.h"
+#include "passes/list.h"
 
 static nnk_status read_spec(const nnk_input_spec *spec, nnk_input_choice *choice, nnk_diag *diag) {
   const char *name = spec->name ? spec->name : "";
@@ -104,8 +105,9 @@ void nnk_graph_release(nnk_graph *graph) {
 nnk_status nnk_export_model(const nnk_graph *graph, int opset, nnk_bytes *out, nnk_diag *diag) {
   nnk_graph *swept = NULL;
   NNK_TRY(nnk_graph_clone(graph, true, &swept, diag));
-  nnk_graph_sweep(swept);
-  nnk_status status = nnk_onnx_export(swept, opset, out, diag);
+  const nnk_pass *to_standard = &nnk_pass_decompose_depthwise_backprop;
+  nnk_status status = nnk_run_passes(swept, &to_standard, 1, NULL, NULL, diag);
+  if (status == NNK_OK) status = nnk_onnx_export(swept, opset, out, diag);
   nnk_graph_destroy(swept);
   return status;
 }

@@ -1,4 +1,7 @@
 // Giving symbolic sizes their values.
+#include <ctype.h>
+#include <string.h>
+
 #include "base/limits.h"
 #include "ir/internal.h"
 #include "ir/ops/common.h"
@@ -96,20 +99,29 @@ nnk_dim nnk_dim_of_element(nnk_builder *b, const nnk_node *input, int index) {
   return name ? nnk_dim_named(b, name) : 0;
 }
 
+int nnk_element_named(const nnk_node *input, const char *name) {
+  size_t length = strlen(input->name);
+  if (nnk_dtype_is_float(input->dtype) || input->shape.rank != 1 ||
+      strncmp(name, input->name, length) != 0)
+    return -1;
+  const char *suffix = name + length;
+  bool is_element =
+      suffix[0] == '[' && isdigit((unsigned char)suffix[1]) && !strcmp(suffix + 2, "]");
+  return is_element && suffix[1] - '0' < input->shape.dims[0] ? suffix[1] - '0' : -1;
+}
+
 static nnk_status bind_elements(binder *binding, const nnk_node *input, const nnk_node *value) {
-  bool holds_sizes = !nnk_dtype_is_float(value->dtype) && value->shape.rank == 1 &&
-                     value->shape.dims[0] <= NNK_MAX_RANK;
-  for (int i = 0; holds_sizes && i < value->shape.dims[0]; i++) {
-    nnk_dim dim = nnk_dim_of_element(&binding->build, input, i);
-    int64_t size = nnk_integer_at(value, i);
-    if (!nnk_is_symbolic(dim) || dim - NNK_FIRST_SYMBOL >= binding->count) continue;
+  for (int64_t i = 0; i < binding->count; i++) {
+    const nnk_symbol *symbol = &binding->build.graph->symbols.items[i];
+    int index = symbol->op == NNK_DIM_NAME ? nnk_element_named(input, symbol->name) : -1;
+    if (index < 0) continue;
+    int64_t size = binding->values[i] = nnk_integer_at(value, index);
     if (size < 0 || size > NNK_MAX_DIM)
       return nnk_fail_named(binding->build.diag, input->name, NNK_BAD_INPUT,
                             "input '%s' holds sizes, and %lld is not one", input->name,
                             (long long)size);
-    binding->values[dim - NNK_FIRST_SYMBOL] = size;
   }
-  return binding->build.status;
+  return NNK_OK;
 }
 
 static nnk_status bind_graph(binder *binding, const nnk_shape *shapes) {

@@ -35,9 +35,11 @@ void nnk_add_output(nnk_builder *b, const char *name, nnk_node *x);
 
 // ---- Sizes
 nnk_dim nnk_dim_named(nnk_builder *b, const char *name);
-// An element of an integer graph input, as a size. nnk_graph_bind gives it its value once the input
-// has a constant as its `replacement`.
+// One of the first ten elements of an integer graph input, as a size. nnk_graph_bind gives it its
+// value once the input has a constant as its `replacement`.
 nnk_dim nnk_dim_of_element(nnk_builder *b, const nnk_node *input, int index);
+// The element of `input` that a size of this name stands for, or -1.
+int nnk_element_named(const nnk_node *input, const char *name);
 nnk_dim nnk_dim_apply(nnk_builder *b, nnk_dim_op op, nnk_dim x, nnk_dim y);
 // The product of dims[begin..end).
 nnk_dim nnk_dim_product(nnk_builder *b, const nnk_shape *shape, int begin, int end);

@@ -110,6 +110,19 @@ static nnk_out_value *measure_input(nnk_writer *w, nnk_dim dim) {
   return NULL;
 }
 
+static nnk_out_value *read_input(nnk_writer *w, nnk_dim dim) {
+  const nnk_graph *graph = w->build.graph;
+  const char *name = nnk_symbol_of(&graph->symbols, dim)->name;
+  for (int64_t i = 0; name && i < graph->inputs.count; i++) {
+    const nnk_node *input = graph->inputs.items[i].node;
+    int64_t index = nnk_element_named(input, name);
+    if (index < 0) continue;
+    nnk_out_value *sizes = nnk_out_cast(w, w->input_values[i], NNK_I64);
+    return NNK_OUT(w, "Gather", sizes, vector(w, NNK_I64, &index, 1));
+  }
+  return NULL;
+}
+
 static nnk_out_value *compute_size(nnk_writer *w, const nnk_symbol *symbol) {
   static const char *const TYPES[] = {[NNK_DIM_ADD] = "Add", [NNK_DIM_SUB] = "Sub",
                                       [NNK_DIM_MUL] = "Mul", [NNK_DIM_FLOOR_DIV] = "Div",
@@ -129,6 +142,7 @@ static void write_new_sizes(nnk_writer *w) {
   w->node = NULL;
   while (w->build.status == NNK_OK && w->sizes.count < graph->symbols.count) {
     nnk_out_value *size = measure_input(w, NNK_FIRST_SYMBOL + w->sizes.count);
+    if (!size) size = read_input(w, NNK_FIRST_SYMBOL + w->sizes.count);
     if (!size) size = compute_size(w, &graph->symbols.items[w->sizes.count]);
     check(w, NNK_PUSH(&graph->arena, &w->sizes, size));
   }

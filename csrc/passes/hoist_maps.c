@@ -6,17 +6,25 @@
 // A constant is repeated to fit the source's axes, as a bias is under a pixel shuffle, up to this.
 enum { MAX_SPREAD_ELEMENTS = 1 << 14 };
 
-static bool is_worthwhile(const nnk_node *map, int slot, const nnk_chain *chain) {
+static bool can_join_source(const nnk_node *map, const nnk_chain *chain) {
+  return chain->is_private && nnk_is_private(chain->source) &&
+         chain->source->keep_float == map->keep_float;
+}
+
+static bool fuses_above(const nnk_node *map, int slot, const nnk_chain *chain) {
   nnk_node *source = chain->source;
   if (source->input_count == 0) return false;
   if (chain->length == 1 && nnk_is(chain->moves[0], transpose)) return true;
-  if (!chain->is_private || !nnk_is_private(source) || source->keep_float != map->keep_float) {
-    return false;
-  }
+  if (!can_join_source(map, chain)) return false;
   if (nnk_is(source, map)) return true;
   if (nnk_is_clamp(map)) return nnk_bounds_of(source) != NULL;
   return nnk_affine_operand(map) == slot && nnk_has_free_weights(source) &&
          nnk_is_unbounded(*nnk_bounds_of(source));
+}
+
+static bool ends_layer(const nnk_node *map, int slot, const nnk_chain *chain) {
+  (void)slot;
+  return nnk_bounds_of(chain->source) && can_join_source(map, chain);
 }
 
 // Whether an operand that is broadcast against the chain's value can be against its source too.
@@ -80,7 +88,8 @@ static nnk_status hoist(nnk_rewriter *rw, nnk_node *map, const nnk_chain *chain)
   return nnk_replace(rw, map, nnk_replay(rw, chain, nnk_rounded(rw, hoisted, map->grid)));
 }
 
-static nnk_status hoist_map(nnk_rewriter *rw, nnk_node *map) {
+static nnk_status hoist_if(nnk_rewriter *rw, nnk_node *map,
+                           bool (*is_worthwhile)(const nnk_node *, int, const nnk_chain *)) {
   for (int i = 0; i < map->input_count; i++) {
     if (!nnk_shape_equal(&map->inputs[i]->shape, &map->shape)) continue;
     nnk_chain chain = nnk_chain_to(map->inputs[i]);
@@ -91,9 +100,25 @@ static nnk_status hoist_map(nnk_rewriter *rw, nnk_node *map) {
   return NNK_OK;
 }
 
+static nnk_status hoist_map(nnk_rewriter *rw, nnk_node *map) {
+  return hoist_if(rw, map, fuses_above);
+}
+
+static nnk_status hoist_epilogue(nnk_rewriter *rw, nnk_node *map) {
+  return hoist_if(rw, map, ends_layer);
+}
+
 const nnk_pass nnk_pass_hoist_maps = {
     .name = "hoist-maps",
     .summary = "Moves elementwise steps above reshapes and transposes, to where they can fuse",
     .root = &nnk_op_map,
     .rewrite = hoist_map,
+};
+
+// For after fusion: before it, this would part a step from the ones that follow.
+const nnk_pass nnk_pass_hoist_epilogues = {
+    .name = "hoist-epilogues",
+    .summary = "Moves a whole expression above reshapes and transposes, next to its layer",
+    .root = &nnk_op_map,
+    .rewrite = hoist_epilogue,
 };

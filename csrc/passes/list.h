@@ -23,6 +23,7 @@
   X(fold_rounding) \
   X(fuse_maps) \
   X(recognize_activations) \
+  X(hoist_epilogues) \
   X(split_depthwise) \
   X(legalize_pools) \
   X(legalize_reductions) \

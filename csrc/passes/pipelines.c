@@ -40,10 +40,8 @@ static const nnk_pass *const folding[] = {
 };
 
 static const nnk_pass *const fusion[] = {
-    &nnk_pass_fuse_maps,
-    &nnk_pass_recognize_activations,
-    &nnk_pass_split_depthwise,
-    &nnk_pass_decompose_conv_transpose,
+    &nnk_pass_fuse_maps,       &nnk_pass_recognize_activations,    &nnk_pass_hoist_epilogues,
+    &nnk_pass_split_depthwise, &nnk_pass_decompose_conv_transpose,
 };
 
 nnk_status nnk_fold_layers(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {
