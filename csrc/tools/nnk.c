@@ -196,11 +196,11 @@ static nnk_status compile_command(session *s, nnk_diag *diag) {
 
 static nnk_status quantize_command(session *s, nnk_diag *diag) {
   if (!s->args.samples.count) return nnk_fail(diag, NNK_BAD_INPUT, "quantize needs a --sample");
-  NNK_TRY(compile(s, diag));
-  NNK_TRY(nnk_attached_graph(s->program, s->args.arena.allocator, &s->quantized, diag));
+  NNK_TRY(load_graph(s, diag));
+  NNK_TRY(nnk_quantize(s->graph, &s->args.quantize, s->target, &s->env, &s->quantized, diag));
   NNK_TRY(nnk_graph_save(s->quantized, s->args.outputs.items[0], diag));
-  if (s->quantized->quality.psnr != 0)
-    printf("%.1f dB against float on the samples\n", s->quantized->quality.psnr);
+  double psnr = nnk_graph_psnr(s->quantized);
+  if (psnr != 0) printf("%.1f dB against float on the samples\n", psnr);
   return NNK_OK;
 }
 

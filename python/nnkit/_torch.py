@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import io
 import itertools
 import logging
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -20,6 +23,7 @@ from nnkit._model import Constants, Shapes, checked_shape
 from nnkit._observer import logger
 
 _OPSET = 20
+_EXPORTING = threading.RLock()  # the exporters keep global state
 
 
 def export(
@@ -32,7 +36,7 @@ def export(
     """
     onnx = require("onnx", "compiling a torch module", "torch")
     named = _named_examples(module, examples, shapes, constants)
-    with _quiet(), evaluating(module):
+    with _EXPORTING, _quiet(), evaluating(module):
         try:
             model = onnx.load_from_string(_trace(module, named))
         except Exception as error:
@@ -104,10 +108,9 @@ def _named_examples(
 
 
 def _arguments(
-    module: torch.nn.Module, named: Mapping[str, Any]
+    module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]
 ) -> tuple[tuple[torch.Tensor, ...], dict[str, torch.Tensor]]:
     """Return the arguments of a call: by position, up to a parameter that is not given."""
-    tensors = {name: as_tensor(value, module) for name, value in named.items()}
     leading = len(tensors)
     for index, (parameter, name) in enumerate(zip(_parameters(module), tensors, strict=False)):
         if parameter.name != name or parameter.kind == parameter.KEYWORD_ONLY:
@@ -115,23 +118,35 @@ def _arguments(
     return tuple(tensors.values())[:leading], dict(list(tensors.items())[leading:])
 
 
+def _tensors(module: torch.nn.Module, named: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: as_tensor(value, module) for name, value in named.items()}
+
+
+def _taking_only(module: torch.nn.Module, names: Sequence[str]) -> torch.nn.Module:
+    """Return a twin that takes just these inputs: the tracer makes an input of every default."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return module
+    twin = copy.copy(module)
+    original = twin.forward
+
+    def forward(*tensors: torch.Tensor) -> Any:
+        args, kwargs = _arguments(module, dict(zip(names, tensors, strict=True)))
+        return original(*args, **kwargs)
+
+    twin.forward = forward
+    return twin
+
+
 def _trace(module: torch.nn.Module, named: Mapping[str, Any]) -> bytes:
-    args, kwargs = _arguments(module, named)
+    names, tensors = list(named), tuple(_tensors(module, named).values())
     file: Any = io.BytesIO()
-    torch.onnx.export(
-        module,
-        args,
-        file,
-        kwargs=kwargs,
-        input_names=list(named),
-        opset_version=_OPSET,
-        dynamo=False,
-    )
+    twin = _taking_only(module, names)
+    torch.onnx.export(twin, tensors, file, input_names=names, opset_version=_OPSET, dynamo=False)
     return bytes(file.getvalue())
 
 
 def _expect_to_run(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
-    args, kwargs = _arguments(module, named)
+    args, kwargs = _arguments(module, _tensors(module, named))
     try:
         module(*args, **kwargs)
     except Exception as error:
@@ -140,7 +155,7 @@ def _expect_to_run(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
 
 
 def _capture(module: torch.nn.Module, named: Mapping[str, Any]) -> Any:
-    args, kwargs = _arguments(module, named)
+    args, kwargs = _arguments(module, _tensors(module, named))
     try:
         program: Any = torch.onnx.export(
             module, args, kwargs=kwargs, input_names=list(named), dynamo=True, verbose=False
@@ -186,7 +201,9 @@ def _quiet() -> Iterator[None]:
     try:
         for each in loggers:
             each.setLevel(logging.CRITICAL)
-        with warnings.catch_warnings(record=True) as caught:
+        # The tracer prints its whole graph through this when it fails, whatever `verbose` says.
+        muted = mock.patch.object(torch._C, "_jit_onnx_log", create=True)
+        with muted, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             yield
     finally:
