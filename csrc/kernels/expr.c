@@ -37,12 +37,12 @@ bool nnk_expr_valid(const nnk_expr *expr) {
 
 static float evaluate_step(const nnk_expr_step *step, const float *values) {
   if (step->op == NNK_X_CONST) return step->k0;
-  float groups[3][NNK_GROUP_VECTORS] = {{0}}, result[NNK_GROUP_VECTORS];
-  for (int arg = 0; arg < OPS[step->op].operands; arg++) groups[arg][0] = values[step->args[arg]];
-  nnk_reals arguments[3] = {{groups[0], 0}, {groups[1], 0}, {groups[2], 0}};
+  float reals[3] = {0}, result = 0;
+  for (int arg = 0; arg < OPS[step->op].operands; arg++) reals[arg] = values[step->args[arg]];
+  nnk_reals arguments[3] = {{&reals[0], 1}, {&reals[1], 1}, {&reals[2], 1}};
   nnk_expr_step local = {step->op, {0, 1, 2}, step->k0, step->k1};
-  nnk_rows_scalar.steps[step->op](result, arguments, &local, 1);
-  return result[0];
+  nnk_rows_scalar.steps[step->op](&result, arguments, &local, 1);
+  return result;
 }
 
 float nnk_expr_evaluate(const nnk_expr *expr, const float *operands) {

@@ -6,7 +6,7 @@
 
 enum {
   BLOCK = 512,
-  SLOT_REALS = BLOCK + NNK_MAX_GROUP + NNK_MAX_LANES,  // also staggers the slots in the cache
+  SLOT_REALS = BLOCK + NNK_MAX_LANES,  // also staggers the slots in the cache
   MAX_STEPS = NNK_EXPR_MAX_STEPS + 1,
   MAX_VALUES = NNK_EXPR_MAX_OPERANDS + MAX_STEPS,
 };
@@ -142,7 +142,7 @@ typedef struct mapper {
   const nnk_map_plan *plan;
   const nnk_row_kernels *kernels;
   buffers *work;
-  int64_t group;
+  int64_t lanes;
   int64_t pixels, channels;  // of the line
   line operands[NNK_EXPR_MAX_OPERANDS], out;
   expansion expanded[NNK_EXPR_MAX_OPERANDS];
@@ -160,7 +160,7 @@ static nnk_pixels block_pixels(const line *in, const block *b, nnk_format format
 }
 
 static void fill_group(const mapper *m, int slot, float value) {
-  m->kernels->spread(m->work->slots[slot], &value, 1, m->group);
+  m->kernels->spread(m->work->slots[slot], &value, 1, NNK_GROUP_VECTORS * m->lanes);
 }
 
 // Expands an operand that has one value for the block, or the same ones for each pixel.
@@ -178,16 +178,17 @@ static nnk_reals load_repeated(mapper *m, int operand, nnk_pixels pixels, bool u
   }
   for (int64_t done = pixels.channels; done < count; done *= 2)
     memcpy(slot + done, slot, (size_t)nnk_min(done, count - done) * sizeof *slot);
-  memset(slot + count, 0, (size_t)m->group * sizeof *slot);
+  memset(slot + count, 0, NNK_MAX_LANES * sizeof *slot);
   return (nnk_reals){slot, 1};
 }
 
 static nnk_reals load_operand(mapper *m, int operand, const block *b) {
   const line *in = &m->operands[operand];
   nnk_pixels pixels = block_pixels(in, b, m->plan->operands[operand]);
-  bool one_channel = in->channel_stride == 0, one_pixel = in->pixel_stride == 0 || b->pixels == 1;
-  if (one_pixel && (one_channel || b->pixels > 1))
-    return load_repeated(m, operand, pixels, one_channel);
+  bool one_channel = in->channel_stride == 0;
+  bool uniform = one_channel && (in->pixel_stride == 0 || b->pixels == 1);
+  if (uniform || (in->pixel_stride == 0 && (b->pixels > 1 || pixels.format.dtype != NNK_F32)))
+    return load_repeated(m, operand, pixels, uniform);
 
   float *slot = m->work->slots[operand];
   int64_t count = b->pixels * b->channels;
@@ -201,10 +202,10 @@ static nnk_reals load_operand(mapper *m, int operand, const block *b) {
   } else {
     reals = nnk_read_pixels(m->kernels, &pixels, slot, m->work->scratch);
   }
-  if ((count & (m->group - 1)) == 0) return (nnk_reals){reals, 1};
-  // Instructions run on to the end of the group: give them zeros there, which are never slow.
+  if ((count & (m->lanes - 1)) == 0) return (nnk_reals){reals, 1};
+  // Instructions run on to the end of the vector: give them zeros there, which are never slow.
   if (reals != slot) memcpy(slot, reals, (size_t)count * sizeof *slot);
-  memset(slot + count, 0, (size_t)m->group * sizeof *slot);
+  memset(slot + count, 0, NNK_MAX_LANES * sizeof *slot);
   return (nnk_reals){slot, 1};
 }
 
@@ -214,7 +215,7 @@ static void map_block(mapper *m, const block *b) {
 
   int64_t count = b->pixels * b->channels;
   nnk_pixels out = block_pixels(&m->out, b, plan->out);
-  bool direct = plan->out.dtype == NNK_F32 && (count & (m->group - 1)) == 0 &&
+  bool direct = plan->out.dtype == NNK_F32 && (count & (m->lanes - 1)) == 0 &&
                 (b->pixels == 1 || out.stride == b->channels * (ptrdiff_t)sizeof(float));
   float *result = NULL;
   for (int i = 0; i < plan->instruction_count; i++) {
@@ -226,20 +227,18 @@ static void map_block(mapper *m, const block *b) {
   if (!direct) nnk_write_pixels(m->kernels, &out, result, m->work->scratch);
 }
 
-// Blocks are whole groups wherever they can be.
+// Blocks are whole vectors wherever they can be.
 static void map_line(mapper *m) {
   if (m->channels > BLOCK / 2) {
-    for (block b = {.pixels = 1}; b.x < m->pixels; b.x++) {
-      for (b.c = 0; b.c < m->channels; b.c += b.channels) {
-        b.channels = nnk_min(m->channels - b.c, BLOCK);
-        if (b.channels > m->group) b.channels &= -m->group;
-        map_block(m, &b);
-      }
+    for (block b = {.pixels = 1}; b.c < m->channels; b.c += b.channels) {
+      b.channels = nnk_min(m->channels - b.c, BLOCK);
+      if (b.channels > BLOCK / 4) b.channels &= -m->lanes;
+      for (b.x = 0; b.x < m->pixels; b.x++) map_block(m, &b);
     }
     return;
   }
   int64_t most = BLOCK / m->channels;
-  int64_t unit = m->group / nnk_min(m->channels & -m->channels, m->group);  // a power of two
+  int64_t unit = m->lanes / nnk_min(m->channels & -m->channels, m->lanes);  // a power of two
   for (block b = {.channels = m->channels}; b.x < m->pixels; b.x += b.pixels) {
     b.pixels = nnk_min(m->pixels - b.x, most);
     if (b.pixels > unit) b.pixels &= -unit;
@@ -293,7 +292,7 @@ void nnk_map(const nnk_map_plan *plan, const nnk_tile *operands, const nnk_tile 
   m.plan = plan;
   m.kernels = plan->kernels;
   m.work = workspace;
-  m.group = (int64_t)NNK_GROUP_VECTORS * plan->kernels->lanes;
+  m.lanes = plan->kernels->lanes;
   memset(m.expanded, 0, sizeof m.expanded);
   for (int slot = plan->operand_count; slot < plan->slot_count; slot++) {
     int constant = slot - plan->operand_count;

@@ -12,14 +12,14 @@ enum {
   WINDOW_BYTES = 1 << 17,  // a window is read a few vectors wide at a time, so it must stay cached
   STREAMS = 4,
   STREAMED_BYTES = 16384,
-  TRANSPOSED_BYTES = 16384,
-  MAX_TRANSPOSED_CHANNELS = 128,
+  PIXELS_AT_ONCE = 160,
+  MAX_TRANSPOSED_CHANNELS = 2 * NNK_MAX_LANES,
 };
 
 typedef struct buffers {
   double values[CAPACITY], squares[CAPACITY];
-  float reals[CAPACITY], scratch[CAPACITY];
-  unsigned char transposed[TRANSPOSED_BYTES];
+  float reals[PIXELS_AT_ONCE], scratch[PIXELS_AT_ONCE];
+  unsigned char transposed[sizeof(float) * PIXELS_AT_ONCE * MAX_TRANSPOSED_CHANNELS];
 } buffers;
 
 // Integer sums wrap rather than overflow; no tensor within the limits makes them.
@@ -297,15 +297,19 @@ void nnk_reduce_requantize(const nnk_reduce *reduce, const nnk_tile *sums, const
 // ---- Reducing channels
 
 // With few channels, pixels become the lanes.
-static void reduce_transposed(const reducer *r, const nnk_pixels *in) {
+static void fold_pixels(const reducer *r, const nnk_pixels *in) {
   const nnk_reduce reduce = *r->reduce;
   buffers *work = r->work;
-  ptrdiff_t stride = in->count * r->size;
-  r->kernels->transpose(work->transposed, stride, in->data, in->stride, in->count, in->channels,
-                        r->size);
-  nnk_runs runs = {
-      work->transposed, (nnk_dtype)reduce.dtype, 1, in->channels, in->count, 0, stride};
-  r->kernels->fold(work->values, work->squares, &runs, r->fold);
+  nnk_runs runs = {in->data, (nnk_dtype)reduce.dtype, 1, in->count, in->channels, 0, in->stride};
+  if (in->channels > MAX_TRANSPOSED_CHANNELS) {
+    r->kernels->fold_along(work->values, work->squares, &runs, r->fold);
+  } else {
+    runs = (nnk_runs){work->transposed,   runs.dtype, 1, in->channels, in->count, 0,
+                      in->count * r->size};
+    r->kernels->transpose(work->transposed, runs.stride, in->data, in->stride, in->count,
+                          in->channels, r->size);
+    r->kernels->fold(work->values, work->squares, &runs, r->fold);
+  }
   for (int64_t i = 0; i < in->count; i++) {
     total sums = {from_partial(&reduce, work->values[i]),
                   from_partial(&reduce, has_squares(&reduce) ? work->squares[i] : 0)};
@@ -313,7 +317,7 @@ static void reduce_transposed(const reducer *r, const nnk_pixels *in) {
   }
 }
 
-// With many, each pixel is an image of one channel.
+// What the vector kernels cannot take: each pixel is an image of one channel.
 static void reduce_each_pixel(const reducer *r, const nnk_pixels *in) {
   for (int64_t i = 0; i < in->count; i++) {
     total sums = {identity(r->reduce), {0}};
@@ -335,16 +339,13 @@ void nnk_reduce_channels(const nnk_reduce *reduce, nnk_isa isa, const nnk_tile *
                          const nnk_tile *out, void *workspace) {
   reducer r = make_reducer(reduce, isa, workspace);
   int64_t channels = nnk_length(in->box.c);
-  bool transposed =
-      is_foldable(reduce) && channels <= MAX_TRANSPOSED_CHANNELS && nnk_length(out->box.x) >= 4;
-  int64_t most =
-      transposed ? nnk_min((TRANSPOSED_BYTES / (channels * r.size)) & -32, CAPACITY / 2) : CAPACITY;
+  bool foldable = is_foldable(reduce) && channels <= NNK_MAX_FOLDED_RUNS;
   for (int64_t y = out->box.y.begin; y < out->box.y.end; y++) {
     for (nnk_span x = {out->box.x.begin, 0}; x.begin < out->box.x.end; x.begin = x.end) {
-      x.end = nnk_min(x.begin + most, out->box.x.end);
+      x.end = nnk_min(x.begin + PIXELS_AT_ONCE, out->box.x.end);
       nnk_pixels from = nnk_tile_pixels(in, y, x, in->box.c),
                  to = nnk_tile_pixels(out, y, x, out->box.c);
-      (transposed ? reduce_transposed : reduce_each_pixel)(&r, &from);
+      (foldable ? fold_pixels : reduce_each_pixel)(&r, &from);
       nnk_write_pixels(r.kernels, &to, r.work->reals, r.work->scratch);
     }
   }

@@ -93,6 +93,10 @@ typedef struct lane_results {
 
 NNK_INLINE bool is_extreme(nnk_fold fold) { return fold == NNK_FOLD_MAX || fold == NNK_FOLD_MIN; }
 
+NNK_INLINE lane_results no_results(nnk_fold fold) {
+  return (lane_results){.extreme = vf_splat(fold == NNK_FOLD_MAX ? -INFINITY : INFINITY)};
+}
+
 NNK_INLINE void fold_vector(lane_results *results, const unsigned char *from, nnk_dtype dtype,
                             nnk_fold fold, int lanes) {
   if (fold == NNK_FOLD_SUM && dtype != NNK_F32) {
@@ -140,8 +144,7 @@ NNK_INLINE void fold_columns(double *to, double *squares, nnk_runs runs, int64_t
   const ptrdiff_t size = size_of(runs.dtype);
   lane_results results[NNK_GROUP_VECTORS];
   NNK_UNROLL
-  for (int64_t v = 0; v < vectors; v++)
-    results[v] = (lane_results){.extreme = vf_splat(fold == NNK_FOLD_MAX ? -INFINITY : INFINITY)};
+  for (int64_t v = 0; v < vectors; v++) results[v] = no_results(fold);
   for (int64_t row = 0; row < runs.rows; row++) {
     for (int64_t i = 0; i < runs.count; i++) {
       const unsigned char *from = runs.data + row * runs.row_stride + i * runs.stride + at * size;
@@ -157,8 +160,8 @@ NNK_INLINE void fold_columns(double *to, double *squares, nnk_runs runs, int64_t
 }
 
 // The last vector overlaps the one before it rather than being partial.
-NNK_INLINE void fold_as(double *to, double *squares, nnk_runs runs, nnk_dtype dtype,
-                        nnk_fold fold) {
+NNK_INLINE void fold_across_as(double *to, double *squares, nnk_runs runs, nnk_dtype dtype,
+                               nnk_fold fold) {
   const int64_t vectors = fold == NNK_FOLD_SQUARES ? 2 : NNK_GROUP_VECTORS;
   runs.dtype = dtype;
   if (runs.width < NNK_LANES) {
@@ -172,22 +175,67 @@ NNK_INLINE void fold_as(double *to, double *squares, nnk_runs runs, nnk_dtype dt
     fold_columns(to, squares, runs, nnk_min(at, runs.width - NNK_LANES), fold, 1, NNK_LANES);
 }
 
-NNK_INLINE void fold_any_type(double *to, double *squares, const nnk_runs *runs, nnk_fold fold) {
-  if (runs->dtype == NNK_U8)
-    fold_as(to, squares, *runs, NNK_U8, fold);
-  else if (runs->dtype == NNK_I16)
-    fold_as(to, squares, *runs, NNK_I16, fold);
-  else
-    fold_as(to, squares, *runs, NNK_F32, fold);
+NNK_INLINE void merge_lanes(lane_results *into, const lane_results *other, nnk_fold fold) {
+  into->integer =
+      is_extreme(fold) ? into->integer | other->integer : into->integer + other->integer;
+  into->extreme = fold_pair(into->extreme, other->extreme, fold);
+  NNK_UNROLL
+  for (int half = 0; half < NNK_HALVES; half++) {
+    into->sum[half] += other->sum[half];
+    into->squares[half] += other->squares[half];
+  }
 }
 
-NNK_KERNEL void fold_runs(double *to, double *squares, const nnk_runs *runs, nnk_fold fold) {
-  if (fold == NNK_FOLD_SUM)
-    fold_any_type(to, squares, runs, NNK_FOLD_SUM);
-  else if (fold == NNK_FOLD_MAX)
-    fold_any_type(to, squares, runs, NNK_FOLD_MAX);
-  else if (fold == NNK_FOLD_MIN)
-    fold_any_type(to, squares, runs, NNK_FOLD_MIN);
-  else
-    fold_any_type(to, squares, runs, NNK_FOLD_SQUARES);
+NNK_INLINE double fold_lanes(const double *lanes, nnk_fold fold) {
+  double result = lanes[0];
+  NNK_UNROLL
+  for (int i = 1; i < NNK_LANES; i++) {
+    if (fold == NNK_FOLD_MAX)
+      result = result > lanes[i] ? result : lanes[i];
+    else
+      result = fold != NNK_FOLD_MIN ? result + lanes[i] : result < lanes[i] ? result : lanes[i];
+  }
+  return result;
 }
+
+NNK_INLINE void fold_along_as(double *to, double *squares, nnk_runs runs, nnk_dtype dtype,
+                              nnk_fold fold) {
+  const ptrdiff_t size = size_of(dtype);
+  for (int64_t i = 0; i < runs.count; i++) {
+    const unsigned char *from = runs.data + i * runs.stride;
+    lane_results even = no_results(fold), odd = even;
+    int64_t at = 0;
+    for (; at + NNK_LANES + NNK_LANES <= runs.width; at += NNK_LANES + NNK_LANES) {
+      fold_vector(&even, from + at * size, dtype, fold, NNK_LANES);
+      fold_vector(&odd, from + (at + NNK_LANES) * size, dtype, fold, NNK_LANES);
+    }
+    for (; at < runs.width; at += NNK_LANES) {
+      if (is_extreme(fold))  // which may see a value twice, but not a partial load's zeros
+        fold_vector(&odd, from + nnk_min(at, runs.width - NNK_LANES) * size, dtype, fold,
+                    NNK_LANES);
+      else
+        fold_vector(&odd, from + at * size, dtype, fold, lanes_left(runs.width, at));
+    }
+    merge_lanes(&even, &odd, fold);
+    double lanes[NNK_LANES], square_lanes[NNK_LANES];
+    store_results(lanes, square_lanes, even, dtype, fold, NNK_LANES);
+    to[i] = is_extreme(fold) && vi_any(even.integer) ? NAN : fold_lanes(lanes, fold);
+    if (fold == NNK_FOLD_SQUARES) squares[i] = fold_lanes(square_lanes, fold);
+  }
+}
+
+// Defines `name`, which calls name_as with a constant type and fold.
+#define DEFINE_FOLD(name)                                                                      \
+  NNK_INLINE void name##_any_type(double *to, double *squares, nnk_runs runs, nnk_fold fold) { \
+    if (runs.dtype == NNK_U8) name##_as(to, squares, runs, NNK_U8, fold);                      \
+    if (runs.dtype == NNK_I16) name##_as(to, squares, runs, NNK_I16, fold);                    \
+    if (runs.dtype == NNK_F32) name##_as(to, squares, runs, NNK_F32, fold);                    \
+  }                                                                                            \
+  NNK_KERNEL void name(double *to, double *squares, const nnk_runs *runs, nnk_fold fold) {     \
+    if (fold == NNK_FOLD_SUM) name##_any_type(to, squares, *runs, NNK_FOLD_SUM);               \
+    if (fold == NNK_FOLD_MAX) name##_any_type(to, squares, *runs, NNK_FOLD_MAX);               \
+    if (fold == NNK_FOLD_MIN) name##_any_type(to, squares, *runs, NNK_FOLD_MIN);               \
+    if (fold == NNK_FOLD_SQUARES) name##_any_type(to, squares, *runs, NNK_FOLD_SQUARES);       \
+  }
+DEFINE_FOLD(fold_across)
+DEFINE_FOLD(fold_along)

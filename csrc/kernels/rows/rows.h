@@ -9,7 +9,6 @@
 enum {
   NNK_MAX_LANES = 16,
   NNK_GROUP_VECTORS = 4,  // vectors that one turn of a loop takes
-  NNK_MAX_GROUP = NNK_GROUP_VECTORS * NNK_MAX_LANES,
 };
 
 // Instructions that nnk_map_prepare makes out of an expression's.
@@ -27,7 +26,7 @@ typedef struct nnk_reals {
   ptrdiff_t step;  // 0 or 1
 } nnk_reals;
 
-// `count` is rounded up to whole groups. `to` may be one of the arguments. CONST has no function.
+// `count` is rounded up to whole vectors. `to` may be one of the arguments. CONST has no function.
 typedef void nnk_step_fn(float *to, const nnk_reals *values, const nnk_expr_step *step,
                          int64_t count);
 
@@ -93,6 +92,8 @@ typedef struct nnk_row_kernels {
                 int64_t count);
   // Folds the runs, at most NNK_MAX_FOLDED_RUNS, into `width` results. Exact for integers.
   void (*fold)(double *to, double *squares, const nnk_runs *runs, nnk_fold fold);
+  // Folds each run of the first row, NNK_MAX_LANES to NNK_MAX_FOLDED_RUNS wide, into one result.
+  void (*fold_along)(double *to, double *squares, const nnk_runs *runs, nnk_fold fold);
 
   // These work in whole vectors, so they touch up to NNK_MAX_LANES reals past their last one.
   void (*spread)(float *to, const float *from, int64_t count, int64_t repeats);

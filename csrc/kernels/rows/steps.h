@@ -50,25 +50,32 @@
 // clang-format on
 
 // Arguments that the result does not use are valid to read, and the compiler drops their loads.
+#define STEP_LOOP(vectors, result)                                                            \
+  for (const ptrdiff_t turn = (ptrdiff_t)(vectors) * NNK_LANES; count > turn - NNK_LANES;     \
+       count -= turn) {                                                                       \
+    vf32 results[vectors];                                                                    \
+    NNK_UNROLL                                                                                \
+    for (ptrdiff_t v = 0; v < (vectors); v++) {                                               \
+      vf32 a = vf_load(first.data + v * NNK_LANES), b = vf_load(second.data + v * NNK_LANES), \
+           c = vf_load(third.data + v * NNK_LANES);                                           \
+      (void)b, (void)c, (void)k0, (void)k1;                                                   \
+      results[v] = result;                                                                    \
+    }                                                                                         \
+    NNK_UNROLL                                                                                \
+    for (ptrdiff_t v = 0; v < (vectors); v++, to += NNK_LANES) vf_store(to, results[v]);      \
+    first.data += first.step * turn;                                                          \
+    second.data += second.step * turn;                                                        \
+    third.data += third.step * turn;                                                          \
+  }
+
 #define DEFINE_STEP(name, vectors, result)                                                   \
   NNK_KERNEL void step_##name(float *to, const nnk_reals *values, const nnk_expr_step *step, \
                               int64_t count) {                                               \
     nnk_reals first = values[step->args[0]], second = values[step->args[1]],                 \
               third = values[step->args[2]];                                                 \
     const float k0 = step->k0, k1 = step->k1;                                                \
-    const ptrdiff_t turn = (ptrdiff_t)(vectors) * NNK_LANES;                                 \
-    for (const float *end = to + count; to < end; to += turn) {                              \
-      NNK_UNROLL                                                                             \
-      for (ptrdiff_t i = 0; i < turn; i += NNK_LANES) {                                      \
-        vf32 a = vf_load(first.data + i), b = vf_load(second.data + i),                      \
-             c = vf_load(third.data + i);                                                    \
-        (void)b, (void)c, (void)k0, (void)k1;                                                \
-        vf_store(to + i, result);                                                            \
-      }                                                                                      \
-      first.data += first.step * turn;                                                       \
-      second.data += second.step * turn;                                                     \
-      third.data += third.step * turn;                                                       \
-    }                                                                                        \
+    if ((vectors) > 1) STEP_LOOP(vectors, result)                                            \
+    STEP_LOOP(1, result)                                                                     \
   }
 STEPS(DEFINE_STEP)
 
