@@ -23,6 +23,12 @@ __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node",
 
 _DEPENDS_ON = "the graph inputs that it depends on: "  # in the importer's refusal, before names
 
+# nnkit computes every real in float32. A backend's results are held to the declared type's, and
+# these differ from them: a bfloat16 softmax rounds at each step, and Log1p exists for the digits
+# that float32 drops. `nnkit.compile` takes such models.
+_FLOAT64, _BFLOAT16 = 11, 16
+_SENSITIVE_TO_TYPE = {_FLOAT64: {"Log1p"}, _BFLOAT16: {"Attention", "Softmax"}}
+
 
 class PreparedModel:
     """A model that compiles again whenever its shapes or its fixed inputs change."""
@@ -33,9 +39,7 @@ class PreparedModel:
         stored = {tensor.name for tensor in model.graph.initializer}
         stored |= {tensor.values.name for tensor in model.graph.sparse_initializer}
         self._names = [port.name for port in model.graph.input if port.name not in stored]
-        for port in model.graph.input:
-            if not port.type.HasField("tensor_type"):
-                raise UnsupportedError(f"the input {port.name!r} is not a tensor", port.name)
+        _expect_supported_types(model)
         self._fixed: set[str] = set()
         self._compiled: tuple[object, Program] | None = None
 
@@ -73,6 +77,20 @@ class PreparedModel:
                     raise
                 self._fixed |= needed
         return self._compiled[1]
+
+
+def _expect_supported_types(model: ModelProto) -> None:
+    operators = {node.op_type for node in model.graph.node}
+    for port in model.graph.input:
+        if not port.type.HasField("tensor_type"):
+            raise UnsupportedError(f"the input {port.name!r} is not a tensor", port.name)
+        sensitive = operators & _SENSITIVE_TO_TYPE.get(port.type.tensor_type.elem_type, set())
+        if sensitive:
+            raise UnsupportedError(
+                f"nnkit would compute {min(sensitive)} in float32, not in the type of the input "
+                f"{port.name!r}, and the results differ. Use nnkit.compile to accept that",
+                port.name,
+            )
 
 
 def supports_device(device: str) -> bool:

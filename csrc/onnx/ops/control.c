@@ -110,6 +110,7 @@ static bool slice_scanned(nnk_call *c, int carried, int64_t step, nnk_value *sta
   int64_t length = 0;
   for (int i = carried; i < c->input_count; i++) {
     nnk_node *x = nnk_operand(c, i);
+    if (!x) return nnk_invalid(c, "input %d must be a tensor", i);
     int axis = nnk_axis(c, entry(c, "scan_input_axes", i - carried), x->shape.rank);
     int64_t size = nnk_static_size(c, x->shape.dims[axis]);
     if (i > carried && size != length) nnk_invalid(c, "the scanned inputs differ in length");
@@ -154,6 +155,6 @@ const nnk_operator nnk_control_operators[] = {
     NNK_OPERATOR("Scan", 9, "any",
                  "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
                  "scan_output_directions",
-                 "slice concat", "Unrolled.", 1, NNK_VARIADIC, scan),
+                 "slice concat", "Unrolled.", 0, NNK_VARIADIC, scan, .flags = NNK_TAKES_SEQUENCES),
     {{0}},
 };

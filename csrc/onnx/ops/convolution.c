@@ -32,6 +32,16 @@ static void read_pair(nnk_call *c, const char *name, int count, int64_t least, i
     copy_pair(c, name, list.at, count, least, NNK_MAX_WINDOW, pair);
 }
 
+static void read_steps_and_pads(nnk_call *c, int count, nnk_window *window) {
+  read_pair(c, "strides", count, 1, window->stride);
+  read_pair(c, "dilations", count, 1, window->dilation);
+  nnk_integers pads = nnk_read_integers(c, "pads", NNK_NO_INPUT);
+  if (pads.count && auto_pad(c) == EXPLICIT && nnk_expect_count(c, pads.count, 2 * count, "pads")) {
+    copy_pair(c, "pads", pads.at, count, 0, NNK_MAX_DIM, window->pad_begin);
+    copy_pair(c, "pads", pads.at + count, count, 0, NNK_MAX_DIM, window->pad_end);
+  }
+}
+
 bool nnk_read_window(nnk_call *c, const nnk_node *x, const nnk_node *weights, nnk_window *window) {
   *window = (nnk_window){.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
   if (!nnk_require_rank(c, x, 3, NNK_MAX_RANK, "the input")) return false;
@@ -49,13 +59,7 @@ bool nnk_read_window(nnk_call *c, const nnk_node *x, const nnk_node *weights, nn
   read_pair(c, "kernel_shape", count, 1, window->kernel);
   if (weights && (implied.kernel[0] != window->kernel[0] || implied.kernel[1] != window->kernel[1]))
     nnk_invalid(c, "kernel_shape is not the shape of the weights");
-  read_pair(c, "strides", count, 1, window->stride);
-  read_pair(c, "dilations", count, 1, window->dilation);
-  nnk_integers pads = nnk_read_integers(c, "pads", NNK_NO_INPUT);
-  if (pads.count && auto_pad(c) == EXPLICIT && nnk_expect_count(c, pads.count, 2 * count, "pads")) {
-    copy_pair(c, "pads", pads.at, count, 0, NNK_MAX_DIM, window->pad_begin);
-    copy_pair(c, "pads", pads.at + count, count, 0, NNK_MAX_DIM, window->pad_end);
-  }
+  read_steps_and_pads(c, count, window);
   return nnk_ok(c);
 }
 
@@ -126,7 +130,34 @@ static nnk_node *conv_transpose(nnk_call *c) {
   return image == c->x ? result : nnk_remove_axis(c->b, result, 2);
 }
 
+// Summing overlapping blocks is a transposed convolution with one 1 in each filter.
+static nnk_node *columns_to_image(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_integers image = nnk_read_integers(c, NULL, 1), block = nnk_read_integers(c, NULL, 2);
+  if (image.count != 2 || block.count != 2) return nnk_unsupported(c, "only 2-D is supported");
+  int64_t size[2] = {1, 1}, kernel[2] = {1, 1};
+  copy_pair(c, "image_shape", image.at, 2, 1, NNK_MAX_DIM, size);
+  copy_pair(c, "block_shape", block.at, 2, 1, NNK_MAX_WINDOW, kernel);
+  if (!nnk_require_rank(c, c->x, 3, 3, "the input")) return NULL;
+  nnk_window window = {{kernel[0], kernel[1]}, {1, 1}, {1, 1}};
+  read_steps_and_pads(c, 2, &window);
+  int64_t taps = kernel[0] * kernel[1], rows = nnk_static_size(c, c->x->shape.dims[1]);
+  nnk_shape blocks = {4, {c->x->shape.dims[0], rows}};
+  for (int i = 0; i < 2; i++) {
+    int64_t slack = size[i] + window.pad_begin[i] + window.pad_end[i] - extent(&window, i);
+    blocks.dims[2 + i] = nnk_floor_div(slack, window.stride[i]) + 1;
+    window.pad_end[i] -= slack % window.stride[i];
+  }
+  void *room = NULL;
+  nnk_node *w = nnk_blank_constant(b, NNK_F32, NNK_SHAPE(rows, 1, kernel[0], kernel[1]), &room);
+  for (int64_t row = 0; w && row < rows; row++) ((float *)room)[row * taps + row % taps] = 1;
+  if (rows % taps) return nnk_invalid(c, "axis 1 must be a multiple of the block's area");
+  return nnk_convolve_transposed(b, nnk_reshape(b, c->x, &blocks), w, NULL, &window, rows / taps);
+}
+
 const nnk_operator nnk_convolution_operators[] = {
+    NNK_OPERATOR("Col2Im", 18, "float", "dilations pads strides", "conv_transpose",
+                 "2-D. The shapes must be constant.", 3, 3, columns_to_image),
     NNK_OPERATOR("Conv", 1, "float", "auto_pad dilations group kernel_shape pads strides", "conv",
                  "1-D and 2-D.", 2, 3, conv),
     NNK_OPERATOR("ConvTranspose", 1, "float",

@@ -5,17 +5,19 @@ static nnk_node *matmul(nnk_call *c) { return nnk_matmul(c->b, c->x, nnk_operand
 
 nnk_node *nnk_import_gemm(nnk_call *c, nnk_node *x, nnk_node *y, nnk_node *bias) {
   nnk_builder *b = c->b;
-  if (!nnk_require_rank(c, x, 2, 2, "A") || !nnk_require_rank(c, y, 2, 2, "B")) return NULL;
-  if (nnk_attr_int(c, "transA", 0)) x = nnk_move_axis(b, x, 0, 1);
+  if (!nnk_require_rank(c, x, 1, NNK_MAX_RANK, "A") || !nnk_require_rank(c, y, 2, 2, "B"))
+    return NULL;
+  int last = x->shape.rank - 1;
+  if (nnk_attr_int(c, "transA", 0) && last) x = nnk_move_axis(b, x, last - 1, last);
   if (nnk_attr_int(c, "transB", 0)) y = nnk_move_axis(b, y, 0, 1);
-  double alpha = nnk_attr_real(c, "alpha", 1), beta = nnk_attr_real(c, "beta", 1);
-  bias =
-      bias && beta != 0 && nnk_require_rank(c, bias, 0, 2, "C") ? nnk_scaled(b, bias, beta) : NULL;
   if (!y) return NULL;
+  double alpha = nnk_attr_real(c, "alpha", 1), beta = nnk_attr_real(c, "beta", 1);
+  bool added = bias && beta != 0 && nnk_require_rank(c, bias, 0, last + 1, "C");
+  bias = added ? nnk_scaled(b, bias, beta) : NULL;
   bool one_row = bias && (nnk_shape_equal(&bias->shape, NNK_SHAPE(y->shape.dims[1])) ||
                           nnk_shape_equal(&bias->shape, NNK_SHAPE(1, y->shape.dims[1])));
-  if (one_row && alpha == 1) return nnk_matmul(c->b, x, y, nnk_flattened(b, bias));
-  return nnk_affine(b, nnk_scaled(b, nnk_matmul(c->b, x, y, NULL), alpha), NULL, bias);
+  if (one_row && alpha == 1) return nnk_matmul(b, x, y, nnk_flattened(b, bias));
+  return nnk_affine(b, nnk_scaled(b, nnk_matmul(b, x, y, NULL), alpha), NULL, bias);
 }
 
 static nnk_node *gemm(nnk_call *c) {

@@ -182,15 +182,26 @@ static int64_t take_crop(nnk_call *c, nnk_dim *amount) {
   return crop;
 }
 
+static nnk_node *cropped(nnk_builder *b, nnk_node *x, const nnk_pad_attrs *crop) {
+  if (!x) return NULL;
+  nnk_slice_attrs kept = whole(x);
+  for (int i = 0; i < x->shape.rank; i++) {
+    kept.start[i] = crop->begin[i];
+    kept.size[i] = nnk_dim_apply(b, NNK_DIM_SUB, kept.size[i], crop->begin[i] + crop->end[i]);
+  }
+  return nnk_slice(b, x, &kept);
+}
+
+// A crop may reach into constant padding. The other modes see only what the crop leaves.
 static nnk_node *crop_and_pad(nnk_call *c, nnk_pad_attrs pad) {
-  nnk_slice_attrs kept = whole(c->x);
+  nnk_pad_attrs crop = {0};
   int rank = c->x->shape.rank;
   for (int i = 0; i < rank; i++) {
-    kept.start[i] = take_crop(c, &pad.begin[i]);
-    int64_t cut = kept.start[i] + take_crop(c, &pad.end[i]);
-    kept.size[i] = nnk_dim_apply(c->b, NNK_DIM_SUB, kept.size[i], cut);
+    crop.begin[i] = take_crop(c, &pad.begin[i]);
+    crop.end[i] = take_crop(c, &pad.end[i]);
   }
-  nnk_node *x = nnk_slice(c->b, c->x, &kept);
+  if (pad.mode == NNK_PAD_CONSTANT) return cropped(c->b, nnk_pad(c->b, c->x, &pad), &crop);
+  nnk_node *x = cropped(c->b, c->x, &crop);
   for (int i = 0; x && i < rank && pad.mode >= NNK_PAD_REFLECT; i++) {
     int64_t size = x->shape.dims[i], reach = size - (pad.mode == NNK_PAD_REFLECT);
     if (size > 0 && nnk_min(pad.begin[i], pad.end[i]) >= 0 &&

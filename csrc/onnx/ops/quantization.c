@@ -139,8 +139,9 @@ static nnk_node *dynamic_quantize(nnk_call *c) {
   int64_t axes = nnk_axes_between(0, c->x->shape.rank);
   nnk_node *low = nnk_clamped(b, nnk_reduction(b, c->x, NNK_REDUCE_MIN, axes, false), -INFINITY, 0);
   nnk_node *high = nnk_clamped(b, nnk_reduction(b, c->x, NNK_REDUCE_MAX, axes, false), 0, INFINITY);
-  nnk_node *range = nnk_minus(b, high, low), *flat = nnk_binary_with(b, NNK_X_EQUAL, range, 0);
-  nnk_node *scale = nnk_binary_with(b, NNK_X_DIV, nnk_select(b, flat, nnk_real(b, 1), range), 255);
+  nnk_node *scale = nnk_binary_with(b, NNK_X_DIV, nnk_minus(b, high, low), 255);
+  nnk_node *flat = nnk_binary_with(b, NNK_X_EQUAL, scale, 0);
+  scale = nnk_select(b, flat, nnk_real(b, 1), scale);
   nnk_node *zero_point =
       nnk_saturate(b, nnk_over(b, nnk_unary(b, NNK_X_NEG, low), scale), NULL, NNK_U8);
   nnk_set_output(c, 1, scale);
