@@ -14,6 +14,7 @@ typedef struct nnk_event {
   nnk_engine engine;
   int64_t layer, begin, end;
   int64_t busy, commands;
+  bool outward;  // on the DMA channel that stores and copies on chip, not the one that loads
 } nnk_event;
 
 typedef struct nnk_group_cost {

@@ -1,0 +1,171 @@
+// Contexts: the memory and threads of one execution.
+#include <string.h>
+#include <time.h>
+
+#include "base/limits.h"
+#include "runtime/execute.h"
+#include "runtime/threads.h"
+
+typedef struct {
+  nnk_executor executor;
+  nnk_status status;
+  nnk_diag diag;
+} lane;
+
+struct nnk_context {
+  nnk_arena arena;  // holds the context itself
+  const nnk_program *program;
+  nnk_threads *threads;
+  int lane_count;
+  lane *lanes;
+  const nnk_group *group;  // the one being run
+  _Atomic int64_t next_job;
+};
+
+static int64_t aligned(int64_t bytes) { return nnk_round_up(bytes, NNK_ALIGNMENT); }
+
+static int usable_threads(int threads) {
+#ifdef NNK_NO_THREADS
+  threads = 1;
+#endif
+  return (int)nnk_clamp(threads, 1, NNK_MAX_THREADS);
+}
+
+size_t nnk_program_workspace_bytes(const nnk_program *program, int threads) {
+  int64_t each = aligned(program->sizes.rings) + aligned(program->private_bytes) +
+                 aligned(program->workspace_bytes);
+  int64_t all = NNK_ALIGNMENT + aligned(program->sizes.residents) +
+                aligned(program->sizes.spilled) + each * usable_threads(threads);
+  return (uint64_t)all > SIZE_MAX / 2 ? SIZE_MAX : (size_t)all;
+}
+
+static unsigned char *carve(unsigned char **next, int64_t bytes) {
+  *next += aligned(bytes);
+  return *next - aligned(bytes);
+}
+
+static nnk_status find_workspace(nnk_context *context, const nnk_context_options *options,
+                                 unsigned char **workspace, nnk_diag *diag) {
+  size_t bytes = nnk_program_workspace_bytes(context->program, context->lane_count);
+  if (options->workspace && options->workspace_bytes < bytes)
+    return nnk_fail(diag, NNK_BAD_INPUT, "the workspace has %zu bytes, but the program needs %zu",
+                    options->workspace_bytes, bytes);
+  *workspace = options->workspace ? options->workspace : nnk_arena_raw(&context->arena, bytes);
+  if (!*workspace)
+    return nnk_fail(diag, NNK_NO_MEMORY, "out of memory: running this program takes %zu bytes",
+                    bytes);
+  *workspace += -(uintptr_t)*workspace % NNK_ALIGNMENT;
+  return NNK_OK;
+}
+
+static nnk_status set_up(nnk_context *context, const nnk_context_options *options, nnk_diag *diag) {
+  const nnk_program *program = context->program;
+  nnk_memories memories = {0};
+  unsigned char *next = NULL;
+  NNK_TRY(find_workspace(context, options, &next, diag));
+  NNK_TRY(nnk_program_prepare(program, &memories.shared, diag));
+  context->lanes = NNK_NEW(&context->arena, lane, context->lane_count);
+  if (!context->lanes) return nnk_out_of_memory(diag);
+  memories.residents = carve(&next, program->sizes.residents);
+  memories.spilled = carve(&next, program->sizes.spilled);
+  for (int i = 0; i < context->lane_count; i++) {
+    memories.rings = carve(&next, program->sizes.rings);
+    memories.workspace = carve(&next, program->workspace_bytes);
+    memories.own = memset(carve(&next, program->private_bytes), 0, (size_t)program->private_bytes);
+    nnk_executor *executor = &context->lanes[i].executor;
+    *executor = (nnk_executor){.program = program, .memories = memories};
+    // One item more than is used keeps the threads' states on separate cache lines.
+    executor->walk.stages = NNK_NEW(&context->arena, nnk_stage_state, program->most_stages + 1);
+    executor->walk.rings = NNK_NEW(&context->arena, nnk_ring_state, program->most_buffers + 1);
+    if (!executor->walk.stages || !executor->walk.rings) return nnk_out_of_memory(diag);
+  }
+  context->threads = nnk_threads_make(context->arena.allocator, context->lane_count);
+  return context->threads || context->lane_count == 1 ? NNK_OK : nnk_out_of_memory(diag);
+}
+
+nnk_status nnk_context_create(const nnk_program *program, const nnk_context_options *options,
+                              nnk_context **context, nnk_diag *diag) {
+  *context = NULL;
+  nnk_context_options chosen;
+  nnk_read_options(&chosen, sizeof chosen, options);
+  if (chosen.threads < 0 || chosen.threads > NNK_MAX_THREADS)
+    return nnk_fail(diag, NNK_BAD_INPUT, "threads is %d, but must be from 1 to %d", chosen.threads,
+                    NNK_MAX_THREADS);
+  nnk_arena arena = nnk_arena_make(program->arena.allocator);
+  nnk_context *made = NNK_NEW(&arena, nnk_context, 1);
+  if (!made) return nnk_out_of_memory(diag);
+  made->arena = arena;
+  made->program = program;
+  made->lane_count = usable_threads(chosen.threads);
+  nnk_status status = set_up(made, &chosen, diag);
+  if (status == NNK_OK)
+    *context = made;
+  else
+    nnk_context_release(made);
+  return status;
+}
+
+void nnk_context_release(nnk_context *context) {
+  if (!context) return;
+  nnk_threads_destroy(context->threads);
+  nnk_arena_release(&context->arena);
+}
+
+static void take_jobs(void *user, int thread) {
+  nnk_context *context = user;
+  lane *own = &context->lanes[thread];
+  int64_t jobs = nnk_job_count(&context->group->tiling);
+  nnk_enter_group(&own->executor, context->group);
+  for (int64_t job = 0; own->status == NNK_OK && (job = context->next_job++) < jobs;)
+    own->status = nnk_execute_job(&own->executor, job, &own->diag);
+}
+
+static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const nnk_binding *inputs,
+                             const nnk_binding *outputs, nnk_diag *diag) {
+  const nnk_program *program = context->program;
+  NNK_TRY(nnk_check_bindings(program, inputs, outputs, diag));
+  for (lane *each = context->lanes; each < context->lanes + context->lane_count; each++) {
+    each->executor.memories.inputs = inputs;
+    each->executor.memories.outputs = outputs;
+    each->status = NNK_OK;
+  }
+  for (int64_t g = 0; g < program->groups.count; g++) {
+    context->group = &program->groups.items[g];
+    context->next_job = 0;
+    nnk_threads_run(nnk_job_count(&context->group->tiling) > 1 ? threads : NULL, take_jobs,
+                    context);
+    for (lane *each = context->lanes; each < context->lanes + context->lane_count; each++) {
+      if (each->status == NNK_OK) continue;
+      if (diag) *diag = each->diag;
+      return each->status;
+    }
+  }
+  return NNK_OK;
+}
+
+nnk_status nnk_run(nnk_context *context, const nnk_binding *inputs, const nnk_binding *outputs,
+                   nnk_diag *diag) {
+  return run_groups(context, context->threads, inputs, outputs, diag);
+}
+
+static nnk_status run_timed(void *user, const nnk_command *command, nnk_diag *diag) {
+  double *seconds = user;
+  struct timespec before, after;
+  clock_gettime(CLOCK_MONOTONIC, &before);
+  nnk_status status = command->stage->kind->run(command, diag);
+  clock_gettime(CLOCK_MONOTONIC, &after);
+  seconds[command->stage->layer] +=
+      (double)(after.tv_sec - before.tv_sec) + 1e-9 * (double)(after.tv_nsec - before.tv_nsec);
+  return status;
+}
+
+nnk_status nnk_profile(nnk_context *context, const nnk_binding *inputs, const nnk_binding *outputs,
+                       double *seconds, nnk_diag *diag) {
+  nnk_executor *executor = &context->lanes[0].executor;
+  for (int64_t i = 0; i < context->program->layers.count; i++) seconds[i] = 0;
+  executor->intercept = run_timed;
+  executor->user = seconds;
+  nnk_status status = run_groups(context, NULL, inputs, outputs, diag);
+  executor->intercept = NULL;
+  return status;
+}

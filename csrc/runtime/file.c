@@ -1,0 +1,285 @@
+// Writing and reading .nnk files; docs/format.md has the layout.
+#include "runtime/file.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "base/record.h"
+#include "runtime/stage.h"
+
+enum { VERSION = 1, MOST_IN_GROUP = 4096 };
+
+typedef struct {
+  char magic[4];
+  uint32_t version;
+  uint64_t body_bytes, checksum;
+} header;
+
+static const char MAGIC[4] = {'N', 'N', 'K', 0x1a};
+
+static const nnk_stage_kind *const KINDS[] = {
+#define X(name) &nnk_stage_##name,
+    NNK_STAGE_KINDS(X)
+#undef X
+};
+
+typedef struct {  // a record
+  int64_t kind, layer, largest[3], operand_count;
+  nnk_operand out, operands[NNK_MAX_OPERANDS];
+} stage_record;
+
+typedef struct {  // a record
+  int64_t macs, group, tile[3];
+} layer_record;
+
+typedef struct {  // a record
+  int64_t dtype, rank, shape[NNK_MAX_RANK];
+} port_record;
+
+// Each step is one-to-one in the state and in the word, so damage to one word always shows.
+static uint64_t checksum(const unsigned char *data, size_t size) {
+  uint64_t state = size;
+  for (size_t at = 0; at < size; at += sizeof state) {
+    uint64_t word = 0;
+    if (size - at >= sizeof word)
+      memcpy(&word, data + at, sizeof word);
+    else
+      memcpy(&word, data + at, size - at);
+    state = (state ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    state ^= state >> 32;
+  }
+  return state;
+}
+
+static void put_ports(nnk_bytes *out, const nnk_tensor_info *ports, int64_t count) {
+  nnk_put_integer(out, count);
+  for (int64_t i = 0; i < count; i++) {
+    port_record record = {ports[i].dtype, ports[i].rank};
+    memcpy(record.shape, ports[i].shape, (size_t)ports[i].rank * sizeof *record.shape);
+    nnk_put_string(out, ports[i].name);
+    nnk_put_record(out, &record, sizeof record);
+  }
+}
+
+static void put_layer(nnk_bytes *out, const nnk_layer *layer) {
+  const nnk_layer_info *info = &layer->info;
+  const char *texts[] = {info->name,      info->op,     info->module, info->engine,
+                         info->precision, info->reason, layer->rule};
+  for (size_t i = 0; i < NNK_COUNT(texts); i++) nnk_put_string(out, texts[i]);
+  layer_record record = {info->macs, info->group, {info->tile[0], info->tile[1], info->tile[2]}};
+  nnk_put_record(out, &record, sizeof record);
+}
+
+static void put_stage(nnk_bytes *out, const nnk_stage *stage) {
+  stage_record record = {
+      .layer = stage->layer, .operand_count = stage->operand_count, .out = stage->out};
+  while (KINDS[record.kind] != stage->kind) record.kind++;
+  memcpy(record.largest, stage->largest, sizeof record.largest);
+  memcpy(record.operands, stage->operands, (size_t)stage->operand_count * sizeof(nnk_operand));
+  nnk_put_record(out, &record, sizeof record);
+  nnk_put_record(out, stage->parameters, stage->parameters ? sizeof *stage->parameters : 0);
+  if (stage->kind == &nnk_stage_map)
+    nnk_put_blob(out, stage->expr->steps, (size_t)stage->expr->step_count * sizeof(nnk_expr_step));
+}
+
+static void put_group(nnk_bytes *out, const nnk_group *group) {
+  nnk_put_record(out, &group->tiling, sizeof group->tiling);
+  nnk_put_integer(out, group->buffer_count);
+  for (int i = 0; i < group->buffer_count; i++)
+    nnk_put_record(out, &group->buffers[i], sizeof(nnk_buffer));
+  nnk_put_integer(out, group->stage_count);
+  for (int i = 0; i < group->stage_count; i++) put_stage(out, &group->stages[i]);
+}
+
+void nnk_program_encode(const nnk_program *program, const void *attachment, size_t size,
+                        nnk_bytes *out) {
+  size_t start = out->size;
+  nnk_bytes_extend(out, sizeof(header));
+  nnk_put_string(out, program->target.name);
+  nnk_put_record(out, &program->target.has, sizeof program->target.has);
+  nnk_put_record(out, &program->sizes, sizeof program->sizes);
+  put_ports(out, program->inputs.items, program->inputs.count);
+  put_ports(out, program->outputs.items, program->outputs.count);
+  nnk_put_integer(out, program->layers.count);
+  for (int64_t i = 0; i < program->layers.count; i++) put_layer(out, &program->layers.items[i]);
+  nnk_put_integer(out, program->groups.count);
+  for (int64_t i = 0; i < program->groups.count; i++) put_group(out, &program->groups.items[i]);
+  nnk_put_blob(out, program->constants, (size_t)program->constant_bytes);
+  nnk_put_blob(out, attachment, size);
+  if (out->failed) return;
+  header head = {.version = VERSION, .body_bytes = out->size - start - sizeof head};
+  memcpy(head.magic, MAGIC, sizeof MAGIC);
+  head.checksum = checksum(out->data + start + sizeof head, (size_t)head.body_bytes);
+  memcpy(out->data + start, &head, sizeof head);
+}
+
+static nnk_status damaged(nnk_diag *diag) {
+  return nnk_fail(diag, NNK_BAD_PROGRAM, "damaged program: its records do not parse");
+}
+
+static nnk_status take_ports(nnk_reader *in, nnk_program *program, bool output, nnk_diag *diag) {
+  for (int64_t left = nnk_take_count(in); left > 0; left--) {
+    const char *name = nnk_take_string(in, &program->arena);
+    port_record record;
+    nnk_take_record(in, &record, sizeof record);
+    if (!name) return nnk_out_of_memory(diag);
+    if (in->failed || record.rank < 0 || record.rank > NNK_MAX_RANK || record.dtype < 0 ||
+        record.dtype > NNK_BF16)
+      return damaged(diag);
+    nnk_tensor_info port = {name, (nnk_dtype)record.dtype, (int)record.rank, record.shape};
+    NNK_TRY(nnk_program_add_port(program, output, port, diag));
+  }
+  return NNK_OK;
+}
+
+static nnk_status take_layer(nnk_reader *in, nnk_program *program, nnk_diag *diag) {
+  nnk_layer layer = {0};
+  nnk_layer_info *info = &layer.info;
+  const char **texts[] = {&info->name,      &info->op,     &info->module, &info->engine,
+                          &info->precision, &info->reason, &layer.rule};
+  for (size_t i = 0; i < NNK_COUNT(texts); i++)
+    if (!(*texts[i] = nnk_take_string(in, &program->arena))) return nnk_out_of_memory(diag);
+  layer_record record;
+  nnk_take_record(in, &record, sizeof record);
+  if (in->failed) return damaged(diag);
+  info->macs = record.macs;
+  info->group = record.group;
+  memcpy(info->tile, record.tile, sizeof info->tile);
+  return NNK_PUSH(&program->arena, &program->layers, layer) ? NNK_OK : nnk_out_of_memory(diag);
+}
+
+static nnk_status take_expr(nnk_reader *in, nnk_arena *arena, nnk_stage *stage, nnk_diag *diag) {
+  nnk_expr *expr = NNK_NEW(arena, nnk_expr, 1);
+  if (!expr) return nnk_out_of_memory(diag);
+  size_t size = 0;
+  const void *steps = nnk_take_blob(in, &size);
+  if (size > sizeof expr->steps || size % sizeof *expr->steps) return damaged(diag);
+  memcpy(expr->steps, steps, size);
+  expr->step_count = (int)(size / sizeof *expr->steps);
+  expr->operand_count = stage->operand_count;
+  stage->expr = expr;
+  return NNK_OK;
+}
+
+static nnk_status take_stage(nnk_reader *in, nnk_arena *arena, nnk_stage *stage, nnk_diag *diag) {
+  stage_record record;
+  nnk_parameters *parameters = NNK_NEW(arena, nnk_parameters, 1);
+  if (!parameters) return nnk_out_of_memory(diag);
+  nnk_take_record(in, &record, sizeof record);
+  nnk_take_record(in, parameters, sizeof *parameters);
+  if (in->failed || (uint64_t)record.kind >= NNK_COUNT(KINDS) ||
+      (uint64_t)record.operand_count > NNK_MAX_OPERANDS)
+    return damaged(diag);
+  *stage = (nnk_stage){.kind = KINDS[record.kind],
+                       .layer = record.layer,
+                       .out = record.out,
+                       .operand_count = (int)record.operand_count,
+                       .parameters = parameters};
+  memcpy(stage->largest, record.largest, sizeof record.largest);
+  memcpy(stage->operands, record.operands, sizeof record.operands);
+  return stage->kind == &nnk_stage_map ? take_expr(in, arena, stage, diag) : NNK_OK;
+}
+
+static int take_members(nnk_reader *in) {
+  int64_t count = nnk_take_count(in);
+  in->failed |= count < 1 || count > MOST_IN_GROUP;
+  return in->failed ? 0 : (int)count;
+}
+
+static nnk_status take_group(nnk_reader *in, nnk_program *program, nnk_diag *diag) {
+  nnk_arena *arena = &program->arena;
+  nnk_group group = {0};
+  nnk_take_record(in, &group.tiling, sizeof group.tiling);
+  group.buffer_count = take_members(in);
+  if (!(group.buffers = NNK_NEW(arena, nnk_buffer, group.buffer_count)))
+    return nnk_out_of_memory(diag);
+  for (int i = 0; i < group.buffer_count; i++) {
+    nnk_take_record(in, &group.buffers[i], sizeof(nnk_buffer));
+    if (!group.buffers[i].dtype) return damaged(diag);
+  }
+  group.stage_count = take_members(in);
+  if (!(group.stages = NNK_NEW(arena, nnk_stage, group.stage_count)))
+    return nnk_out_of_memory(diag);
+  for (int i = 0; i < group.stage_count; i++)
+    NNK_TRY(take_stage(in, arena, &group.stages[i], diag));
+  if (in->failed) return damaged(diag);
+  return NNK_PUSH(arena, &program->groups, group) ? NNK_OK : nnk_out_of_memory(diag);
+}
+
+static nnk_status take_program(nnk_reader *in, nnk_program *program, nnk_diag *diag) {
+  const char *target = nnk_take_string(in, &program->arena);
+  if (!target) return nnk_out_of_memory(diag);
+  snprintf(program->target.name, sizeof program->target.name, "%s", target);
+  nnk_take_record(in, &program->target.has, sizeof program->target.has);
+  nnk_take_record(in, &program->sizes, sizeof program->sizes);
+  NNK_TRY(take_ports(in, program, false, diag));
+  NNK_TRY(take_ports(in, program, true, diag));
+  for (int64_t left = nnk_take_count(in); left > 0; left--) NNK_TRY(take_layer(in, program, diag));
+  for (int64_t left = nnk_take_count(in); left > 0; left--) NNK_TRY(take_group(in, program, diag));
+  size_t size = 0;
+  const void *constants = nnk_take_blob(in, &size);
+  const void *attachment = nnk_take_blob(in, &program->attachment_bytes);
+  if (in->failed || in->next != in->end) return damaged(diag);
+  program->constant_bytes = (int64_t)size;
+  program->constants = nnk_arena_copy(&program->arena, constants, size);
+  program->attachment = nnk_arena_copy(&program->arena, attachment, program->attachment_bytes);
+  return program->constants && program->attachment ? NNK_OK : nnk_out_of_memory(diag);
+}
+
+static nnk_status check_header(const unsigned char *bytes, size_t size, nnk_diag *diag) {
+  header head;
+  if (size < sizeof head || memcmp(bytes, MAGIC, sizeof MAGIC) != 0)
+    return nnk_fail(diag, NNK_BAD_PROGRAM,
+                    "not an nnkit program; compile an ONNX model to make a .nnk file");
+  memcpy(&head, bytes, sizeof head);
+  if (head.version != VERSION)
+    return nnk_fail(diag, NNK_BAD_PROGRAM,
+                    "the program has format version %u, and this nnkit reads version %d; upgrade "
+                    "nnkit, or compile the model again",
+                    (unsigned)head.version, VERSION);
+  if (head.body_bytes != size - sizeof head)
+    return nnk_fail(diag, NNK_BAD_PROGRAM,
+                    "damaged program: it is truncated or padded (%zu bytes follow its header, not "
+                    "%llu); copy it again",
+                    size - sizeof head, (unsigned long long)head.body_bytes);
+#ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION  // a fuzzer must get behind the checksum
+  if (head.checksum != checksum(bytes + sizeof head, size - sizeof head))
+    return nnk_fail(diag, NNK_BAD_PROGRAM, "damaged program: its checksum is wrong; copy it again");
+#endif
+  return NNK_OK;
+}
+
+nnk_status nnk_program_load_memory(const void *bytes, size_t size, const nnk_env *env,
+                                   nnk_program **program, nnk_diag *diag) {
+  *program = NULL;
+  nnk_env lent;
+  nnk_read_options(&lent, sizeof lent, env);
+  NNK_TRY(check_header(bytes, size, diag));
+  nnk_program *made = NULL;
+  NNK_TRY(nnk_program_make(nnk_allocator_of(&lent), &made, diag));
+  nnk_reader in = {(const unsigned char *)bytes + sizeof(header),
+                   (const unsigned char *)bytes + size};
+  nnk_status status = take_program(&in, made, diag);
+  if (status == NNK_OK) status = nnk_program_finish(made, &lent, diag);
+  if (status == NNK_OK)
+    *program = made;
+  else
+    nnk_program_release(made);
+  return status;
+}
+
+nnk_status nnk_program_load_file(const char *path, const nnk_env *env, nnk_program **program,
+                                 nnk_diag *diag) {
+  *program = NULL;
+  nnk_env lent;
+  nnk_read_options(&lent, sizeof lent, env);
+  nnk_bytes content = nnk_bytes_make(nnk_allocator_of(&lent));
+  nnk_status status = nnk_read_file(path, NNK_MAX_FILE_BYTES, &content, diag);
+  if (status == NNK_OK)
+    status = nnk_program_load_memory(content.data, content.size, &lent, program, diag);
+  if (status == NNK_BAD_PROGRAM && diag)
+    nnk_describe(diag, status, diag->node, "'%s': %s", path, diag->message);
+  nnk_bytes_release(&content);
+  return status;
+}

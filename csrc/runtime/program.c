@@ -1,0 +1,143 @@
+// A program's life: making it, planning its kernels, describing it, releasing it.
+#include <stdio.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "runtime/file.h"
+#include "runtime/stage.h"
+
+// More than any machine has, and small enough to add up without overflow.
+#define MOST_BYTES (INT64_C(1) << 46)
+
+nnk_status nnk_program_make(nnk_allocator allocator, nnk_program **program, nnk_diag *diag) {
+  nnk_arena arena = nnk_arena_make(allocator);
+  nnk_program *made = NNK_NEW(&arena, nnk_program, 1);
+  if (made) made->prepared = nnk_arena_array(&arena, 1, sizeof *made->prepared);
+  if (!made || !made->prepared) {
+    nnk_arena_release(&arena);
+    return nnk_out_of_memory(diag);
+  }
+  made->arena = arena;
+  *program = made;
+  return NNK_OK;
+}
+
+void nnk_program_release(nnk_program *program) {
+  if (!program) return;
+  nnk_release(program->arena.allocator, *program->prepared);
+  nnk_arena_release(&program->arena);
+}
+
+nnk_status nnk_program_add_port(nnk_program *program, bool output, nnk_tensor_info port,
+                                nnk_diag *diag) {
+  nnk_arena *arena = &program->arena;
+  int64_t elements = 1;
+  for (int i = 0; i < port.rank; i++)
+    elements = port.shape[i] < 0 || port.shape[i] > NNK_MAX_DIM || elements < 0
+                   ? -1
+                   : nnk_saturating_mul(elements, port.shape[i]);
+  if (elements < 0 || elements > NNK_MAX_ELEMENTS || !nnk_dtype_size(port.dtype) ||
+      (uint64_t)elements > SIZE_MAX / 16)
+    return nnk_fail_named(diag, port.name, NNK_BAD_PROGRAM, "'%s' has an impossible type or shape",
+                          port.name);
+  port.bytes = (size_t)elements * nnk_dtype_size(port.dtype);
+  port.name = nnk_arena_string(arena, port.name, strlen(port.name));
+  port.shape = nnk_arena_copy(arena, port.shape, (size_t)port.rank * sizeof *port.shape);
+  bool added = port.name && port.shape &&
+               NNK_PUSH(arena, output ? &program->outputs : &program->inputs, port);
+  return added ? NNK_OK : nnk_out_of_memory(diag);
+}
+
+static int64_t reserve(int64_t *total, int64_t bytes) {
+  int64_t offset = *total;
+  *total = nnk_min(offset + nnk_round_up(nnk_min(bytes, MOST_BYTES), NNK_ALIGNMENT), MOST_BYTES);
+  return offset;
+}
+
+nnk_status nnk_program_finish(nnk_program *program, const nnk_env *env, nnk_diag *diag) {
+  NNK_TRY(nnk_program_validate(program, diag));
+  NNK_TRY(nnk_isa_choose(env, &program->isa, diag));
+  for (int64_t g = 0; g < program->groups.count; g++) {
+    const nnk_group *group = &program->groups.items[g];
+    program->most_stages = (int)nnk_max(program->most_stages, group->stage_count);
+    program->most_buffers = (int)nnk_max(program->most_buffers, group->buffer_count);
+    for (nnk_stage *stage = group->stages; stage < group->stages + group->stage_count; stage++) {
+      nnk_stage_plan *plan = stage->plan = NNK_NEW(&program->arena, nnk_stage_plan, 1);
+      if (!plan) return nnk_out_of_memory(diag);
+      if (stage->kind->plan) stage->kind->plan(program, group, stage);
+      plan->shared_offset = reserve(&program->shared_bytes, plan->shared_bytes);
+      plan->private_offset = reserve(&program->private_bytes, plan->private_bytes);
+      program->workspace_bytes =
+          nnk_clamp(plan->workspace_bytes, program->workspace_bytes, MOST_BYTES);
+    }
+  }
+  return NNK_OK;
+}
+
+// Threads that race here each prepare a copy, and all but one throw theirs away: unlike a lock,
+// that cannot be left held by a fork.
+nnk_status nnk_program_prepare(const nnk_program *program, const unsigned char **shared,
+                               nnk_diag *diag) {
+  if ((*shared = *program->prepared)) return NNK_OK;
+  size_t bytes = (size_t)nnk_min(program->shared_bytes, PTRDIFF_MAX);
+  unsigned char *made = nnk_allocate(program->arena.allocator, bytes), *first = NULL;
+  if (!made)
+    return nnk_fail(diag, NNK_NO_MEMORY, "out of memory: the packed weights take %zu bytes", bytes);
+  memset(made, 0, bytes);
+  for (int64_t g = 0; g < program->groups.count; g++) {
+    const nnk_group *group = &program->groups.items[g];
+    for (const nnk_stage *stage = group->stages; stage < group->stages + group->stage_count;
+         stage++)
+      if (stage->kind->prepare)
+        stage->kind->prepare(program, group, stage, made + stage->plan->shared_offset);
+  }
+  if (!atomic_compare_exchange_strong(program->prepared, &first, made))
+    nnk_release(program->arena.allocator, made);
+  *shared = *program->prepared;
+  return NNK_OK;
+}
+
+void nnk_describe_layer(nnk_diag *diag, const nnk_program *program, int64_t layer,
+                        nnk_status status, const char *format, ...) {
+  if (!diag) return;
+  const nnk_layer_info *info = &program->layers.items[layer].info;
+  va_list arguments;
+  va_start(arguments, format);
+  nnk_describe_v(diag, status, info->name, format, arguments);
+  va_end(arguments);
+  char *second = strstr(diag->node, " + ");
+  if (second) *second = 0;
+  nnk_describe(diag, status, diag->node, "%.200s '%.1000s': %s", info->op, info->name,
+               diag->message);
+}
+
+size_t nnk_program_input_count(const nnk_program *program) { return (size_t)program->inputs.count; }
+
+size_t nnk_program_output_count(const nnk_program *program) {
+  return (size_t)program->outputs.count;
+}
+
+size_t nnk_program_layer_count(const nnk_program *program) { return (size_t)program->layers.count; }
+
+const nnk_tensor_info *nnk_program_input(const nnk_program *program, size_t index) {
+  return index < nnk_program_input_count(program) ? &program->inputs.items[index] : NULL;
+}
+
+const nnk_tensor_info *nnk_program_output(const nnk_program *program, size_t index) {
+  return index < nnk_program_output_count(program) ? &program->outputs.items[index] : NULL;
+}
+
+const nnk_layer_info *nnk_program_layer(const nnk_program *program, size_t index) {
+  return index < nnk_program_layer_count(program) ? &program->layers.items[index].info : NULL;
+}
+
+const char *nnk_program_layer_rule(const nnk_program *program, size_t index) {
+  return index < nnk_program_layer_count(program) ? program->layers.items[index].rule : "";
+}
+
+const nnk_target *nnk_program_target(const nnk_program *program) { return &program->target; }
+
+const void *nnk_program_attachment(const nnk_program *program, size_t *size) {
+  *size = program->attachment_bytes;
+  return program->attachment;
+}

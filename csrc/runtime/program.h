@@ -1,0 +1,174 @@
+// A program: groups of stages, each run depth first over tiles. docs/format.md describes it.
+//
+// Every tensor here is an image of four axes, channels last. Nothing in a program lists tiles, so
+// its size does not depend on the image's. The structs called records are stored in files as they
+// are (base/record.h): add members and enumerators only at the end.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "kernels/conv.h"
+#include "kernels/expr.h"
+#include "kernels/host.h"
+#include "kernels/pool.h"
+#include "kernels/reduce.h"
+#include "kernels/resample.h"
+#include "target/rules.h"
+
+enum { NNK_N, NNK_Y, NNK_X, NNK_C, NNK_AXES };
+enum { NNK_MAX_FACTORS = 12, NNK_MAX_OPERANDS = NNK_EXPR_MAX_OPERANDS };
+
+typedef enum nnk_memory {
+  NNK_RING,      // rolling rows in the scratchpad; each thread has its own
+  NNK_RESIDENT,  // a whole tensor that stays in an NPU's scratchpad between groups
+  NNK_SPILLED,   // a whole tensor in DRAM
+  NNK_CONSTANT,
+  NNK_INPUT,
+  NNK_OUTPUT,
+  NNK_MEMORY_COUNT,
+} nnk_memory;
+
+// One digit of an axis's index. An axis is the product of its factors, the outermost first; more
+// than one describes a pixel shuffle or a reshaped transpose. The stride is in elements.
+typedef struct nnk_factor {
+  int64_t axis, size, stride;
+} nnk_factor;
+
+typedef struct nnk_buffer {  // a record
+  int64_t memory, port;      // `port` is the number of an input or output
+  int64_t offset;            // of element (0, 0, 0, 0), or of a ring's first slot, in bytes
+  int64_t dtype, zero_point;
+  double scale;
+  int64_t shape[NNK_AXES];
+  // Of a ring: it holds `slots` rows of the tile in hand. A shared ring gives up its memory to
+  // others once the step's last reader has run.
+  int64_t slots, row_bytes, shared;
+  // Of the others, by rising axis.
+  int64_t factor_count;
+  nnk_factor factors[NNK_MAX_FACTORS];
+} nnk_buffer;
+
+typedef struct nnk_operand {  // a record: a run of a buffer's channels
+  int64_t buffer, first_channel, channels;
+} nnk_operand;
+
+// The result is the operand with `begin` rows and columns added before it, and `end` after.
+typedef enum nnk_border { NNK_BORDER_VALUE, NNK_BORDER_EDGE, NNK_BORDER_REFLECT } nnk_border;
+typedef struct nnk_pad_stage {
+  int64_t border, begin[2], end[2];
+  int64_t value;  // the bytes of one stored element
+} nnk_pad_stage;
+
+// Each digit of the result's index moves `step` along axis `from` of the operand, from `origin`.
+typedef struct nnk_digit {
+  int64_t axis, size, from, step;
+} nnk_digit;
+typedef struct nnk_rearrange_stage {
+  int64_t origin[NNK_AXES], digit_count;
+  nnk_digit digits[NNK_MAX_FACTORS];
+} nnk_rearrange_stage;
+
+typedef struct nnk_host_stage {
+  nnk_host_call call;
+  struct {
+    int64_t rank, dims[NNK_MAX_RANK];
+  } shapes[1 + NNK_HOST_MAX_INPUTS];  // the result's, then each operand's
+} nnk_host_stage;
+
+typedef union nnk_parameters {  // a record
+  int64_t words[64];
+  nnk_conv conv;
+  nnk_pool pool;
+  nnk_reduce reduce;
+  nnk_resample resample;
+  nnk_pad_stage pad;
+  nnk_rearrange_stage rearrange;
+  nnk_host_stage host;
+} nnk_parameters;
+
+// What loading works out for a stage on this CPU.
+typedef struct nnk_stage_plan {
+  int64_t shared_offset, shared_bytes;  // prepared once for the program: packed weights, tables
+  int64_t private_offset,
+      private_bytes;  // kept by each thread; its first NNK_ALIGNMENT bytes are zeroed in each run
+  int64_t workspace_bytes;  // used within a command
+  nnk_conv_plan conv;
+} nnk_stage_plan;
+
+typedef struct nnk_stage {
+  const struct nnk_stage_kind *kind;
+  int64_t layer;
+  nnk_operand out;
+  int operand_count;
+  nnk_operand operands[NNK_MAX_OPERANDS];
+  int64_t largest[3];  // the most rows, columns and channels in one command
+  const nnk_parameters *parameters;
+  const nnk_expr *expr;  // of a map
+  nnk_stage_plan *plan;
+} nnk_stage;
+
+// The loops of a group, over the image `extent`; a sink of another size takes the same share of
+// its own. From the outside in: chunks of channels, the batch, strips of columns, bands of rows,
+// and steps of rows. The tiles of one chunk and batch item are dealt in order to `jobs` jobs, which
+// threads take; each job has its own partial sums, so no result depends on who runs it.
+typedef struct nnk_tiling {  // a record
+  int64_t on_host;           // of an NPU; its rings are then in the host's memory
+  int64_t extent[NNK_AXES];
+  int64_t chunk, strip, band, step;
+  int64_t warm_up;  // steps before a band's first, in which early layers run ahead
+  int64_t jobs;
+  int64_t waiting_bytes;  // resident tensors that stay on chip through the group, unused by it
+} nnk_tiling;
+
+typedef struct nnk_group {
+  nnk_tiling tiling;
+  int buffer_count, stage_count;
+  nnk_buffer *buffers;
+  nnk_stage *stages;  // a ring's writers come before its readers
+} nnk_group;
+
+typedef struct nnk_layer {
+  nnk_layer_info info;
+  const char *rule;
+} nnk_layer;
+
+typedef struct nnk_sizes {  // a record, in bytes
+  int64_t rings, residents, spilled;
+} nnk_sizes;
+
+struct nnk_program {
+  nnk_arena arena;  // holds the program itself
+  nnk_target target;
+  nnk_sizes sizes;
+  NNK_LIST(nnk_tensor_info) inputs, outputs;
+  NNK_LIST(nnk_layer) layers;
+  NNK_LIST(nnk_group) groups;
+  unsigned char *constants;
+  int64_t constant_bytes;
+  const void *attachment;
+  size_t attachment_bytes;
+
+  // Set by nnk_program_finish.
+  nnk_isa isa;
+  int64_t shared_bytes, private_bytes, workspace_bytes;
+  int most_buffers, most_stages;  // in one group
+  // The first context fills this and publishes it; nothing else in a program ever changes.
+  _Atomic(unsigned char *) *prepared;
+};
+
+nnk_status nnk_program_make(nnk_allocator allocator, nnk_program **program, nnk_diag *diag);
+// Appends an input or output. The name and the shape are copied.
+nnk_status nnk_program_add_port(nnk_program *program, bool output, nnk_tensor_info port,
+                                nnk_diag *diag);
+// Checks that no command can reach outside its memory, then chooses kernels for this CPU.
+nnk_status nnk_program_finish(nnk_program *program, const nnk_env *env, nnk_diag *diag);
+nnk_status nnk_program_validate(const nnk_program *program, nnk_diag *diag);
+// Returns the packed weights and tables, making them on the first call.
+nnk_status nnk_program_prepare(const nnk_program *program, const unsigned char **shared,
+                               nnk_diag *diag);
+
+// Fails with a message that starts with the layer's name, and with its first node in `diag`.
+void nnk_describe_layer(nnk_diag *diag, const nnk_program *program, int64_t layer,
+                        nnk_status status, const char *format, ...) NNK_PRINTF(5, 6);
+#define nnk_fail_in(diag, program, layer, status, ...) \
+  (nnk_describe_layer(diag, program, layer, status, __VA_ARGS__), (status))

@@ -1,0 +1,28 @@
+// The cost of one command. The simulator times with it, and the tiler searches with it.
+#pragma once
+
+#include "runtime/stage.h"
+
+// Things that work at the same time: the engines, and DMA in two directions.
+enum { NNK_LANE_STORE = NNK_ENGINE_COUNT, NNK_LANE_COUNT };
+
+// What a stage costs, apart from the size of its boxes.
+typedef struct nnk_rate {
+  int lane;
+  double fixed_cycles;    // for each command
+  double channel_cycles;  // for each channel of a command
+  double cycles;          // for each element, once the box is rounded up to `granule`
+  double granule[3];      // rows, columns, channels
+  double dram_bytes;      // for each element
+} nnk_rate;
+
+typedef struct nnk_cost {
+  double cycles, dram_bytes;
+} nnk_cost;
+
+nnk_rate nnk_stage_rate(const nnk_target *target, const nnk_group *group, const nnk_stage *stage);
+nnk_cost nnk_command_cost(const nnk_rate *rate, double rows, double columns, double channels);
+
+static inline double nnk_dram_cycles(const nnk_target *target, double bytes) {
+  return bytes * target->has.clock_hz / target->has.dram_bytes_per_second;
+}
