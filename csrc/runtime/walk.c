@@ -142,7 +142,7 @@ void nnk_walk_step(nnk_walk *walk, int64_t step) {
   for (int s = group->stage_count - 1; s >= 0; s--) {
     const nnk_stage *stage = &group->stages[s];
     nnk_stage_state *state = &walk->stages[s];
-    if (!nnk_length(state->box.y)) continue;
+    // An idle stage asks for rows too, so that rings advance alike in every strip and chunk.
     int64_t end = nnk_is_sink(group, stage) ? nnk_owned_span(group, stage, NNK_Y, reached).end
                                             : walk->rings[stage->out.buffer].wanted;
     state->rows = (nnk_span){state->rows.end, nnk_clamp(end, state->rows.end, state->box.y.end)};

@@ -1,0 +1,163 @@
+// Writing the program: its ports, layers, constants and groups.
+#include <string.h>
+
+#include "kernels/copy.h"
+#include "tiling/tiler.h"
+
+static nnk_status emit_ports(const nnk_graph *graph, nnk_program *program, nnk_diag *diag) {
+  for (int64_t i = 0; i < graph->inputs.count + graph->outputs.count; i++) {
+    bool output = i >= graph->inputs.count;
+    nnk_port port = output ? graph->outputs.items[i - graph->inputs.count] : graph->inputs.items[i];
+    nnk_tensor_info info = {port.name ? port.name : "", port.node->dtype, port.node->shape.rank,
+                            port.node->shape.dims};
+    NNK_TRY(nnk_program_add_port(program, output, info, diag));
+  }
+  return NNK_OK;
+}
+
+static const char *precision_of(const nnk_draft *draft) {
+  nnk_dtype first = (draft->operand_count ? draft->operands : &draft->out)->plane->format.dtype;
+  if (draft->kind == &nnk_stage_conv && first == NNK_U8)
+    return draft->operands[1].plane->format.dtype == NNK_I16 ? "int8w16" : "int8";
+  bool narrow = false;
+  for (int i = -1; i < draft->operand_count && draft->kind != &nnk_stage_conv; i++) {
+    nnk_dtype dtype = (i < 0 ? &draft->out : &draft->operands[i])->plane->format.dtype;
+    if (dtype == NNK_I16) return "int16";
+    narrow |= dtype == NNK_U8;
+  }
+  return narrow ? "int8" : nnk_dtype_name(first);
+}
+
+// The sources' names, or their operators without repeats in a row.
+static const char *joined(nnk_arena *arena, nnk_origin origin, bool operators,
+                          const char *otherwise) {
+  nnk_bytes text = nnk_bytes_make(arena->allocator);
+  for (int i = 0; i < origin.count; i++) {
+    const nnk_source *source = origin.sources[i];
+    if (!operators)
+      nnk_bytes_printf(&text, "%s%s", i ? " + " : "", source->name);
+    else if (!i || strcmp(source->op_type, origin.sources[i - 1]->op_type) != 0)
+      nnk_bytes_printf(&text, "%s%s", i ? "+" : "", source->op_type);
+  }
+  const char *result =
+      text.failed ? NULL : nnk_arena_printf(arena, "%s", text.size ? (char *)text.data : otherwise);
+  nnk_bytes_release(&text);
+  return result;
+}
+
+static nnk_status emit_layer(nnk_program *program, nnk_draft_layer *from, nnk_diag *diag) {
+  nnk_arena *arena = &program->arena;
+  const nnk_origin *own = &from->node->origin;
+  nnk_engine engine = from->main->on_host ? NNK_ENGINE_HOST : from->main->kind->engine;
+  nnk_layer layer = {
+      .info = {.name = joined(arena, from->origin, false,
+                              from->node->name ? from->node->name : "output"),
+               .op = joined(arena, from->origin, true, from->node->op->name),
+               .module = nnk_arena_printf(arena, "%s", own->count ? own->sources[0]->module : ""),
+               .engine = program->target.has.is_npu ? nnk_engine_name(engine) : "cpu",
+               .precision = precision_of(from->main),
+               .reason = nnk_arena_printf(arena, "%s", from->reason ? from->reason : ""),
+               .macs = from->macs,
+               .tile = {1, 1, 1}},
+      .rule = from->rule ? from->rule : "",
+  };
+  from->index = program->layers.count;
+  bool made = layer.info.name && layer.info.op && layer.info.module && layer.info.reason;
+  return made && NNK_PUSH(arena, &program->layers, layer) ? NNK_OK : nnk_out_of_memory(diag);
+}
+
+// Layers are numbered in the order in which their main stages run.
+static nnk_status emit_layers(const nnk_lowered *lowered, nnk_program *program, nnk_diag *diag) {
+  for (int64_t i = 0; i < lowered->drafts.count; i++) {
+    nnk_draft *draft = lowered->drafts.items[i];
+    if (draft->layer->main->position < 0) draft->layer->main = draft;
+    if (draft->layer->main == draft) NNK_TRY(emit_layer(program, draft->layer, diag));
+  }
+  return NNK_OK;
+}
+
+static void write_constant(const nnk_plane *plane, unsigned char *to, nnk_isa isa) {
+  if (!plane->gather) {
+    if (nnk_plane_bytes(plane)) memcpy(to, plane->data, (size_t)nnk_plane_bytes(plane));
+    return;
+  }
+  const nnk_view *view = plane->gather;
+  int64_t size = (int64_t)nnk_dtype_size(plane->format.dtype), stride = size;
+  nnk_copy copy = {.to = to,
+                   .from = (const unsigned char *)plane->data + view->offset * size,
+                   .to_format = plane->format,
+                   .from_format = plane->format,
+                   .axis_count = view->count};
+  for (int i = view->count - 1; i >= 0; stride *= view->factors[i--].size)
+    copy.axes[i] = (nnk_copy_axis){view->factors[i].size, stride, view->factors[i].stride * size};
+  nnk_copy_run(&copy, isa);
+}
+
+static bool is_used_constant(const nnk_plane *plane) {
+  return plane->memory == NNK_CONSTANT && plane->last_read >= 0;
+}
+
+static nnk_status emit_constants(const nnk_tiler *tiler, nnk_program *program, nnk_diag *diag) {
+  const nnk_lowered *lowered = &tiler->lowered;
+  nnk_isa isa = NNK_ISA_SCALAR;
+  NNK_TRY(nnk_isa_choose(tiler->options->env, &isa, diag));
+  for (int64_t i = 0; i < lowered->planes.count; i++) {
+    nnk_plane *plane = lowered->planes.items[i];
+    if (plane->memory == NNK_INPUT || plane->memory == NNK_OUTPUT) plane->offset = 0;
+    if (!is_used_constant(plane)) continue;
+    plane->offset = program->constant_bytes;
+    program->constant_bytes += nnk_round_up(nnk_plane_bytes(plane), sizeof(int64_t));
+  }
+  program->constants = nnk_arena_raw(&program->arena, (size_t)program->constant_bytes);
+  if (!program->constants) return nnk_out_of_memory(diag);
+  for (int64_t i = 0; i < lowered->planes.count; i++) {
+    const nnk_plane *plane = lowered->planes.items[i];
+    if (!is_used_constant(plane)) continue;
+    unsigned char *place = program->constants + plane->offset;
+    write_constant(plane, place, isa);
+    memset(place + nnk_plane_bytes(plane), 0, (size_t)-nnk_plane_bytes(plane) % sizeof(int64_t));
+  }
+  return NNK_OK;
+}
+
+static nnk_status emit_stage(nnk_program *program, nnk_stage *stage, const nnk_draft *draft,
+                             nnk_diag *diag) {
+  nnk_arena *arena = &program->arena;
+  nnk_layer_info *layer = &program->layers.items[stage->layer = draft->layer->index].info;
+  if (draft == draft->layer->main && stage->kind == draft->kind) {
+    layer->group = program->groups.count;
+    memcpy(layer->tile, stage->largest, sizeof layer->tile);
+  }
+  if (stage->parameters &&
+      !(stage->parameters = nnk_arena_copy(arena, stage->parameters, sizeof *stage->parameters)))
+    return nnk_out_of_memory(diag);
+  if (stage->expr && !(stage->expr = nnk_arena_copy(arena, stage->expr, sizeof *stage->expr)))
+    return nnk_out_of_memory(diag);
+  return NNK_OK;
+}
+
+static nnk_status emit_group(nnk_program *program, const nnk_tiled_group *tiled, nnk_diag *diag) {
+  nnk_arena *arena = &program->arena;
+  nnk_group group = tiled->group;
+  group.buffers =
+      nnk_arena_copy(arena, group.buffers, (size_t)group.buffer_count * sizeof(nnk_buffer));
+  group.stages = nnk_arena_copy(arena, group.stages, (size_t)group.stage_count * sizeof(nnk_stage));
+  if (!group.buffers || !group.stages) return nnk_out_of_memory(diag);
+  for (int i = 0; i < group.buffer_count; i++)
+    if (tiled->planes[i]) group.buffers[i].offset += tiled->planes[i]->offset;
+  for (int s = 0; s < group.stage_count; s++)
+    NNK_TRY(emit_stage(program, &group.stages[s], tiled->drafts[s], diag));
+  return NNK_PUSH(arena, &program->groups, group) ? NNK_OK : nnk_out_of_memory(diag);
+}
+
+nnk_status nnk_emit_program(nnk_tiler *tiler, const nnk_graph *graph, const nnk_tiled *tiled,
+                            nnk_program *program, nnk_diag *diag) {
+  program->target = *tiler->lowered.target;
+  program->sizes = tiled->sizes;
+  NNK_TRY(emit_ports(graph, program, diag));
+  NNK_TRY(emit_layers(&tiler->lowered, program, diag));
+  NNK_TRY(emit_constants(tiler, program, diag));
+  for (int64_t g = 0; g < tiled->groups.count; g++)
+    NNK_TRY(emit_group(program, &tiled->groups.items[g], diag));
+  return NNK_OK;
+}

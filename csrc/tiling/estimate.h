@@ -1,0 +1,61 @@
+// What a tiling of a group would take, from a few probes of its access maps rather than a walk, so
+// that the search can try many and the image's size does not matter.
+#pragma once
+
+#include "runtime/walk.h"
+#include "sim/cost.h"
+
+// How long a box is along an axis when the tile is `t` long: base + slope * t, up to `most`.
+typedef struct nnk_growth {
+  double base, slope, most;
+} nnk_growth;
+
+typedef struct nnk_ring_profile {
+  nnk_growth along[NNK_AXES];
+  double carried_rows;  // kept from one step to the next
+  int first, last;      // the stages that touch it
+  bool transfers;       // DMA moves it to or from DRAM
+  bool sums;
+} nnk_ring_profile;
+
+typedef struct nnk_stage_profile {
+  nnk_growth along[NNK_AXES];
+  nnk_rate rate;
+  double bytes_freed, bytes_taken;  // scratch, for the footprint
+} nnk_stage_profile;
+
+typedef struct nnk_profiler {
+  nnk_arena *arena;
+  const nnk_target *target;  // the host's, for a group on an NPU's host
+  const nnk_group *group;
+  int64_t unit[NNK_AXES];  // the tile length that gives the coarsest stage one row, or column
+  int capacity;
+  nnk_ring_profile *rings;  // for each buffer
+  nnk_stage_profile *stages;
+  nnk_span *spans;
+} nnk_profiler;
+
+typedef struct nnk_choice {
+  nnk_tiling tiling;
+  bool overlapped;  // rings that DMA touches have room for a second step
+} nnk_choice;
+
+typedef struct nnk_estimate {
+  double cycles, dram_bytes;
+} nnk_estimate;
+
+// Returns false when memory runs out.
+bool nnk_profile_group(nnk_profiler *profiler, const nnk_target *target, const nnk_group *group);
+double nnk_estimate_footprint(const nnk_profiler *profiler, const nnk_choice *choice);
+nnk_estimate nnk_estimate_cost(const nnk_profiler *profiler, const nnk_choice *choice,
+                               double footprint);
+
+// What a ring needs beyond the rows that are live at once.
+typedef struct nnk_ring_plan {
+  bool kept;  // it is the same in many tiles, so it holds all its rows and keeps them
+  bool doubled;
+} nnk_ring_plan;
+
+nnk_ring_plan nnk_plan_ring(const nnk_profiler *profiler, const nnk_choice *choice, int buffer);
+// Steps enough for the first layer's lead over the last to build up a step at a time.
+int64_t nnk_warm_up_steps(const nnk_profiler *profiler, const nnk_tiling *tiling);
