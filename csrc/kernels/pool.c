@@ -134,14 +134,21 @@ static int64_t counted_taps(const nnk_pool *pool, int axis, int64_t output) {
   return nnk_length(taps_within(&pool->window, axis, (nnk_span){output, output + 1}, counted));
 }
 
+// Whole windows go on until one reaches the end of the counted columns.
+static int64_t end_of_same_count(const nnk_pool *pool, int64_t x, int64_t count) {
+  const nnk_window *window = &pool->window;
+  if (count < window->kernel[1]) return x + 1;
+  return nnk_ceil_div(pool->counted_end[1] - tap_position(window, 1, 0, count - 1),
+                      window->stride[1]);
+}
+
 // Takes neighbours that have the same divisor together.
 static void scale_results(const pooler *p) {
   bool average = p->pool->kind == NNK_POOL_AVERAGE;
   int64_t rows = average ? counted_taps(p->pool, 0, p->y) : 1, channels = nnk_length(p->c);
   for (int64_t x = p->x.begin, end = 0; x < p->x.end; x = end) {
     int64_t columns = average ? counted_taps(p->pool, 1, x) : 1;
-    end = average ? x + 1 : p->x.end;
-    while (end < p->x.end && counted_taps(p->pool, 1, end) == columns) end++;
+    end = average ? nnk_min(end_of_same_count(p->pool, x, columns), p->x.end) : p->x.end;
     float scale = p->in->format.scale / (float)nnk_max(rows * columns, 1);
     float *results = p->work->results + (x - p->x.begin) * channels;
     if (scale != 1) p->kernels->blend(results, results, scale, NULL, 0, (end - x) * channels);
