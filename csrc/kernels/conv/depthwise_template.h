@@ -10,7 +10,7 @@ NNK_INLINE void NAMED(slide)(const nnk_depthwise_job *job, const unsigned char *
   for (int k = 0; k < taps; k++) row[k] = NAMED(load)(weights + k * job->weights_stride);
   NNK_UNROLL
   for (int i = 0; i < (pixels - 1) * step + taps; i++) {
-    if (i) from = advance(from, stride);
+    if (i) from = opaque(from) + stride;
     SUMS input = NAMED(load)(from);
     KEEP_IN_REGISTER(input);
     NNK_UNROLL

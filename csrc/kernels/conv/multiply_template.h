@@ -43,7 +43,7 @@ NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first,
     for (int p = 0; p < pixels; p++) sums[p][v] = start;
   }
   NNK_UNROLL
-  for (int p = 0; p < pixels; p++) from[p] = job->from[first + p] + job->from_shift;
+  for (int p = 0; p < pixels; p++) from[p] = opaque(job->from[first + p] + job->from_shift);
 
   const unsigned char *weights = job->weights;
   const int32_t *offset = job->offsets;

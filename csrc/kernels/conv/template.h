@@ -36,9 +36,9 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 #define KEEP_IN_REGISTER(vector) (void)(vector)
 #endif
 
-NNK_INLINE const unsigned char *advance(const unsigned char *pointer, ptrdiff_t bytes) {
+NNK_INLINE const unsigned char *opaque(const unsigned char *pointer) {
   __asm__("" : "+r"(pointer));
-  return pointer + bytes;
+  return pointer;
 }
 
 #include "kernels/conv/finish_template.h"

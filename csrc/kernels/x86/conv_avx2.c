@@ -7,10 +7,10 @@
 
 // One statement, so that the compiler cannot gather several products and run out of registers.
 NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) {
-  vi32 products;
-  __asm__("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0"
-          : "+x"(sums), "=&x"(products)
-          : "xm"(a), "x"(b));
+  __asm__("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %0, %0"
+          : "+x"(sums)
+          : "xm"(a), "x"(b)
+          : "xmm15");
   return sums;
 }
 
