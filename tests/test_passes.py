@@ -53,6 +53,11 @@ def test_a_stored_bool_is_0_or_1_after_fusion(net):
     net.rewritten(net.Mul(net.Cast(flag, to=1), x), net.Cast(net.Cast(x, to=9), to=1), tolerance=0)
 
 
+def test_a_mask_is_one_map(net):
+    x = net.input(3, 4)
+    assert net.rewritten(net.Mul(net.Cast(net.Greater(x, 0.5), to=1), x), tolerance=0) == {"map": 1}
+
+
 def test_identities_vanish(net):
     x = net.Neg(net.Neg(net.Div(net.Mul(1.0, net.input(3, 4)), np.ones((3, 4), np.float32))))
     assert net.rewritten(net.Sub(net.Add(x, 0.0), 0.0), tolerance=0) == {}
@@ -153,6 +158,17 @@ def test_batch_normalisation_by_computed_statistics_is_recognised(net):
     assert net.rewritten(y) == {"conv": 1, "normalize": 1, "map": 1}
 
 
+@pytest.mark.parametrize("scaled", [True, False])
+def test_tensorflows_expanded_normalisation_is_recognised(net, scaled):
+    x = net.input(2, 6, 5)
+    mean = net.ReduceMean(x, [2])
+    centred = net.Sub(x, mean)
+    k = net.Reciprocal(net.Sqrt(net.Add(net.ReduceMean(net.Mul(centred, centred), [2]), 1e-12)))
+    k = net.Mul(k, net.normal(5)) if scaled else k
+    y = net.Add(net.Mul(x, k), net.Sub(net.normal(5), net.Mul(mean, k)))
+    assert net.rewritten(y) == {"normalize": 1, "map": 1}
+
+
 def test_statistics_of_rows_applied_to_columns_are_not_a_normalisation(net):
     x = net.input(5, 5)
     power = net.ReduceMean(net.Mul(x, x), [1], keepdims=0)
@@ -207,6 +223,12 @@ def test_what_a_layer_cannot_absorb_stays_outside(net):
 def test_a_bias_and_clamp_pass_a_pixel_shuffle(net, mode):
     y = net.DepthToSpace(net.conv(net.input(1, 2, 4, 5), 12), blocksize=2, mode=mode)
     assert "map" not in net.rewritten(net.Clip(net.Add(y, net.normal(3, 1, 1)), 0.0, 1.0))
+
+
+def test_an_activation_follows_its_layer_past_a_reshape(net):
+    x = net.Reshape(net.MatMul(net.input(6, 4), net.normal(4, 4)), [2, 3, 4])
+    assert net.rewritten(net.Mul(x, net.Sigmoid(x))) == {"matmul": 1, "map": 1, "reshape": 1}
+    assert "= reshape" in str(net.graph).splitlines()[-2]
 
 
 def test_attention_needs_no_elementwise_step(net):

@@ -1,11 +1,15 @@
 """Simplifying a random graph keeps its outputs, and every tensor that keeps its name."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
 
 from rewriting import Net, assert_same
 from support import reference
+
+import nnkit
 
 
 def broadcastable(net, x):
@@ -101,12 +105,35 @@ def tensors(net):
     return {output.name: value for output, value in zip(model.graph.output, values, strict=True)}
 
 
+def labels(net):
+    """Return the tensor names in the printed graph, and the origins of its computed nodes."""
+    names, origins = set(), set()
+    for line in str(net.graph).splitlines():
+        name, _, sources = line.partition("#")[2].partition(" from ")
+        names.update(re.findall(r'"(.*?)"', name))
+        origins.update(re.findall(r'"(?!Constant)(.*?)"', sources))
+    return names, origins
+
+
 @pytest.mark.parametrize("seed", range(150))
-def test_simplify_keeps_outputs_and_named_tensors(seed):
+def test_simplify_keeps_outputs_named_tensors_and_origins(seed):
     net = random_net(seed)
     before = tensors(net)
+    needed = {node.name for node in onnx.load_from_string(net.graph.to_onnx()).graph.node}
+    origins = labels(net)[1] & needed
     net.rewritten(tolerance=2e-4)
-    printed = str(net.graph)
-    for name, value in tensors(net).items():
-        if name in before and f'"{name}"' in printed:
-            assert_same([value], [before[name]], 2e-4)
+    names, kept = labels(net)
+    assert origins
+    assert origins <= kept
+    after = tensors(net)
+    for name in names & before.keys() & after.keys():
+        assert_same([after[name]], [before[name]], 2e-4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_simplifying_a_quantized_graph_changes_no_bit(seed):
+    net = random_net(seed)
+    graph = nnkit.quantize(net.graph, calibration=[net.feeds], precision="int8")
+    want = nnkit.compile(graph).run(net.feeds)
+    graph.simplify()
+    assert_same(nnkit.compile(graph).run(net.feeds), want, 0)

@@ -41,7 +41,6 @@ static nnk_node *scaled_weights(nnk_builder *b, const nnk_node *layer, const nnk
   if (!scaled) return NULL;
   float *values = room;
   int64_t count = nnk_shape_elements(&w->shape), length = run_length(layer);
-  b->graph->folded_bytes += count * (int64_t)sizeof(float);
   for (int64_t run = 0; run < count / length; run++) {
     double scale = lines[channel_of_run(layer, channels, run)].scale;
     for (int64_t i = run * length; i < (run + 1) * length; i++) {
@@ -78,11 +77,13 @@ static nnk_status fold_affine(nnk_rewriter *rw, nnk_node *map) {
     return nnk_decline(rw, map, "the layer is clamped");
   if (!varies_only_by_channel(map, &layer))
     return nnk_decline(rw, map, "it varies within a channel");
-  if (!nnk_can_fold(rw->build.graph, nnk_shape_elements(&layer.inputs[1]->shape))) {
+  int64_t channels = layer.shape.dims[nnk_channel_axis(&layer)];
+  int64_t elements = nnk_shape_elements(&layer.inputs[1]->shape) + channels;
+  if (!nnk_can_fold(rw->build.graph, elements)) {
     return nnk_decline(rw, map, "constant folding has reached its limit");
   }
 
-  int64_t channels = layer.shape.dims[nnk_channel_axis(&layer)];
+  rw->build.graph->folded_bytes += elements * (int64_t)sizeof(float);
   nnk_line *lines = NNK_NEW(rw->scratch, nnk_line, channels);
   if (!lines) return nnk_out_of_memory(rw->build.diag);
   for (int64_t c = 0; c < channels; c++) lines[c] = nnk_line_of(map, c);

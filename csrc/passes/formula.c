@@ -43,8 +43,13 @@ int nnk_formula_constant(nnk_formula *f, float value) {
   return share(f, (nnk_expr_step){.op = NNK_X_CONST, .k0 = value});
 }
 
+static bool is_implied_by_reading(const nnk_node *x) {
+  bool widens_bool = nnk_is(x, cast) && x->dtype == NNK_F32 && x->inputs[0]->dtype == NNK_BOOL;
+  return (nnk_is(x, expand) || widens_bool) && !nnk_has_grid(x);
+}
+
 int nnk_formula_read(nnk_formula *f, nnk_node *x) {
-  while (nnk_is(x, expand) && !nnk_has_grid(x)) x = x->inputs[0];
+  while (is_implied_by_reading(x)) x = x->inputs[0];
   double value = 0;
   if (nnk_is_uniform(x, &value)) return nnk_formula_constant(f, (float)value);
   for (int i = 0; i < f->expr.operand_count; i++) {

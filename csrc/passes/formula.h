@@ -11,7 +11,7 @@ typedef struct nnk_formula {
   bool overflowed;  // too many operands or steps: the values returned since then mean nothing
 } nnk_formula;
 
-// Reads x; a uniform constant becomes a step, and an expand a broadcast.
+// Reads x; a uniform constant becomes a step, an expand a broadcast, and a cast of bools nothing.
 int nnk_formula_read(nnk_formula *f, nnk_node *x);
 int nnk_formula_constant(nnk_formula *f, float value);
 int nnk_formula_step(nnk_formula *f, nnk_expr_step step);

@@ -16,6 +16,8 @@ enum { WHOLE = -1 };
 
 static term whole(nnk_node *node) { return (term){node, WHOLE}; }
 
+static bool same_term(term a, term b) { return a.node == b.node && a.value == b.value; }
+
 // A statistic may be reshaped between its steps: that keeps the order of its elements.
 static nnk_node *before_reshapes(nnk_node *node) {
   for (int i = 0; i < NNK_MAX_CHAIN && nnk_is(node, reshape) && !nnk_has_grid(node); i++) {
@@ -86,15 +88,17 @@ typedef struct subject {
   bool centred;
 } subject;
 
+static bool is_mean_of(term t, const nnk_node *x, int64_t axes) {
+  const nnk_node *reduce = mean_in(t);
+  return reduce && reduce->inputs[0] == x && reduce->attrs.reduce.axes == axes &&
+         lines_up(t, x, axes);
+}
+
 // What t is: x - mean(x) over `axes`, or else a node.
 static subject subject_of(term t, int64_t axes) {
   term x, mean;
-  if (opens_as(t, NNK_X_SUB, &x, &mean) && x.value == WHOLE) {
-    const nnk_node *reduce = mean_in(mean);
-    if (reduce && reduce->inputs[0] == x.node && reduce->attrs.reduce.axes == axes &&
-        lines_up(mean, x.node, axes)) {
-      return (subject){x.node, true};
-    }
+  if (opens_as(t, NNK_X_SUB, &x, &mean) && x.value == WHOLE && is_mean_of(mean, x.node, axes)) {
+    return (subject){x.node, true};
   }
   return (subject){t.value == WHOLE ? t.node : NULL, false};
 }
@@ -111,9 +115,8 @@ static spread mean_square(term t) {
   reduce = mean_in(t);
   if (!reduce) return (spread){0};
   term square = whole(reduce->inputs[0]), a, b;
-  bool is_square =
-      (opens_as(square, NNK_X_MUL, &a, &b) && a.node == b.node && a.value == b.value) ||
-      (opens_as(square, NNK_X_POW, &a, &b) && number(b) == 2);
+  bool is_square = (opens_as(square, NNK_X_MUL, &a, &b) && same_term(a, b)) ||
+                   (opens_as(square, NNK_X_POW, &a, &b) && number(b) == 2);
   if (!is_square) return (spread){0};
   subject of = subject_of(a, reduce->attrs.reduce.axes);
   if (!of.x || !nnk_shape_equal(&of.x->shape, &square.node->shape)) return (spread){0};
@@ -158,16 +161,56 @@ static spread normalization_at(term t) {
   return found.of.x ? found : agreeing(b, a, inverse_deviation(a));
 }
 
-static nnk_status replace_step(nnk_rewriter *rw, nnk_node *map, int step, spread found) {
-  nnk_node *normalized =
-      nnk_normalize(&rw->build, found.of.x, found.axes, found.of.centred, found.epsilon);
-  if (!normalized) return rw->build.status;
+// If t is `factor` times something, returns that.
+static term cofactor(term t, term factor) {
+  term a, b;
+  if (!opens_as(t, NNK_X_MUL, &a, &b)) return whole(NULL);
+  return same_term(a, factor) ? b : same_term(b, factor) ? a : whole(NULL);
+}
+
+typedef struct match {
+  spread found;
+  term scale, shift;  // whole nodes, or none
+} match;
+
+// TensorFlow's form: x * k + (shift - mean * k), where k is the inverse deviation times a scale.
+static match expanded_at(term t) {
+  term product, rest, shift, offset, factors[2];
+  if (!opens_as(t, NNK_X_ADD, &product, &rest) || !opens_as(rest, NNK_X_SUB, &shift, &offset) ||
+      !opens_as(product, NNK_X_MUL, &factors[0], &factors[1]) || shift.value != WHOLE) {
+    return (match){0};
+  }
+  term x = factors[0], k = factors[1], inverse = k, scale = whole(NULL);
+  if (opens_as(k, NNK_X_MUL, &factors[0], &factors[1])) {
+    inverse = factors[0];
+    scale = factors[1];
+  }
+  spread found = inverse_deviation(inverse);
+  term mean = cofactor(offset, k);
+  bool matches = found.of.centred && same_term(x, whole(found.of.x)) && scale.value == WHOLE &&
+                 mean.node && is_mean_of(mean, x.node, found.axes) &&
+                 lines_up(inverse, x.node, found.axes);
+  return matches ? (match){found, scale, shift} : (match){0};
+}
+
+static int add_match(nnk_builder *b, nnk_formula *f, match m) {
+  subject of = m.found.of;
+  nnk_node *normalized = nnk_normalize(b, of.x, m.found.axes, of.centred, m.found.epsilon);
+  int value = normalized ? nnk_formula_read(f, normalized) : 0;
+  if (m.scale.node)
+    value = nnk_formula_binary(f, NNK_X_MUL, value, nnk_formula_read(f, m.scale.node));
+  if (m.shift.node)
+    value = nnk_formula_binary(f, NNK_X_ADD, value, nnk_formula_read(f, m.shift.node));
+  return value;
+}
+
+static nnk_status replace_step(nnk_rewriter *rw, nnk_node *map, int step, match m) {
   nnk_formula f = {0};
   int values[NNK_EXPR_MAX_VALUES] = {0};
   nnk_formula_read_operands(&f, map, values);
   for (int i = 0; i < map->expr->step_count; i++) {
     values[NNK_EXPR_MAX_OPERANDS + i] = i == step
-                                            ? nnk_formula_read(&f, normalized)
+                                            ? add_match(&rw->build, &f, m)
                                             : nnk_formula_copy(&f, map->expr->steps[i], values);
   }
   nnk_formula_finish(&f, values[nnk_result_of(map->expr)]);
@@ -176,8 +219,10 @@ static nnk_status replace_step(nnk_rewriter *rw, nnk_node *map, int step, spread
 
 static nnk_status recognize_normalize(nnk_rewriter *rw, nnk_node *map) {
   for (int i = 0; i < map->expr->step_count; i++) {
-    spread found = normalization_at((term){map, NNK_EXPR_MAX_OPERANDS + i});
-    if (found.of.x && found.of.x->dtype == NNK_F32) return replace_step(rw, map, i, found);
+    term t = {map, NNK_EXPR_MAX_OPERANDS + i};
+    match m = {normalization_at(t)};
+    if (!m.found.of.x) m = expanded_at(t);
+    if (m.found.of.x && m.found.of.x->dtype == NNK_F32) return replace_step(rw, map, i, m);
   }
   return NNK_OK;
 }
