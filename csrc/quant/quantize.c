@@ -112,17 +112,27 @@ static nnk_status quantize(nnk_quantizer *q) {
   return nnk_graph_verify(q->graph, q->diag);
 }
 
+static nnk_status run_quantizer(nnk_quantizer *q, const nnk_quantize_options *options) {
+  NNK_TRY(read_options(q, options));
+  if (nnk_graph_is_quantized(q->graph)) {
+    nnk_log(q->env, NNK_LOG_INFO, "the model is quantized already, and keeps its scales");
+    return NNK_OK;
+  }
+  NNK_TRY(nnk_graph_expect_static(q->graph, q->diag));
+  q->arena = nnk_arena_make(q->graph->arena.allocator);
+  nnk_status status = quantize(q);
+  nnk_arena_release(&q->arena);
+  return status;
+}
+
 nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
                               const nnk_target *target, const nnk_env *env, nnk_diag *diag) {
   nnk_quantizer q = {.graph = graph, .target = target, .env = env, .diag = diag};
-  NNK_TRY(read_options(&q, options));
-  if (nnk_graph_is_quantized(graph)) {
-    nnk_log(env, NNK_LOG_INFO, "the model is quantized already, and keeps its scales");
-    return NNK_OK;
-  }
-  NNK_TRY(nnk_graph_expect_static(graph, diag));
-  q.arena = nnk_arena_make(graph->arena.allocator);
-  nnk_status status = quantize(&q);
-  nnk_arena_release(&q.arena);
-  return status;
+  return run_quantizer(&q, options);
+}
+
+nnk_status nnk_quantize_spanning(nnk_graph *graph, const nnk_quantize_options *options,
+                                 const nnk_target *target, const nnk_env *env, nnk_diag *diag) {
+  nnk_quantizer q = {.graph = graph, .target = target, .env = env, .diag = diag, .spanning = true};
+  return run_quantizer(&q, options);
 }

@@ -11,6 +11,11 @@
 nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
                               const nnk_target *target, const nnk_env *env, nnk_diag *diag);
 
+// The same, for a compiler that rounds weights itself, as nncase does, to 256 steps between each
+// output channel's extremes. The 8-bit weights come out on those steps, and unmarked.
+nnk_status nnk_quantize_spanning(nnk_graph *graph, const nnk_quantize_options *options,
+                                 const nnk_target *target, const nnk_env *env, nnk_diag *diag);
+
 // Whether any weights, or any tensor outside the image stages, have a grid.
 bool nnk_graph_is_quantized(const nnk_graph *graph);
 

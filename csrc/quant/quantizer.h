@@ -75,6 +75,7 @@ typedef struct nnk_quantizer {
   const nnk_env *env;
   nnk_diag *diag;
   nnk_arena arena;
+  bool spanning;  // the final 8-bit weights are NNK_SPANNING_BITS
 
   nnk_notes *notes;  // by node id, and one more for the constants that are made later
   int note_count;

@@ -149,11 +149,12 @@ nnk_status nnk_make_sites(nnk_quantizer *q) {
 static nnk_status apply_weights(nnk_quantizer *q, nnk_site *site, nnk_node *layer) {
   nnk_weights *weights = site->bits == 8 ? &site->narrow_weights : &site->wide_weights;
   if (site->bits == 32) weights = &site->exact;
-  if (!weights->values) {
+  bool spans = q->spanning && site->bits == 8 && layer == site->node;
+  if (!weights->values || spans) {
     double step = nnk_notes_of(q, layer->inputs[0])->site->narrow.scale;
-    NNK_TRY(nnk_round_weights(site->node, &site->exact, site->bits, step,
-                              site->bits == 8 ? site->covariance : NULL, &q->graph->arena, weights,
-                              q->diag));
+    NNK_TRY(nnk_round_weights(site->node, &site->exact, spans ? NNK_SPANNING_BITS : site->bits,
+                              step, site->bits == 8 ? site->covariance : NULL, &q->graph->arena,
+                              weights, q->diag));
   }
   layer->inputs[1]->data = weights->values;
   layer->inputs[1]->weights = weights->grid;

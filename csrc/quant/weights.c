@@ -12,13 +12,42 @@
 
 enum { CHUNK = 16 };  // loops of this fixed length are vectorised
 
+// The ends of one channel's spanning steps, and the weights that must stay on them (-1 for zero).
+typedef struct span {
+  float low, high;
+  int64_t low_at, high_at;
+} span;
+
 typedef struct rounding {
   nnk_weight_layout layout;
   int64_t count;
   float most;  // steps on each side of zero
   const float *exact;
   float *values, *bias, *scales;
+  span *spans;  // NULL for symmetric steps
 } rounding;
+
+static float step_for(const rounding *r, int64_t output, int64_t at, float steps) {
+  if (!r->spans) return nnk_nearest_within(steps, -r->most, r->most);
+  const span *s = &r->spans[output];
+  if (at == s->low_at) return s->low;
+  return at == s->high_at ? s->high : nnk_nearest_within(steps, s->low, s->high);
+}
+
+static void choose_spans(const rounding *r) {
+  for (int64_t o = 0; o < r->layout.outputs; o++) r->spans[o] = (span){0, 0, -1, -1};
+  for (int64_t i = 0; i < r->count; i++) {
+    span *s = &r->spans[i / r->layout.output_stride % r->layout.outputs];
+    if (r->exact[i] < s->low) *s = (span){r->exact[i], s->high, i, s->high_at};
+    if (r->exact[i] > s->high) *s = (span){s->low, r->exact[i], s->low_at, i};
+  }
+  for (int64_t o = 0; o < r->layout.outputs; o++) {
+    span *s = &r->spans[o];
+    r->scales[o] = nnk_usable_scale(((double)s->high - s->low) / UINT8_MAX);
+    s->low = roundf(s->low / r->scales[o]);
+    s->high = s->low + UINT8_MAX;
+  }
+}
 
 // The weights are runs of `output_stride` values, which belong to the output channels in turn.
 static void choose_scales(const rounding *r, const float *bias, double input_step) {
@@ -47,7 +76,7 @@ static void round_to_nearest(const rounding *r) {
     for (int64_t o = 0; o < r->layout.outputs; o++) {
       float scale = r->scales[o];
       for (int64_t i = start + o * run; i < start + (o + 1) * run; i++) {
-        r->values[i] = nnk_nearest_within(r->exact[i] / scale, -r->most, r->most) * scale;
+        r->values[i] = step_for(r, o, i, r->exact[i] / scale) * scale;
       }
     }
   }
@@ -105,7 +134,7 @@ static void round_block(const rounding *r, const factor *f, int64_t output, int6
     const float *row = f->narrow_rows + k * f->stride;
     int64_t at = output * r->layout.output_stride + (first_column + k) * r->layout.column_stride;
     float exact = r->exact[at] / scale;
-    float steps = nnk_nearest_within(exact - f->carried[k] / row[k], -r->most, r->most);
+    float steps = step_for(r, output, at, exact - f->carried[k] / row[k]);
     r->values[at] = steps * scale;
     add_multiple(f->carried, row, steps - exact, k);
   }
@@ -161,9 +190,16 @@ nnk_status nnk_round_weights(const nnk_node *layer, const nnk_weights *exact, in
   r.scales = NNK_NEW(arena, float, r.layout.outputs);
   r.bias = NNK_NEW(arena, float, r.layout.outputs);
   if (!r.values || !r.scales || !r.bias) return nnk_out_of_memory(diag);
-  choose_scales(&r, exact->bias, input_step);
+  if (bits == NNK_SPANNING_BITS) {
+    r.spans = NNK_NEW(arena, span, r.layout.outputs);
+    if (!r.spans) return nnk_out_of_memory(diag);
+    choose_spans(&r);
+  } else {
+    choose_scales(&r, exact->bias, input_step);
+  }
   round_to_nearest(&r);
   *rounded = (nnk_weights){r.values, exact->bias, {bits, r.layout.weight_axis, r.scales}};
+  if (r.spans) rounded->grid = (nnk_weight_grid){0};
   if (!covariance || covariance->patches == 0) return NNK_OK;
   NNK_TRY(compensate(&r, covariance, input_step, arena->allocator, diag));
   correct_bias(&r, covariance, exact->bias);

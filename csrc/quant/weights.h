@@ -9,6 +9,10 @@ typedef struct nnk_weights {
   nnk_weight_grid grid;
 } nnk_weights;
 
+// As `bits`: 8, on steps that run from each output channel's least weight to its greatest. A tool
+// that derives such a grid from the weights finds them on it. nnkit has none, so they get no mark.
+enum { NNK_SPANNING_BITS = -8 };
+
 // Rounds the weights of `layer`, given as `exact`, to `bits`, and puts the result in `arena`.
 // `input_step` is the scale of the layer's input at 8 bits. Without a covariance each weight goes
 // to its nearest step; with one, which needs a bias, the error of the layer's result is made small.
