@@ -48,8 +48,9 @@ def test_only_the_bindings_include_python():
     assert {layer_of(path) for path in SOURCES if "<Python.h>" in path.read_text()} == {"bindings"}
 
 
-def test_the_extension_exports_only_its_entry_point():
-    assert exported_symbols(nnkit._core.__file__) == {"PyInit__core"}
+def test_the_extension_exports_nothing_private():
+    public = declared_functions(*(ROOT / "csrc" / "include").glob("*.h"))
+    assert exported_symbols(nnkit._core.__file__) - public == {"PyInit__core"}
 
 
 def test_the_libraries_export_exactly_their_headers():

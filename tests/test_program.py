@@ -225,7 +225,8 @@ def test_a_simulation_adds_up(on_npu, picture, tmp_path):
 
 def test_slow_memory_makes_a_layer_memory_bound():
     def bounds(bandwidth):
-        target = dataclasses.replace(nnkit.Target.get("k230"), dram_bytes_per_second=bandwidth)
+        speeds = {"dram_bytes_per_second": bandwidth, "scratchpad_bytes_per_second": bandwidth}
+        target = dataclasses.replace(nnkit.Target.get("k230"), dma_latency_cycles=0, **speeds)
         model = parse("(float[1,8,64,64] x) => (float[1,8,64,64] y)", "y = Tanh(x)")
         return max(nnkit.compile(model, target=target).estimate().layers, key=lambda x: x.cycles)
 

@@ -19,7 +19,11 @@ int nnk_py_target(PyObject *object, void *target) {
     PyObject *attribute = PyObject_GetAttrString(object, nnk_figure_at(i)->name);
     double value = attribute ? PyFloat_AsDouble(attribute) : 0;
     Py_XDECREF(attribute);
-    if (PyErr_Occurred()) return 0;
+    if (PyErr_Occurred()) {
+      if (!PyErr_ExceptionMatches(PyExc_OverflowError)) return 0;
+      PyErr_Clear();
+      value = HUGE_VAL;  // which is refused by the figure's name
+    }
     status = nnk_figure_set(target, nnk_figure_at(i)->name, value, &diag);
   }
   if (status == NNK_OK) status = nnk_target_verify(target, &diag);

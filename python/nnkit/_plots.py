@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnkit._errors import InputError, require
+from nnkit._display import printable
+from nnkit._errors import expect_one_of, require
 from nnkit._layers import label
 
 if TYPE_CHECKING:
@@ -31,12 +32,12 @@ def new_figure(width: float, height: float) -> Figure:
 
 def literal(text: str) -> str:
     """Return text that matplotlib does not read as mathematics."""
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def plot_simulation(result: Simulation, kind: str | None) -> Figure:
-    if kind is not None and kind not in _PANELS:
-        raise InputError(f"`kind` must be one of {', '.join(_PANELS)}, not {kind!r}")
+    if kind is not None:
+        expect_one_of("kind", kind, tuple(_PANELS))
     kinds = list(_PANELS) if kind is None else [kind]
     heights = [_PANELS[name][1] for name in kinds]
     figure = new_figure(10, sum(heights) + 0.4)

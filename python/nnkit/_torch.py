@@ -98,7 +98,11 @@ def _named_examples(
     elif examples is not None:
         values = examples if isinstance(examples, (list, tuple)) else [examples]
         spare = (f"input_{index}" for index in itertools.count(len(names)))
-        free = names if len(values) >= len(names) else [n for n in names if n not in constants]
+        # Examples skip the constants, unless there are spare ones and a fill has no other shape.
+        needed = [p.name for p in _parameters(module) if p.default is p.empty]
+        spare_examples = len(values) > len(set(needed) - set(constants))
+        shaped = {name for name, x in constants.items() if name in shapes or as_array(x).ndim}
+        free = [name for name in names if name not in (shaped if spare_examples else constants)]
         named |= zip(itertools.chain(free, spare), values, strict=False)
     named |= {name: x for name, x in constants.items() if name not in named or as_array(x).ndim}
     if not named:
