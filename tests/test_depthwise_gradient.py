@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-
-import nnkit
 from rewriting import primitives
 from support import assert_close, reference
+
+import nnkit
 
 OP, PASS = "DepthwiseConv2DBackpropInput", "decompose-depthwise-backprop"
 NATIVE = dataclasses.replace(nnkit.Target.get("k230"), native_depthwise_gradient=True)
@@ -73,9 +73,7 @@ def test_narrow_floats_keep_their_type(dtype):
     assert_close([nnkit.compile(g).run(case.grad)[0].astype(np.float32)], [case.want], 1e-2)
 
 
-@pytest.mark.parametrize("mark", [{}, {"from_depthwise":
-    True
-    }])
+@pytest.mark.parametrize("mark", [{}, {"from_depthwise": True}])
 def test_a_constant_filter_folds_and_the_mark_carries_over(mark):
     g = Case(0).graph(**mark)
     assert g.run_pass(PASS)
@@ -91,9 +89,7 @@ def test_sizes_may_be_unknown_until_compile_time(seed, rewritten):
     g = case.graph(grad_shape=("n", "h", "w", "c"), size_input=True)
     assert not rewritten or g.run_pass(PASS)
     grad = {"grad": case.grad}
-    program = nnkit.compile(g, grad, constants={"size":
-    np.array(case.size)
-    })
+    program = nnkit.compile(g, grad, constants={"size": np.array(case.size)})
     assert_close(program.run(grad), [case.want], 1e-5)
     with pytest.raises(nnkit.UnsupportedError, match="constants"):
         nnkit.compile(g, shapes={"grad": tuple(case.grad.shape)})
@@ -109,9 +105,7 @@ def test_a_native_engine_gets_only_the_filter_rewrite(layout, moves):
     case = Case(1, layout)
     g = case.graph(filter_input=True)
     assert g.run_pass(PASS, NATIVE)
-    assert primitives(g) == {"depthwise_gradient":
-    1
-    } | moves
+    assert primitives(g) == {"depthwise_gradient": 1} | moves
     assert not g.run_pass(PASS, NATIVE)
     program = nnkit.compile(g, target=NATIVE)
     assert_close(program.simulate([case.filter, case.grad]).outputs, [case.want], 1e-5)
@@ -140,6 +134,6 @@ def test_invalid_forms_are_declined_and_then_refused(change, reason):
     assert (str(g), g.to_onnx()) == before
     assert reason in g.declined[0]
     for model in (g, g.to_onnx()):
-    with pytest.raises(nnkit.Error, match = reason) as refusal
-        : nnkit.compile(model) assert refusal.value.node
-        == "back"
+        with pytest.raises(nnkit.Error, match=reason) as refusal:
+            nnkit.compile(model)
+        assert refusal.value.node == "back"
