@@ -17,8 +17,15 @@ typedef struct {
   nnk_found best;
 } search;
 
-static double score_of(nnk_goal goal, nnk_estimate estimate) {
-  return goal == NNK_LEAST_TRAFFIC ? estimate.dram_bytes + 1e-4 * estimate.cycles : estimate.cycles;
+// A transfer that compute hides still takes power, and bandwidth from the camera and the host, so
+// even for least time it counts for this share of its duration.
+#define HIDDEN_TRANSFER_WEIGHT 0.25
+
+static double score_of(const search *s, nnk_estimate estimate) {
+  const nnk_target *target = s->profiler->target;
+  if (s->goal == NNK_LEAST_TRAFFIC) return estimate.dram_bytes + 1e-4 * estimate.cycles;
+  double weight = target->has.is_npu ? HIDDEN_TRANSFER_WEIGHT : 0;
+  return estimate.cycles + weight * nnk_dram_cycles(target, estimate.dram_bytes);
 }
 
 // Returns the score, which is infinite if the choice does not fit.
@@ -30,7 +37,7 @@ static double consider(search *s, nnk_choice choice, double footprint) {
     return INFINITY;
   if (!t->jobs) t->jobs = strips * nnk_ceil_div(s->extent[NNK_Y], t->band);
   nnk_estimate estimate = nnk_estimate_cost(s->profiler, &choice, footprint);
-  double score = score_of(s->goal, estimate);
+  double score = score_of(s, estimate);
   if (score < s->best.score) s->best = (nnk_found){choice, estimate, footprint, score};
   return score;
 }

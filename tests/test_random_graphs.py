@@ -1,0 +1,66 @@
+"""Random graphs match onnxruntime on every target, and tiling changes no bit.
+
+NNKIT_RANDOM_GRAPHS sets how many are tried.
+"""
+
+import dataclasses
+import os
+
+import numpy as np
+import pytest
+from random_graphs import random_model
+from support import assert_close, reference
+
+import nnkit
+
+SEEDS = range(int(os.environ.get("NNKIT_RANDOM_GRAPHS", "300")))
+GOALS = ("time", "traffic", "memory")
+
+
+def small_npu(seed):
+    rng = np.random.default_rng(seed)
+    return dataclasses.replace(
+        nnkit.Target.get("k230"),
+        scratchpad_bytes=int(2 ** rng.uniform(10, 17)),
+        max_pool_width=int(rng.integers(2, 9)),
+        max_pool_area=int(rng.integers(2, 30)),
+    )
+
+
+def simulated(model, inputs, target, seed):
+    program = nnkit.compile(model, target=target, optimize=GOALS[seed % 3])
+    result, estimate = program.simulate(inputs), program.estimate()
+    assert result.scratchpad_peak <= nnkit.Target.get(target).scratchpad_bytes
+    assert (estimate.cycles, estimate.dram_bytes) == (result.cycles, result.dram_bytes)
+    return result.outputs
+
+
+def assert_same_bits(got, want):
+    for actual, expected in zip(got, want, strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_float_matches_onnxruntime(seed):
+    model, inputs = random_model(seed)
+    want = reference(model, inputs)
+    program = nnkit.compile(model)
+    alone = program.run(inputs, threads=1)
+    assert_close(alone, want, 3e-4)
+    assert_same_bits(program.run(inputs, threads=3), alone)
+    for target in ("k230", "ethos-u65", small_npu(seed)):
+        assert_close(simulated(model, inputs, target, seed), want, 3e-4)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_quantized_bits_do_not_depend_on_the_tiling(seed):
+    model, inputs = random_model(seed)
+    precision = "int8" if seed % 4 else "int16"
+    graph = nnkit.quantize(
+        model, calibration=[inputs], precision=precision, min_psnr=0, rounding="nearest"
+    )
+    untiled = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=2**28)
+    want = nnkit.compile(graph, target=untiled).run(inputs)
+    assert_same_bits(nnkit.compile(graph).run(inputs, threads=2), want)
+    for target in ("ethos-u65", small_npu(seed)):
+        assert_same_bits(simulated(graph, inputs, target, seed), want)
