@@ -16,6 +16,7 @@
 // One line for each file. It defines nnk_py_add_<name>, which adds to the module and returns 0.
 #define NNK_PY_FILES(X) \
   X(target)             \
+  X(ops)                \
   X(graph)              \
   X(compile)            \
   X(quantize)           \

@@ -6,7 +6,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from nnkit import _core
+from nnkit import _core, ops
 from nnkit._arrays import Outputs, TensorInfo
 from nnkit._check import Finding, Report, check
 from nnkit._compare import ComparedLayer, ComparedOutput, Comparison, compare
@@ -61,6 +61,7 @@ __all__ = [
     "compare",
     "compile",
     "load",
+    "ops",
     "quantize",
 ]
 

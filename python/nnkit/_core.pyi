@@ -149,3 +149,9 @@ def compare(
 def keep(
     compiled: Graph, model: Graph | None, inputs: _Arrays, names: tuple[str, ...], /
 ) -> list[tuple[list[int], str, bytearray]]: ...
+
+# ops.c
+
+def strided(
+    operation: str, a: NDArray[Any], b: NDArray[Any], alpha: NDArray[Any], out: NDArray[Any], /
+) -> tuple[int, int, int, str, str, str]: ...
