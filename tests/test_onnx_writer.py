@@ -170,7 +170,7 @@ def test_folding_gives_the_same_result(body, writes, shapes, rng):
 )
 def test_sizes_stay_symbolic_and_bind_later(body, writes, shapes, rng):
     x = shapes["x"]
-    fixed_image = len(shapes) > 1 and "Conv" not in body
+    fixed_image = "LayerNorm" in body or (len(shapes) > 1 and "Conv" not in body)
     model = model_of(body, {**shapes, "x": ("n", *(x[1:] if fixed_image else (x[1], "h", "w")))})
     graph = nnkit.Graph.load(model)
     result = written(graph)
