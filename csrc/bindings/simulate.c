@@ -26,9 +26,11 @@ static PyObject *events(const nnk_timing *timing) {
   PyObject *rows = PyList_New(0);
   for (int64_t i = 0; rows && i < timing->events.count; i++) {
     nnk_event event = timing->events.items[i];
-    nnk_py_append(
-        &rows, Py_BuildValue("sLLLL", nnk_engine_name(event.engine), (long long)event.layer,
-                             (long long)event.begin, (long long)event.end, (long long)event.busy));
+    const char *channel = event.outward ? "dma out" : "dma in";
+    const char *lane = event.engine == NNK_ENGINE_DMA ? channel : nnk_engine_name(event.engine);
+    nnk_py_append(&rows,
+                  Py_BuildValue("sLLLL", lane, (long long)event.layer, (long long)event.begin,
+                                (long long)event.end, (long long)event.busy));
   }
   return rows;
 }

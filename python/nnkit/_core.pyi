@@ -100,7 +100,7 @@ class Timing(TypedDict):
     first_not_finite: int
     layers: list[tuple[int, int, int]]  # compute cycles, memory cycles, DRAM bytes
     groups: list[tuple[int, int, int]]  # begin, end, scratchpad bytes
-    events: list[tuple[str, int, int, int, int]]  # engine, layer, begin, end, busy
+    events: list[tuple[str, int, int, int, int]]  # lane, layer, begin, end, busy
     engine_cycles: list[tuple[str, int]]
     trace: str
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
+    from rich.console import Console, ConsoleOptions, RenderResult
+    from rich.table import Table
 
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 
@@ -25,30 +26,41 @@ class Summary:
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
+    expendable: Sequence[str] = ()  # the columns to drop, in order, from a table that is too wide
 
-    def __rich__(self) -> RenderableType:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        from rich.text import Text
+
+        yield Text(printable(self.title), "bold")
+        yield from (Text(printable(fact)) for fact in self.facts)
+        if self.rows:
+            yield self._table(options.max_width)
+        yield from (Text(printable(note), "dim") for note in self.notes)
+
+    def _table(self, room: int) -> Table:
         from rich import box
-        from rich.console import Group
         from rich.table import Table
         from rich.text import Text
 
+        cells = {
+            column: [printable(row[index]) for row in self.rows]
+            for index, column in enumerate(self.columns)
+        }
+        widths = {column: max(map(len, [column, *cells[column]])) for column in cells}
+        for column in self.expendable:
+            if sum(widths.values()) + 2 * len(widths) > room:
+                del cells[column], widths[column]
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for index, column in enumerate(self.columns):
-            short = all(len(row[index]) <= 12 for row in self.rows)
+        for column, width in widths.items():
             table.add_column(
                 column.removeprefix(">"),
                 justify="right" if column.startswith(">") else "left",
                 overflow="fold",
-                no_wrap=short,
+                no_wrap=width <= 12,
             )
-        for row in self.rows:
-            table.add_row(*(Text(printable(cell)) for cell in row))
-        return Group(
-            Text(printable(self.title), "bold"),
-            *(Text(printable(fact)) for fact in self.facts),
-            *([table] if self.rows else []),
-            *(Text(printable(note), "dim") for note in self.notes),
-        )
+        for row in zip(*cells.values(), strict=True):
+            table.add_row(*map(Text, row))
+        return table
 
     def __str__(self) -> str:
         from rich.console import Console

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nnkit._target import Target
 
-_MOST_LABEL = 40
+_MOST_LABEL = 36
 
 
 @dataclass(frozen=True)

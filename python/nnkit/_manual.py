@@ -49,30 +49,28 @@ def _select(names: Sequence[str]) -> list[tuple[str, int, str, str, str, str]]:
 
 def _engines(primitives: str, target: Target) -> list[str]:
     working = [name for name in primitives.split() if name not in _NO_WORK]
+    if len(working) > 1 and "integer" in working:  # the manual says once where integers go
+        working.remove("integer")
     return list(
         dict.fromkeys(_core.engine_of(name) if target.is_npu else "cpu" for name in working)
     )
 
 
 def _operators(operators: Sequence[tuple[str, int, str, str, str, str]], target: Target) -> Summary:
+    rules, rows = _core.rules(target), []
+    for name, opset, types, attributes, primitives, note in operators:
+        engines = _engines(primitives, target)
+        limits = [rule for rule, engine, *_ in rules if engine in engines]
+        lists = map(", ".join, (attributes.split(), engines, limits))
+        rows.append([name, f"{opset}+", types, *lists, note])
     return Summary(
         f"Operators on {target.name}",
         [
             "An operator with no engine is worked out while compiling. Arithmetic on integer "
             "tensors runs on the host. Any size that fits DRAM is tiled to fit the scratchpad."
         ],
-        ["operator", "opsets", "types", "attributes", "engines", "notes"],
-        [
-            [
-                name,
-                f"{opset}+",
-                types,
-                ", ".join(keys.split()),
-                ", ".join(_engines(to, target)),
-                note,
-            ]
-            for name, opset, types, keys, to, note in operators
-        ],
+        ["operator", "opsets", "types", "attributes", "engines", "limits", "notes"],
+        rows,
     )
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _MOST_NAMED = 9  # the costliest layers get a colour and a name; the rest are grey
 _COLOURS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9")
 _GREY = "0.6"
+_NEGLIGIBLE = 0.002  # the share of the time below which a group would only stretch the roofline
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -76,7 +77,7 @@ def _time_axis(axes: Axes, result: Simulation) -> float:
 def _timeline(axes: Axes, result: Simulation, colours: dict[int, str]) -> None:
     """Draw, for each group, the share of its time that each layer keeps each engine busy."""
     tick = _time_axis(axes, result)
-    engines = [name for name, cycles in result.engine_cycles.items() if cycles]
+    engines = sorted({event[0] for event in result._timing["events"]}, reverse=True)
     groups = result._timing["groups"]
     busy: dict[tuple[int, str], dict[int, int]] = {}
     for engine, layer, _, _, cycles in result._timing["events"]:
@@ -84,7 +85,7 @@ def _timeline(axes: Axes, result: Simulation, colours: dict[int, str]) -> None:
         shares[layer] = shares.get(layer, 0) + cycles
     for (group, engine), shares in busy.items():
         begin, end, _ = groups[group]
-        if engine in engines and end > begin:
+        if end > begin:
             heights = 0.85 * np.array([*shares.values()]) / max(end - begin, sum(shares.values()))
             axes.bar(
                 begin * tick,
@@ -123,7 +124,7 @@ def _roofline(axes: Axes, result: Simulation, colours: dict[int, str]) -> None:
         begin, end, _ = result._timing["groups"][group]
         macs = sum(result.layers[index].macs for index in indices)
         moved = sum(result.layers[index].dram_bytes for index in indices)
-        if macs and moved and end > begin:
+        if macs and moved and end - begin > _NEGLIGIBLE * result.cycles:
             costliest = max(indices, key=lambda index: result.layers[index].cycles)
             speed = macs / (end - begin) * target.clock_hz / 1e9
             area = 20 + 500 * (end - begin) / result.cycles

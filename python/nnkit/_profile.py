@@ -61,6 +61,7 @@ class Profile(Summarized):
                 for x in self.layers
             ],
             ["A peak is what a 64-channel 3x3 convolution reaches here."] if peaks else [],
+            expendable=["op"],
         )
 
 

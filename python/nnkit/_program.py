@@ -167,6 +167,7 @@ class Program(Summarized):
             [">group", "layer", "op", "engine", "type", "tile", ">MACs"],
             [_row(layer) for layer in self.layers],
             placement_notes(self.layers, self.target),
+            expendable=["op"],
         )
 
 

@@ -109,6 +109,7 @@ class Simulation(Summarized):
             ["layer", "op", "engine", "type", "tile", ">cycles", ">DRAM", "bound"],
             [_row(layer) for layer in self.layers],
             [*notes, "Cycles are estimates from a model of the target."],
+            expendable=["op", ">DRAM"],
         )
 
 
