@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from rewriting import primitives
-from support import assert_close, reference
 
 import nnkit
+from rewriting import primitives
+from support import assert_close, reference
 
 OP, PASS = "DepthwiseConv2DBackpropInput", "decompose-depthwise-backprop"
 NATIVE = dataclasses.replace(nnkit.Target.get("k230"), native_depthwise_gradient=True)

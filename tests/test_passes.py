@@ -1,6 +1,7 @@
 """Each rewrite keeps onnxruntime's results, fires where it should, and holds back elsewhere."""
 
 import itertools
+import re
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import pytest
 
 import nnkit
 from rewriting import Net, primitives
+from support import ROOT
 
 NHWC, NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
 
@@ -370,3 +372,9 @@ def test_a_chain_of_ten_thousand_nodes_settles(net, op):
     net.graph.simplify()
     assert primitives(net.graph).total() == {"Relu": 1, "Tanh": 157, "Transpose": 0}[op]
     onnx.checker.check_model(net.graph.to_onnx())
+
+
+def test_the_manual_describes_every_pass():
+    manual = (ROOT / "docs" / "passes.md").read_text()
+    described = set(re.findall(r"^\| `([a-z]+-[a-z-]+)` \|", manual, re.MULTILINE))
+    assert described == {name for name in nnkit.Graph.passes() if not name.startswith("legalize-")}

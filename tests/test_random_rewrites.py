@@ -6,10 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
+import nnkit
 from rewriting import Net, assert_same
 from support import reference
-
-import nnkit
 
 
 def broadcastable(net, x):
