@@ -36,7 +36,7 @@ class TorchReference:
             for info, data in zip(self.graph.inputs, inputs, strict=True)
         }
         self._feeds = _torch._named_examples(self._module, arrays, {}, self._constants)
-        args, kwargs = _torch._arguments(self._module, self._feeds)
+        args, kwargs = _torch._arguments(self._module, _torch._tensors(self._module, self._feeds))
         with _torch.evaluating(self._module):
             results = [as_array(x) for x in _tensors_in(self._module(*args, **kwargs))]
         infos = self.graph.outputs
