@@ -57,7 +57,7 @@ def test_quantized_bits_do_not_depend_on_the_tiling(seed):
     model, inputs = random_model(seed)
     precision = "int8" if seed % 4 else "int16"
     graph = nnkit.quantize(
-        model, calibration=[inputs], precision=precision, min_psnr=0, rounding="nearest"
+        model, calibration=[inputs], precision=precision, min_psnr=1, rounding="nearest"
     )
     untiled = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=2**28)
     want = nnkit.compile(graph, target=untiled).run(inputs)

@@ -76,6 +76,20 @@ static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const
   }
 }
 
+// Starting a run defeats the prefetcher for about as long as this many bytes take to stream.
+#define CPU_RUN_BYTES 1024.0
+
+static void rate_runs(const nnk_target *target, const nnk_group *group, const nnk_stage *stage,
+                      nnk_rate *rate) {
+  rate->all_channels = (double)nnk_stage_domain(stage)->channels;
+  for (int i = -1; i < stage->operand_count && (i < 0 || stage->kind != &nnk_stage_conv); i++) {
+    const nnk_buffer *buffer = nnk_buffer_of(group, i < 0 ? &stage->out : &stage->operands[i]);
+    if (buffer->memory != NNK_RING &&
+        nnk_length(nnk_buffer_reach(buffer)) > 8 * target->has.scratchpad_bytes)
+      rate->run_cycles += nnk_dram_cycles(target, CPU_RUN_BYTES);
+  }
+}
+
 static double lanes_of(const nnk_figures *has, nnk_engine engine) {
   if (engine == NNK_ENGINE_POOL) return (double)has->pool_lanes;
   return (double)(engine == NNK_ENGINE_RESAMPLE ? has->resample_lanes : has->elementwise_lanes);
@@ -106,6 +120,7 @@ nnk_rate nnk_stage_rate(const nnk_target *target, const nnk_group *group, const 
   } else {
     rate.cycles = work / lanes_of(has, engine);
   }
+  if (!has->is_npu) rate_runs(target, group, stage, &rate);
   if (!has->is_npu || group->tiling.on_host) rate.lane = NNK_ENGINE_HOST;
   if (rate.lane == NNK_ENGINE_HOST)
     rate.cycles += nnk_dram_cycles(target, rate.dram_bytes);
@@ -117,6 +132,8 @@ nnk_rate nnk_stage_rate(const nnk_target *target, const nnk_group *group, const 
 nnk_cost nnk_command_cost(const nnk_rate *rate, double rows, double columns, double channels) {
   double padded = round_up(rows, rate->granule[0]) * round_up(columns, rate->granule[1]) *
                   round_up(channels, rate->granule[2]);
-  return (nnk_cost){rate->fixed_cycles + rate->channel_cycles * channels + rate->cycles * padded,
+  double runs = channels < rate->all_channels ? rows * columns : rows;
+  return (nnk_cost){rate->fixed_cycles + rate->channel_cycles * channels + rate->cycles * padded +
+                        rate->run_cycles * runs,
                     rate->dram_bytes * rows * columns * channels};
 }

@@ -14,6 +14,8 @@ typedef struct nnk_rate {
   double cycles;          // for each element, once the box is rounded up to `granule`
   double granule[3];      // rows, columns, channels
   double dram_bytes;      // for each element
+  // A CPU pays for each separate run of a large tensor: a row, or a pixel if channels are cut.
+  double run_cycles, all_channels;
 } nnk_rate;
 
 typedef struct nnk_cost {
