@@ -176,9 +176,8 @@ static nnk_reals load_repeated(mapper *m, int operand, nnk_pixels pixels, bool u
     fill_group(m, operand, slot[0]);
     return (nnk_reals){slot, 0};
   }
-  for (int64_t done = pixels.channels; done < count; done *= 2)
-    memcpy(slot + done, slot, (size_t)nnk_min(done, count - done) * sizeof *slot);
-  memset(slot + count, 0, NNK_MAX_LANES * sizeof *slot);
+  int64_t bytes = pixels.channels * (int64_t)sizeof *slot;
+  m->kernels->move(slot + pixels.channels, bytes, slot, 0, pixels.count - 1, bytes);
   return (nnk_reals){slot, 1};
 }
 
@@ -191,21 +190,13 @@ static nnk_reals load_operand(mapper *m, int operand, const block *b) {
     return load_repeated(m, operand, pixels, uniform);
 
   float *slot = m->work->slots[operand];
-  int64_t count = b->pixels * b->channels;
   m->expanded[operand].source = NULL;
-  const float *reals = slot;
-  if (one_channel) {
-    pixels.channels = 1;
-    const float *values =
-        nnk_read_pixels(m->kernels, &pixels, m->work->pixel_values, m->work->scratch);
-    m->kernels->spread(slot, values, b->pixels, b->channels);
-  } else {
-    reals = nnk_read_pixels(m->kernels, &pixels, slot, m->work->scratch);
-  }
-  if ((count & (m->lanes - 1)) == 0) return (nnk_reals){reals, 1};
-  // Instructions run on to the end of the vector: give them zeros there, which are never slow.
-  if (reals != slot) memcpy(slot, reals, (size_t)count * sizeof *slot);
-  memset(slot + count, 0, NNK_MAX_LANES * sizeof *slot);
+  if (!one_channel)
+    return (nnk_reals){nnk_read_pixels(m->kernels, &pixels, slot, m->work->scratch), 1};
+  pixels.channels = 1;
+  const float *values =
+      nnk_read_pixels(m->kernels, &pixels, m->work->pixel_values, m->work->scratch);
+  m->kernels->spread(slot, values, b->pixels, b->channels);
   return (nnk_reals){slot, 1};
 }
 
@@ -215,7 +206,7 @@ static void map_block(mapper *m, const block *b) {
 
   int64_t count = b->pixels * b->channels;
   nnk_pixels out = block_pixels(&m->out, b, plan->out);
-  bool direct = plan->out.dtype == NNK_F32 && (count & (m->lanes - 1)) == 0 &&
+  bool direct = plan->out.dtype == NNK_F32 &&
                 (b->pixels == 1 || out.stride == b->channels * (ptrdiff_t)sizeof(float));
   float *result = NULL;
   for (int i = 0; i < plan->instruction_count; i++) {
@@ -232,16 +223,15 @@ static void map_line(mapper *m) {
   if (m->channels > BLOCK / 2) {
     for (block b = {.pixels = 1}; b.c < m->channels; b.c += b.channels) {
       b.channels = nnk_min(m->channels - b.c, BLOCK);
-      if (b.channels > BLOCK / 4) b.channels &= -m->lanes;
       for (b.x = 0; b.x < m->pixels; b.x++) map_block(m, &b);
     }
     return;
   }
   int64_t most = BLOCK / m->channels;
   int64_t unit = m->lanes / nnk_min(m->channels & -m->channels, m->lanes);  // a power of two
+  if (most > unit) most &= -unit;
   for (block b = {.channels = m->channels}; b.x < m->pixels; b.x += b.pixels) {
     b.pixels = nnk_min(m->pixels - b.x, most);
-    if (b.pixels > unit) b.pixels &= -unit;
     map_block(m, &b);
   }
 }

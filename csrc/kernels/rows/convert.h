@@ -1,7 +1,7 @@
 // Template: between reals and stored values.
 #pragma once
 
-#include "kernels/rows/rows.h"
+#include "kernels/rows/moves.h"
 
 enum { GROUP = NNK_GROUP_VECTORS * NNK_LANES };
 
@@ -73,7 +73,7 @@ NNK_KERNEL void decode(float *to, const void *from, const nnk_format *format, in
       for (int64_t i = 0; i < count; i++) to[i] = nnk_bf16_to_f32(halves[i]);
       break;
     default:
-      memmove(to, from, (size_t)count * sizeof *to);
+      move(to, 0, from, 0, 1, count * size_of(NNK_F32));
   }
 }
 
@@ -136,6 +136,6 @@ NNK_KERNEL void encode(void *to, const float *from, const nnk_format *format, in
       for (int64_t i = 0; i < count; i++) halves[i] = nnk_f32_to_bf16(from[i]);
       break;
     default:
-      memmove(to, from, (size_t)count * sizeof *from);
+      move(to, 0, from, 0, 1, count * size_of(NNK_F32));
   }
 }

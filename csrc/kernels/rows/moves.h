@@ -3,7 +3,7 @@
 
 #include "kernels/rows/rows.h"
 
-enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64, LONG_RUN = 512 };
+enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64 };
 
 typedef struct moves {
   unsigned char *to;
@@ -29,8 +29,8 @@ NNK_INLINE void move_in_pieces(moves m, const nnk_taps *taps, int64_t origin, in
     move_piece(to, from, piece);
     if (exact) continue;
     if (piece == VECTOR_BYTES)
-      for (int64_t at = piece; at < m.bytes - piece; at += piece)
-        move_piece(to + at, from + at, piece);
+      _Pragma("GCC unroll 4") for (int64_t at = piece; at < m.bytes - piece; at += piece)
+          move_piece(to + at, from + at, piece);
     move_piece(to + m.bytes - piece, from + m.bytes - piece, piece);
   }
 }
@@ -46,7 +46,7 @@ NNK_INLINE bool try_pieces(moves m, const nnk_taps *taps, int64_t origin, int64_
 }
 
 NNK_INLINE void move_runs(moves m, const nnk_taps *taps, int64_t origin) {
-  if (m.bytes >= LONG_RUN)
+  if (NNK_LANES == 1 && m.bytes >= CACHE_LINE)
     move_in_pieces(m, taps, origin, m.bytes, true);
   else if (!try_pieces(m, taps, origin, 64) && !try_pieces(m, taps, origin, 32) &&
            !try_pieces(m, taps, origin, 16) && !try_pieces(m, taps, origin, 8) &&

@@ -26,7 +26,7 @@ typedef struct nnk_reals {
   ptrdiff_t step;  // 0 or 1
 } nnk_reals;
 
-// `count` is rounded up to whole vectors. `to` may be one of the arguments. CONST has no function.
+// `to` may be one of the arguments. CONST has no function.
 typedef void nnk_step_fn(float *to, const nnk_reals *values, const nnk_expr_step *step,
                          int64_t count);
 

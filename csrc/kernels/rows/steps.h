@@ -49,23 +49,37 @@
   X(ADD_CLAMP, 4, vf_clamp(a + b, k0, k1))
 // clang-format on
 
+// Runs an instruction on part of a vector, by way of a whole one.
+NNK_KERNEL __attribute__((noinline)) void last_lanes(nnk_step_fn *run, float *to,
+                                                     const nnk_reals *arguments, nnk_expr_step step,
+                                                     int lanes) {
+  float vectors[3][NNK_LANES];
+  nnk_reals whole[3];
+  for (int i = 0; i < 3; i++) {
+    vf_store(vectors[i], vf_load_part(arguments[i].data, lanes));
+    whole[i] = (nnk_reals){vectors[i], 1};
+    step.args[i] = (uint8_t)i;
+  }
+  run(vectors[0], whole, &step, NNK_LANES);
+  vf_store_part(to, vf_load(vectors[0]), lanes);
+}
+
 // Arguments that the result does not use are valid to read, and the compiler drops their loads.
-#define STEP_LOOP(vectors, result)                                                            \
-  for (const ptrdiff_t turn = (ptrdiff_t)(vectors) * NNK_LANES; count > turn - NNK_LANES;     \
-       count -= turn) {                                                                       \
-    vf32 results[vectors];                                                                    \
-    NNK_UNROLL                                                                                \
-    for (ptrdiff_t v = 0; v < (vectors); v++) {                                               \
-      vf32 a = vf_load(first.data + v * NNK_LANES), b = vf_load(second.data + v * NNK_LANES), \
-           c = vf_load(third.data + v * NNK_LANES);                                           \
-      (void)b, (void)c, (void)k0, (void)k1;                                                   \
-      results[v] = result;                                                                    \
-    }                                                                                         \
-    NNK_UNROLL                                                                                \
-    for (ptrdiff_t v = 0; v < (vectors); v++, to += NNK_LANES) vf_store(to, results[v]);      \
-    first.data += first.step * turn;                                                          \
-    second.data += second.step * turn;                                                        \
-    third.data += third.step * turn;                                                          \
+#define STEP_LOOP(vectors, result)                                                              \
+  for (const ptrdiff_t turn = (ptrdiff_t)(vectors) * NNK_LANES; count >= turn; count -= turn) { \
+    vf32 results[vectors];                                                                      \
+    NNK_UNROLL                                                                                  \
+    for (ptrdiff_t v = 0; v < (vectors); v++) {                                                 \
+      vf32 a = vf_load(first.data + v * NNK_LANES), b = vf_load(second.data + v * NNK_LANES),   \
+           c = vf_load(third.data + v * NNK_LANES);                                             \
+      (void)b, (void)c, (void)k0, (void)k1;                                                     \
+      results[v] = result;                                                                      \
+    }                                                                                           \
+    NNK_UNROLL                                                                                  \
+    for (ptrdiff_t v = 0; v < (vectors); v++, to += NNK_LANES) vf_store(to, results[v]);        \
+    first.data += first.step * turn;                                                            \
+    second.data += second.step * turn;                                                          \
+    third.data += third.step * turn;                                                            \
   }
 
 #define DEFINE_STEP(name, vectors, result)                                                   \
@@ -76,6 +90,8 @@
     const float k0 = step->k0, k1 = step->k1;                                                \
     if ((vectors) > 1) STEP_LOOP(vectors, result)                                            \
     STEP_LOOP(1, result)                                                                     \
+    if (NNK_LANES > 1 && count > 0)                                                          \
+      last_lanes(step_##name, to, (nnk_reals[]){first, second, third}, *step, (int)count);   \
   }
 STEPS(DEFINE_STEP)
 
