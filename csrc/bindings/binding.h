@@ -21,6 +21,7 @@
   X(compile)            \
   X(quantize)           \
   X(compare)            \
+  X(nncase)             \
   X(program)            \
   X(context)            \
   X(simulate)

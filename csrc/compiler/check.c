@@ -1,5 +1,6 @@
 // Everything that stands between a model and a target, in one go.
 #include "compiler/compiler.h"
+#include "compiler/nncase.h"
 #include "runtime/file.h"
 
 typedef struct checker {
@@ -48,6 +49,7 @@ static nnk_status check_graph(const checker *self, nnk_graph *graph, const nnk_t
                               const nnk_env *env, nnk_diag *diag) {
   nnk_compile_options options = {.size = sizeof options, .target = target};
   nnk_program *program = NULL;
+  NNK_TRY(nnk_check_for_nncase(graph, target, self->found, self->user, env, diag));
   NNK_TRY(nnk_compile_in_place(graph, &options, env, &program, diag));
   nnk_bytes message = nnk_bytes_make(nnk_allocator_of(env));
   report_fallbacks(self, program, &message);

@@ -137,6 +137,13 @@ NNK_API const nnk_output_comparison *nnk_comparison_output(const nnk_comparison 
 NNK_API nnk_status nnk_keep(const nnk_program *program, const nnk_keep_options *options,
                             const nnk_env *env, nnk_diag *diag);
 
+// ---- The real K230, whose compiler is nncase. docs/nncase.md has the rules.
+
+// An equivalent float copy that nncase compiles and gets right, for nnk_graph_save. It does not
+// need `graph`, which must be static. `target` is "k230" if NULL.
+NNK_API nnk_status nnk_legalize(const nnk_graph *graph, const nnk_target *target,
+                                const nnk_env *env, nnk_graph **legal, nnk_diag *diag);
+
 // ---- Simulating. Results are exact to docs/arithmetic.md; cycles are estimates.
 
 typedef struct nnk_simulation nnk_simulation;

@@ -44,9 +44,10 @@ static const nnk_pass *const recognition[] = {
 
 // Folding would undo these, so they come last.
 static const nnk_pass *const spelling[] = {
-    &nnk_pass_legalize_normalize,  &nnk_pass_legalize_reductions, &nnk_pass_legalize_pads,
-    &nnk_pass_legalize_pools,      &nnk_pass_legalize_strides,    &nnk_pass_legalize_maps,
-    &nnk_pass_legalize_map_shapes, &nnk_pass_legalize_transposes, &nnk_pass_legalize_shared_inputs,
+    &nnk_pass_legalize_biases,        &nnk_pass_legalize_normalize,  &nnk_pass_legalize_reductions,
+    &nnk_pass_legalize_pads,          &nnk_pass_legalize_pools,      &nnk_pass_legalize_strides,
+    &nnk_pass_legalize_maps,          &nnk_pass_legalize_map_shapes, &nnk_pass_legalize_transposes,
+    &nnk_pass_legalize_shared_inputs,
 };
 
 nnk_status nnk_legalize_graph(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {

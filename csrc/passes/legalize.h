@@ -27,6 +27,9 @@ bool nnk_breaks_transpose_rank(const nnk_node *node);
 bool nnk_breaks_pad(const nnk_node *node);
 bool nnk_breaks_cpu_only(const nnk_node *node);
 
+// Whether a node is exp(-x), or one more than that, as legalize-gates writes them.
+bool nnk_is_gate_part(const nnk_node *node);
+
 // ---- What those passes share (legalize_parts.c)
 
 // Whether the node and its inputs are static and not empty.

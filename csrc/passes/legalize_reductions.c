@@ -14,7 +14,7 @@ bool nnk_breaks_reduction(const nnk_node *node) {
   const nnk_shape *shape = &node->inputs[0]->shape;
   int64_t axes = node->attrs.reduce.axes, kind = node->attrs.reduce.kind;
   if (shape->rank != 4 || kind == NNK_REDUCE_VARIANCE) return true;
-  if (axes == CHANNELS) return shape->dims[0] != 1;
+  if (axes == CHANNELS) return shape->dims[0] != 1 || !node->attrs.reduce.keepdims;
   return axes != (ROWS | COLUMNS) || shape->dims[2] > SIDE || shape->dims[3] > SIDE ||
          (kind != NNK_REDUCE_MEAN && kind != NNK_REDUCE_MAX);
 }
@@ -66,6 +66,10 @@ static nnk_node *summarize(nnk_builder *b, nnk_node *x, int64_t axes, bool maxim
   if (!x) return NULL;
   int rank = x->shape.rank;
   if (rank == 4 && !(axes & ~(ROWS | COLUMNS))) return pool_in_stages(b, x, axes, maximum);
+  nnk_reduce_kind kind = maximum ? NNK_REDUCE_MAX : NNK_REDUCE_MEAN;
+  if (rank == 4 && axes == CHANNELS && x->shape.dims[0] == 1) {
+    return nnk_reduction(b, x, kind, CHANNELS, true);
+  }
   int64_t order[NNK_MAX_RANK] = {0};
   nnk_shape pooled = as_image(&x->shape, axes);
   if (pooled.dims[1] <= nnk_max(pooled.dims[2] * pooled.dims[3], NNK_NNCASE_CHANNELS / 4)) {
@@ -76,7 +80,7 @@ static nnk_node *summarize(nnk_builder *b, nnk_node *x, int64_t axes, bool maxim
   nnk_shape image = as_image(&x->shape, ~axes);
   nnk_order_with_last(rank, ~axes, order);
   x = nnk_reshape(b, nnk_transpose(b, x, order), &image);
-  return nnk_reduction(b, x, maximum ? NNK_REDUCE_MAX : NNK_REDUCE_MEAN, CHANNELS, true);
+  return nnk_reduction(b, x, kind, CHANNELS, true);
 }
 
 static nnk_node *legal_form(nnk_builder *b, const nnk_node *node) {

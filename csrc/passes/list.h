@@ -37,6 +37,8 @@
   X(legalize_map_shapes) \
   X(legalize_transposes) \
   X(legalize_pads) \
+  X(legalize_biases) \
+  X(legalize_gates) \
   X(decompose_depthwise_backprop) \
   X(decompose_conv_transpose) \
   X(decompose_softmax) \

@@ -5,12 +5,13 @@
 
 #include <stddef.h>
 
-#define NNK_NNCASE_POOL_SIDE 16     // of a pooling window
-#define NNK_NNCASE_STRIDE 31        // of a convolution or a pool
-#define NNK_NNCASE_MATMUL_ROWS 256  // against constant weights
-#define NNK_NNCASE_RANK 4           // of what the NPU computes on
-#define NNK_NNCASE_SIDE 65535       // of any axis there
-#define NNK_NNCASE_CHANNELS 4096    // of an elementwise operator
+#define NNK_NNCASE_POOL_SIDE 16      // of a pooling window
+#define NNK_NNCASE_STRIDE 31         // of a convolution or a pool
+#define NNK_NNCASE_MATMUL_ROWS 256   // against constant weights
+#define NNK_NNCASE_RANK 4            // of what the NPU computes on
+#define NNK_NNCASE_SIDE 65535        // of any axis there
+#define NNK_NNCASE_CHANNELS 4096     // of an elementwise operator
+#define NNK_NNCASE_GATE_VALUES 4096  // of a sigmoid that is better left to the CPU
 
 typedef enum nnk_nncase_rule_id {
   NNK_NNCASE_POOL_WINDOW,

@@ -21,7 +21,9 @@ from nnkit._errors import (
     VendorError,
 )
 from nnkit._graph import Graph, Value
+from nnkit._kmodel import KModel, build_kmodel
 from nnkit._layers import Layer
+from nnkit._legalize import legalize
 from nnkit._profile import Profile, ProfiledLayer
 from nnkit._program import Program, load
 from nnkit._quantize import quantize
@@ -40,6 +42,7 @@ __all__ = [
     "Finding",
     "Graph",
     "InputError",
+    "KModel",
     "Layer",
     "ModelError",
     "Outputs",
@@ -57,9 +60,11 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "VendorError",
+    "build_kmodel",
     "check",
     "compare",
     "compile",
+    "legalize",
     "load",
     "ops",
     "quantize",

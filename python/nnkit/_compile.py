@@ -66,15 +66,14 @@ def compile(
     ):
         quantize = quantize_options(graph, calibration, precision or "auto", min_psnr, tuning)
     final = graph._handle.copy()
-    handle = _core.compile(final, machine, GOALS.index(optimize), _folder(dump_dir), quantize)
+    folder = None if dump_dir is None else os.fsencode(make_folder(dump_dir))
+    handle = _core.compile(final, machine, GOALS.index(optimize), folder, quantize)
     return Program(handle, graph._handle, final)
 
 
-def _folder(path: str | os.PathLike[str] | None) -> bytes | None:
-    if path is None:
-        return None
+def make_folder(path: str | os.PathLike[str]) -> Path:
     try:
         Path(path).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot make the folder '{path}': {error.strerror}") from error
-    return os.fsencode(Path(path))
+    return Path(path)

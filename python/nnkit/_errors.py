@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
@@ -36,7 +37,16 @@ class FileError(Error, OSError):
 
 
 class VendorError(Error):
-    """nncase failed, or is missing."""
+    """nncase failed, or is missing.
+
+    ``log`` is all that it printed, and ``reproducer`` a small ONNX file that it fails on too.
+    """
+
+    def __init__(
+        self, message: str, node: str | None = None, log: str = "", reproducer: Path | None = None
+    ) -> None:
+        super().__init__(message, node)
+        self.log, self.reproducer = log, reproducer
 
 
 _BY_STATUS = {1: ModelError, 2: UnsupportedError, 3: InputError, 4: ProgramError, 6: FileError}

@@ -18,6 +18,9 @@ def sections(target: Target, names: Sequence[str] = ()) -> list[Summary]:
     operators = _select(names)
     engines = {engine for row in operators for engine in _engines(row[4], target)}
     found = [_operators(operators, target), _limits(target, engines if names else None)]
+    if target.compiled_by_nncase:
+        primitives = {name for row in operators for name in row[4].split()}
+        found.append(_vendor_limits(primitives))
     return [section for section in found if section.rows]
 
 
@@ -79,4 +82,17 @@ def _limits(target: Target, engines: set[str] | None) -> Summary:
         f"Limits of the engines of {target.name}",
         columns=["rule", "engine", "limit", "beyond it"],
         rows=[rule for rule in _core.rules(target) if engines is None or rule[1] in engines],
+    )
+
+
+def _vendor_limits(primitives: set[str]) -> Summary:
+    return Summary(
+        "Limits of nncase 2.11, the compiler of the real chip",
+        ["The evidence names probes of benchmarks/probe_nncase.py."],
+        ["rule", "limit", "beyond it", "evidence"],
+        [
+            [name, *said]
+            for name, about, *said in _core.nncase_rules()
+            if primitives.intersection(about.split())
+        ],
     )

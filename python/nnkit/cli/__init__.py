@@ -21,6 +21,8 @@ COMMANDS = (
     "run",
     "simulate",
     "compare",
+    "legalize",
+    "kmodel",
     "ops",
 )
 

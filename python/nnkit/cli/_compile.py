@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-import nnkit
 from nnkit.cli import _options
 
 
@@ -25,10 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    path = _options.output_path(args, ".nnk")
     program = _options.compile_model(args)
-    path = args.output or args.model.with_suffix(".nnk")
-    if path.exists() and path.samefile(args.model):
-        raise nnkit.InputError(f"'{path}' is the model itself; give another name with -o")
     program.save(path, strip=args.strip)
     if args.save_scheme:
         program.scheme.save(args.save_scheme)

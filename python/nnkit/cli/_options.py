@@ -77,6 +77,14 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"target": target(args), "shapes": dict(args.shape or ()), "constants": constants}
 
 
+def output_path(args: argparse.Namespace, suffix: str) -> Path:
+    """Return the file that -o names, or else the model's name with ``suffix``."""
+    path: Path = args.output or args.model.parent / (args.model.stem + suffix)
+    if path.exists() and args.model.exists() and path.samefile(args.model):
+        raise nnkit.InputError(f"'{path}' is the model itself; give another name with -o")
+    return path
+
+
 def add_quantization(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("quantization")
     group.add_argument(

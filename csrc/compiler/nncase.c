@@ -1,0 +1,160 @@
+// From a graph to a float ONNX file and a quantization scheme, which together make nncase round
+// where and as nnkit's quantizer chose.
+//
+// nncase rounds after every operator, and leaves on the CPU any that the scheme lacks a tensor of.
+// So the file is read back, and each tensor in it that the quantizer did not round gets 16 bits:
+// that is float16 between elementwise operators, and 12 bits at a convolution.
+#include "compiler/nncase.h"
+
+#include <math.h>
+
+#include "passes/legalize.h"
+#include "passes/list.h"
+#include "quant/grid.h"
+#include "quant/names.h"
+#include "quant/quantize.h"
+
+static const double most_float16 = 65504;
+
+typedef struct preparation {
+  nnk_graph *graph;
+  const nnk_quantize_options *options;
+  nnk_pass_options passes;
+  nnk_names names;            // the graph's nodes
+  nnk_format *grids;          // by node id, taken off the graph
+  nnk_scheme_entry *weights;  // by node id; `channels` is 0 for other nodes
+  nnk_nncase_job *job;
+  nnk_diag *diag;
+} preparation;
+
+static nnk_status rewrite(preparation *p) {
+  static const nnk_pass *const last[] = {&nnk_pass_legalize_gates};
+  NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
+  NNK_TRY(nnk_simplify(p->graph, &p->passes, p->diag));
+  NNK_TRY(nnk_quantize_spanning(p->graph, p->options, p->passes.target, p->passes.env, p->diag));
+  NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
+  return nnk_run_passes(p->graph, last, NNK_COUNT(last), &p->passes, NULL, p->diag);
+}
+
+static nnk_status name_every_node(preparation *p) {
+  nnk_arena *arena = &p->graph->arena;
+  nnk_names given = {0};
+  NNK_TRY(nnk_name_tensors(p->graph, arena, &given, p->diag));
+  NNK_FOR_NODES(node, p->graph) {
+    if (node->name) continue;
+    const char *name = node->origin.count ? node->origin.sources[0]->name : node->op->name;
+    do {
+      name = nnk_arena_printf(arena, "%s#%d", name, node->id);
+    } while (nnk_names_find(&given, name));
+    if (!name) return nnk_out_of_memory(p->diag);
+    node->name = name;
+  }
+  return nnk_name_tensors(p->graph, arena, &p->names, p->diag);
+}
+
+static void note_weights(const preparation *p, const nnk_node *layer) {
+  if (!nnk_bounds_of((nnk_node *)layer) || !nnk_is(layer->inputs[1], constant)) return;
+  const nnk_node *w = layer->inputs[1];
+  int axis = nnk_is(layer, matmul) ? layer->shape.rank - 1 : 1;
+  // nncase takes only the type of weights from a scheme, and finds their ranges itself.
+  p->weights[w->id] = (nnk_scheme_entry){w->name, w->weights.bits == 16 ? "i16" : "u8", -1, 1,
+                                         layer->shape.dims[axis]};
+}
+
+static nnk_status take_marks(preparation *p) {
+  p->grids = NNK_NEW(&p->graph->arena, nnk_format, p->graph->id_count);
+  p->weights = NNK_NEW(&p->graph->arena, nnk_scheme_entry, p->graph->id_count);
+  if (!p->grids || !p->weights) return nnk_out_of_memory(p->diag);
+  NNK_FOR_NODES(node, p->graph) {
+    // A rounding alone is no operator, so its grid goes to the tensor that it rounds.
+    bool only_rounds = nnk_is(node, map) && node->expr->step_count == 0 && nnk_has_grid(node);
+    if (only_rounds && !nnk_on_grid(node->inputs[0])) node->inputs[0]->grid = node->grid;
+    note_weights(p, node);
+  }
+  NNK_FOR_NODES(node, p->graph) p->grids[node->id] = nnk_grid_of(node);
+  NNK_FOR_NODES(node, p->graph) {
+    node->grid = (nnk_format){NNK_NO_DTYPE};
+    node->weights = (nnk_weight_grid){0};
+  }
+  return NNK_OK;
+}
+
+static nnk_range range_of_constant(const nnk_node *node) {
+  nnk_range range = {0, 0};
+  for (int64_t i = nnk_is(node, fill) ? 0 : nnk_shape_elements(&node->shape) - 1; i >= 0; i--) {
+    double value = nnk_real_at(node, i);
+    if (isfinite(value)) range = nnk_range_union(range, (nnk_range){value, value});
+  }
+  return range;
+}
+
+// `seen` is over the samples. Few values say less about unseen inputs, and so get more headroom.
+static nnk_scheme_entry entry_for(const preparation *p, const nnk_node *node, const char *name,
+                                  nnk_range seen) {
+  const nnk_node *marked = nnk_names_find(&p->names, name);
+  if (marked && p->grids[marked->id].dtype == NNK_U8) {
+    nnk_range range = nnk_grid_range(p->grids[marked->id]);
+    return (nnk_scheme_entry){name, "u8", range.low, range.high};
+  }
+  double headroom = nnk_shape_elements(&node->shape) > NNK_NNCASE_GATE_VALUES ? 1.25 : 2;
+  if (nnk_is_known(node) || nnk_is(node, softmax)) headroom = 1;
+  nnk_range range = nnk_range_union((nnk_range){0, 0}, (nnk_range){seen.low, seen.high});
+  range = (nnk_range){range.low * headroom, range.high * headroom};
+  bool exact = marked && nnk_is_gate_part(marked);
+  bool overflows = fmax(-range.low, range.high) > most_float16;
+  return (nnk_scheme_entry){name, exact || overflows ? "f32" : "i16", range.low, range.high};
+}
+
+static bool add_entry(const preparation *p, nnk_scheme_entry entry) {
+  nnk_arena *arena = &p->job->graph->arena;
+  entry.name = nnk_arena_printf(arena, "%s", entry.name);
+  return entry.name && NNK_PUSH(arena, &p->job->scheme, entry);
+}
+
+static nnk_status write_scheme(const preparation *p) {
+  nnk_graph *file = p->job->graph;
+  float *low = NNK_NEW(&file->arena, float, file->id_count);
+  float *high = NNK_NEW(&file->arena, float, file->id_count);
+  if (!low || !high) return nnk_out_of_memory(p->diag);
+  NNK_TRY(nnk_measure_ranges(file, &p->options->samples, p->passes.env, low, high, p->diag));
+  nnk_names tensors = {0};
+  NNK_TRY(nnk_name_tensors(file, &file->arena, &tensors, p->diag));
+  bool room = true;
+  // Constants go by the graph, because reading back may reshape them or make them attributes.
+  NNK_FOR_NODES(node, p->graph) {
+    if (node->dtype != NNK_F32 || !nnk_is_known(node)) continue;
+    nnk_scheme_entry weights = p->weights[node->id];
+    room = room &&
+           add_entry(p, weights.channels ? weights
+                                         : entry_for(p, node, node->name, range_of_constant(node)));
+  }
+  for (int64_t i = 0; room && i < tensors.count; i++) {
+    const nnk_node *node = tensors.items[i].item;
+    const nnk_node *marked = nnk_names_find(&p->names, tensors.items[i].name);
+    if (node->dtype != NNK_F32 || (marked && nnk_is_known(marked))) continue;
+    nnk_range seen =
+        nnk_is_known(node) ? range_of_constant(node) : (nnk_range){low[node->id], high[node->id]};
+    room = add_entry(p, entry_for(p, node, tensors.items[i].name, seen));
+  }
+  return room ? NNK_OK : nnk_out_of_memory(p->diag);
+}
+
+nnk_status nnk_prepare_for_nncase(nnk_graph *graph, const nnk_quantize_options *options,
+                                  const nnk_target *target, const nnk_env *env, nnk_nncase_job *job,
+                                  nnk_diag *diag) {
+  preparation p = {graph, options, {target, env}, .job = job, .diag = diag};
+  job->onnx = nnk_bytes_make(graph->arena.allocator);
+  NNK_TRY(rewrite(&p));
+  NNK_TRY(name_every_node(&p));
+  NNK_TRY(take_marks(&p));
+  NNK_TRY(nnk_onnx_export(graph, 0, &job->onnx, diag));
+  nnk_import_options import = {.env = env};
+  NNK_TRY(nnk_onnx_import(job->onnx.data, job->onnx.size, &import, &job->graph, diag));
+  return write_scheme(&p);
+}
+
+void nnk_nncase_job_release(nnk_nncase_job *job) {
+  nnk_bytes_release(&job->onnx);
+  nnk_graph_release(job->graph);
+  *job = (nnk_nncase_job){0};
+}

@@ -1,0 +1,122 @@
+"""From a model to a checked .kmodel, by way of nncase."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Unpack
+
+import numpy as np
+
+from nnkit import _core
+from nnkit._arrays import Array, Inputs, TensorInfo
+from nnkit._compile import compile, make_folder
+from nnkit._display import Summarized, Summary, quantity
+from nnkit._errors import InputError, VendorError
+from nnkit._graph import Graph
+from nnkit._model import Constants, Model, Shapes
+from nnkit._nncase import Job, Runner
+from nnkit._observer import logger
+from nnkit._quantize import Tuning, calibration_samples, quantize_options
+from nnkit._samples import Calibration
+from nnkit._target import Target, TargetLike
+
+
+@dataclass(frozen=True, repr=False)
+class KModel(Summarized):
+    """A program for the K230, made by nncase.
+
+    ``psnr`` is that of its worst output for the first calibration sample, on nncase's simulator
+    against nnkit in float32; None if it was not verified.
+    """
+
+    data: bytes
+    psnr: float | None
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write ``data``, replacing the file in one step."""
+        _core.write_file(os.fsencode(path), self.data)
+
+    def _summary(self) -> Summary:
+        ports = [("input", self.inputs), ("output", self.outputs)]
+        return Summary(
+            f"K230 kmodel of {quantity(len(self.data), 'B')}",
+            [
+                "Not verified"
+                if self.psnr is None
+                else f"{self.psnr:.1f} dB against float, on nncase's simulator"
+            ],
+            ["port", "name", "type", "shape"],
+            [[kind, x.name, x.dtype.name, str(x.shape)] for kind, infos in ports for x in infos],
+        )
+
+
+def build_kmodel(
+    model: Model,
+    example_inputs: Inputs = None,
+    *,
+    calibration: Calibration,
+    legalize: bool = True,
+    verify: bool = True,
+    precision: Literal["auto", "int8", "int16"] = "auto",
+    min_psnr: float = 45.0,
+    target: TargetLike = "k230",
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    timeout: float = 3600.0,
+    dump_dir: str | os.PathLike[str] | None = None,
+    **tuning: Unpack[Tuning],
+) -> KModel:
+    """Compile a model for the real K230, with nncase in a child process.
+
+    The other arguments are as for ``quantize``, whose choices nncase is made to follow.
+
+    Args:
+        legalize: False gives nncase the model as it is, to calibrate at 8 bits by itself.
+        verify: Whether to run the result on nncase's simulator, which enforces the chip's limits.
+        timeout: Seconds that nncase may take in all.
+        dump_dir: A folder that gets the files given to nncase.
+
+    Raises:
+        VendorError: nncase is missing, or failed; then it has the node, the log and a reproducer.
+    """
+    if not timeout > 0:
+        raise InputError(f"`timeout` must be above 0 seconds, not {timeout}")
+    runner = Runner(timeout)
+    graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
+    reference = compile(graph)
+    samples = calibration_samples(graph, calibration)
+    first = samples.read(0)
+    if first is None:
+        raise InputError("`calibration` has no samples")
+    if legalize:
+        options = quantize_options(graph, samples, precision, min_psnr, tuning)
+        onnx, scheme = _core.prepare_for_nncase(graph._handle.copy(), Target.get(target), options)
+        job = Job(onnx, [first], scheme)
+    else:
+        job = Job(graph.to_onnx(), list(samples))
+    if dump_dir is not None:
+        job.write(make_folder(dump_dir))
+    data, outputs = runner.build(job, simulate=verify)
+    psnr = None if outputs is None else _worst_psnr(outputs, reference.run(first), graph)
+    if psnr is not None and not psnr >= min_psnr:
+        logger.warning("the kmodel reaches %.1f dB, short of %g dB", psnr, min_psnr)
+    return KModel(data, psnr, graph.inputs, graph.outputs)
+
+
+def _worst_psnr(got: Sequence[Array], want: Sequence[Array], graph: Graph) -> float:
+    worst = math.inf
+    for actual, expected, info in zip(got, want, graph.outputs, strict=True):
+        if actual.size != expected.size:
+            message = f"nncase gives {info.name!r} the shape {actual.shape}, not {expected.shape}"
+            raise VendorError(message, info.name)
+        exact = expected.astype(np.float64).ravel()
+        error = float(np.nan_to_num(np.square(actual.ravel() - exact).mean(), nan=math.inf))
+        peak = float(np.ptp(exact) or np.abs(exact).max() or 1)
+        if error > 0:
+            worst = min(worst, 20 * math.log10(peak) - 10 * math.log10(error))
+    return worst

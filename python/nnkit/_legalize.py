@@ -1,0 +1,27 @@
+"""Rewriting a model so that the vendor's compiler gets it right."""
+
+from __future__ import annotations
+
+from nnkit import _core
+from nnkit._arrays import Inputs
+from nnkit._graph import Graph, wrap_graph
+from nnkit._model import Constants, Model, Shapes
+from nnkit._target import Target, TargetLike
+
+
+def legalize(
+    model: Model,
+    example_inputs: Inputs = None,
+    *,
+    target: TargetLike = "k230",
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+) -> Graph:
+    """Return an equivalent static graph that nncase compiles, gets right, and keeps on the NPU.
+
+    It has the model's input and output names; ``save`` it, or take ``to_onnx()``. nncase is not
+    needed. ``check`` says what is rewritten, and why. The arguments are as for ``compile``.
+    """
+    machine = Target.get(target)
+    graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
+    return wrap_graph(_core.legalize(graph._handle, machine))

@@ -1,0 +1,50 @@
+"""Runs nncase on the files in the working folder. It is a script, because nncase aborts to fail.
+
+Its argument is a step. "compile" makes model.kmodel from model.onnx, and scheme.json or else
+samples.npz. "simulate" makes outputs.npz from model.kmodel and inputs.npz.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def _compile(nncase: Any) -> None:
+    options, ptq = nncase.CompileOptions(), nncase.PTQTensorOptions()
+    options.target, options.dump_asm = "k230", False
+    compiler = nncase.Compiler(options)
+    compiler.import_onnx(Path("model.onnx").read_bytes(), nncase.ImportOptions())
+    ptq.calibrate_method = "NoClip"
+    if Path("scheme.json").exists():
+        ptq.quant_scheme = str(Path("scheme.json").resolve())
+    else:
+        samples = [[np.array(x) for x in stack] for stack in np.load("samples.npz").values()]
+        ptq.samples_count = len(samples[0])
+        ptq.set_tensor_data(samples)
+    compiler.use_ptq(ptq)
+    compiler.compile()
+    Path("model.kmodel").write_bytes(compiler.gencode_tobytes())
+
+
+def _simulate(nncase: Any) -> None:
+    simulator, kmodel = nncase.Simulator(), Path("model.kmodel").read_bytes()
+    inputs = list(np.load("inputs.npz").values())
+    simulator.load_model(kmodel)
+    for index, x in enumerate(inputs):
+        simulator.set_input_tensor(index, nncase.RuntimeTensor.from_numpy(x))
+    simulator.run()
+    outputs = [simulator.get_output_tensor(i).to_numpy() for i in range(simulator.outputs_size)]
+    np.savez("outputs.npz", *outputs)
+
+
+if __name__ == "__main__":
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    {"compile": _compile, "simulate": _simulate}[sys.argv[1]](importlib.import_module("nncase"))

@@ -1,0 +1,47 @@
+"""Make a .kmodel for the real K230 with nncase, and check it on nncase's simulator.
+
+nnkit kmodel model.onnx --calibration photos/ -o model.kmodel
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import nnkit
+from nnkit.cli import _options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_model(parser, "k230")
+    parser.add_argument("-o", "--output", type=Path, help="default: the model's name, with .kmodel")
+    parser.add_argument(
+        "--no-legalize", action="store_true", help="give nncase the model as it is, at 8 bits"
+    )
+    parser.add_argument("--no-verify", action="store_true", help="do not run nncase's simulator")
+    parser.add_argument(
+        "--timeout", type=float, default=3600, metavar="SECONDS", help="for nncase (default: 3600)"
+    )
+    parser.add_argument(
+        "--dump-dir", type=Path, metavar="DIR", help="write the files given to nncase there"
+    )
+    _options.add_quantization(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.calibration:
+        raise nnkit.InputError("a kmodel is quantized, so it needs --calibration")
+    path = _options.output_path(args, ".kmodel")
+    kmodel = nnkit.build_kmodel(
+        args.model,
+        legalize=not args.no_legalize,
+        verify=not args.no_verify,
+        timeout=args.timeout,
+        dump_dir=args.dump_dir,
+        **_options.model_options(args),
+        **_options.quantization_options(args),
+    )
+    kmodel.save(path)
+    _options.show(kmodel)
+    print(f"Wrote {path} ({len(kmodel.data):,} bytes)")
+    return 0

@@ -1,0 +1,1 @@
+"""Other tools' interfaces, with nnkit behind them."""
