@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import nnkit
-from rewriting import Net, assert_same
+from rewriting import Net, assert_same, primitives
 from support import reference
 
 
@@ -125,7 +125,9 @@ def test_simplify_keeps_outputs_named_tensors_and_origins(seed):
     assert origins
     assert origins <= kept
     after = tensors(net)
-    for name in names & before.keys() & after.keys():
+    named = names & before.keys() & after.keys()
+    assert named or not primitives(net.graph)
+    for name in named:
         assert_same([after[name]], [before[name]], 2e-4)
 
 

@@ -209,6 +209,14 @@ static PyObject *simplify(PyObject *self, PyObject *Py_UNUSED(args)) {
   return NULL;
 }
 
+static PyObject *tensor_names(PyObject *self, PyObject *Py_UNUSED(args)) {
+  PyObject *names = PyList_New(0);
+  NNK_FOR_NODES(node, graph_of(self)) {
+    if (names && node->name) nnk_py_append(&names, nnk_py_text(node->name));
+  }
+  return names;
+}
+
 static PyObject *text(PyObject *self, PyObject *Py_UNUSED(args)) {
   nnk_bytes printed = nnk_bytes_make((nnk_allocator){0});
   nnk_graph_print(graph_of(self), &printed);
@@ -236,6 +244,7 @@ static PyMethodDef methods[] = {
     {"copy", copy, METH_NOARGS},
     {"run_pass", run_pass, METH_VARARGS},
     {"simplify", simplify, METH_NOARGS},
+    {"tensor_names", tensor_names, METH_NOARGS},
     {"text", text, METH_NOARGS},
     {"to_onnx", to_onnx, METH_VARARGS},
     {0},

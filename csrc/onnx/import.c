@@ -91,6 +91,7 @@ static nnk_status import_lone_node(nnk_call *c, const nnk_typed_node *inputs,
   for (int i = 0; i < c->output_count; i++) {
     if (!c->outputs[i].node) nnk_unsupported(c, "its output %d is not a tensor", i);
     outputs[i] = (nnk_typed_node){c->outputs[i].node, c->outputs[i].declared};
+    nnk_give_name(c->b, c->scope, outputs[i].node, c->node->outputs.items[i]);
   }
   return c->b->status;
 }

@@ -61,6 +61,8 @@ void nnk_bind_inputs(nnk_importer *importer, nnk_scope *scope);
 // ---- walk.c
 // Makes room for the values of scope->graph.
 bool nnk_open_scope(nnk_importer *importer, nnk_scope *scope);
+// Only the model's own graph names nodes: a body's names come round again with each run.
+void nnk_give_name(nnk_builder *b, const nnk_scope *scope, nnk_node *node, const char *name);
 nnk_value *nnk_slot_of(const nnk_scope *scope, const char *name);  // NULL if defined elsewhere
 nnk_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char *name);
 void nnk_import_nodes(nnk_importer *importer, const nnk_scope *scope);

@@ -45,9 +45,8 @@ nnk_value *nnk_slot_of(const nnk_scope *scope, const char *name) {
   return definition ? &scope->values[definition->slot] : NULL;
 }
 
-// Only the model's own graph names nodes: a body's names come round again with each run.
-static void give_name(nnk_builder *b, const nnk_scope *scope, nnk_node *node, const char *name) {
-  if (!scope->depth && node && !node->name)
+void nnk_give_name(nnk_builder *b, const nnk_scope *scope, nnk_node *node, const char *name) {
+  if (!scope->depth && node && !node->name && *name)
     node->name = nnk_check_memory(b, nnk_arena_string(&b->graph->arena, name, strlen(name)));
 }
 
@@ -61,7 +60,7 @@ nnk_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char
     if (definition->initializer && !value->node && !value->items && !value->failed) {
       *value = nnk_load_tensor(importer, definition->initializer);
       value->failed = !value->node;
-      give_name(b, scope, value->node, name);
+      nnk_give_name(b, scope, value->node, name);
     }
     return *value;
   }
@@ -182,7 +181,7 @@ static void import_node(nnk_importer *importer, const nnk_scope *scope,
     if (!*name) continue;
     nnk_value value = ready && nnk_ok(&c) ? c.outputs[i] : (nnk_value){.failed = true};
     *nnk_slot_of(scope, name) = value;
-    give_name(c.b, scope, value.node, name);
+    nnk_give_name(c.b, scope, value.node, name);
   }
   c.b->origin = holder;
   nnk_arena_release(&c.scratch);

@@ -211,5 +211,5 @@ class Graph:
 def wrap_graph(handle: _core.Graph) -> Graph:
     graph = Graph()
     graph._handle = handle
-    graph._names = {row[0] for row in (*handle.inputs(), *handle.outputs())}
+    graph._names = {*handle.tensor_names(), *(row[0] for row in handle.outputs())}
     return graph
