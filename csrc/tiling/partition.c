@@ -7,6 +7,11 @@
 
 enum { MOST_OPEN = 8 };
 
+// On a CPU, recomputing a halo costs about what storing a tensor does, but needs no memory. So what
+// a group stores, beyond this many times the cache, is charged this much more for each byte.
+#define CPU_SPILL_CACHES 4.0
+#define CPU_SPILL_CYCLES 3.0
+
 nnk_status nnk_try_group(nnk_tiler *tiler, int64_t begin, int64_t end, bool *valid,
                          nnk_diag *diag) {
   const nnk_group *group = &tiler->candidate.group;
@@ -103,6 +108,10 @@ static nnk_status extend(nnk_tiler *tiler, const cut *cuts, int64_t start, int64
   nnk_found found = nnk_search_tiling(&tiler->profiler, tiler->options->goal, room);
   if (isinf(found.score)) return NNK_OK;
   path->score = cuts[start].score + found.score;
+  const nnk_figures *has = &tiler->lowered.target->has;
+  double outgrown =
+      during.spilled - cuts[start].live.spilled - CPU_SPILL_CACHES * (double)has->scratchpad_bytes;
+  if (!has->is_npu && outgrown > 0) path->score += CPU_SPILL_CYCLES * outgrown;
   path->dram_peak = fmax(cuts[start].dram_peak, during.spilled);
   return NNK_OK;
 }
