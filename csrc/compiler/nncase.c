@@ -13,6 +13,7 @@
 #include "quant/grid.h"
 #include "quant/names.h"
 #include "quant/quantize.h"
+#include "quant/weights.h"
 
 static const double most_float16 = 65504;
 
@@ -27,11 +28,43 @@ typedef struct preparation {
   nnk_diag *diag;
 } preparation;
 
+// nncase leaves a layer with two 16-bit operands on the CPU. That suits a tiny one, as in a gate.
+static bool needs_halves(const nnk_node *layer) {
+  enum { MOST_CPU_MACS = 1 << 16 };
+  return nnk_is_layer(layer) && layer->inputs[1]->weights.bits == 16 &&
+         nnk_grid_of(layer->inputs[0]).dtype == NNK_I16 && nnk_node_macs(layer) > MOST_CPU_MACS;
+}
+
+// layer(x, w) => layer(x, high) + layer(x, w - high), where `high` is w at nncase's 8 bits.
+static nnk_status halve_weights(nnk_rewriter *rw, nnk_node *layer) {
+  if (!needs_halves(layer)) return NNK_OK;
+  nnk_builder *b = &rw->build;
+  nnk_node *w = layer->inputs[1], part = *layer;
+  nnk_weights rounded;
+  NNK_TRY(nnk_round_weights(layer, &(nnk_weights){w->data}, NNK_SPANNING_BITS, 1, NULL, rw->scratch,
+                            &rounded, b->diag));
+  nnk_node *high = nnk_constant(b, NNK_F32, &w->shape, rounded.values, NULL);
+  nnk_bounds bounds = *nnk_bounds_of(&part);
+  *nnk_bounds_of(&part) = (nnk_bounds){-INFINITY, INFINITY};
+  part.grid = (nnk_format){NNK_NO_DTYPE};
+  nnk_node *y = nnk_rebuild_with(rw, &part, 1, high);
+  part.input_count = 2;
+  y = nnk_binary(b, NNK_X_ADD, y,
+                 nnk_rebuild_with(rw, &part, 1, nnk_binary(b, NNK_X_SUB, w, high)));
+  if (!nnk_is_unbounded(bounds)) {
+    y = nnk_unary_with(b, NNK_X_CLAMP, y, (float)bounds.low, (float)bounds.high);
+  }
+  return nnk_replace(rw, layer, y);
+}
+
 static nnk_status rewrite(preparation *p) {
-  static const nnk_pass *const last[] = {&nnk_pass_legalize_gates};
+  static const nnk_pass halving = {"halve-weights", .rewrite = halve_weights};
+  static const nnk_pass *const last[] = {&halving, &nnk_pass_legalize_gates};
+  nnk_target wider = *p->passes.target;
+  wider.has.int16_both = 1;
   NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
   NNK_TRY(nnk_simplify(p->graph, &p->passes, p->diag));
-  NNK_TRY(nnk_quantize_spanning(p->graph, p->options, p->passes.target, p->passes.env, p->diag));
+  NNK_TRY(nnk_quantize_spanning(p->graph, p->options, &wider, p->passes.env, p->diag));
   NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
   return nnk_run_passes(p->graph, last, NNK_COUNT(last), &p->passes, NULL, p->diag);
 }
@@ -61,6 +94,13 @@ static void note_weights(const preparation *p, const nnk_node *layer) {
                                          layer->shape.dims[axis]};
 }
 
+// Two activations cannot be halved as weights are, so the second gets 8 bits, and no scale yet.
+static void narrow_second_factor(const preparation *p, const nnk_node *layer) {
+  if (!nnk_is_layer(layer) || nnk_is_known(layer->inputs[1])) return;
+  nnk_format *first = &p->grids[layer->inputs[0]->id], *second = &p->grids[layer->inputs[1]->id];
+  if (first->dtype != NNK_U8 && second->dtype != NNK_U8) *second = (nnk_format){NNK_U8};
+}
+
 static nnk_status take_marks(preparation *p) {
   p->grids = NNK_NEW(&p->graph->arena, nnk_format, p->graph->id_count);
   p->weights = NNK_NEW(&p->graph->arena, nnk_scheme_entry, p->graph->id_count);
@@ -72,6 +112,7 @@ static nnk_status take_marks(preparation *p) {
     note_weights(p, node);
   }
   NNK_FOR_NODES(node, p->graph) p->grids[node->id] = nnk_grid_of(node);
+  NNK_FOR_NODES(node, p->graph) narrow_second_factor(p, node);
   NNK_FOR_NODES(node, p->graph) {
     node->grid = (nnk_format){NNK_NO_DTYPE};
     node->weights = (nnk_weight_grid){0};
@@ -93,7 +134,8 @@ static nnk_scheme_entry entry_for(const preparation *p, const nnk_node *node, co
                                   nnk_range seen) {
   const nnk_node *marked = nnk_names_find(&p->names, name);
   if (marked && p->grids[marked->id].dtype == NNK_U8) {
-    nnk_range range = nnk_grid_range(p->grids[marked->id]);
+    nnk_format grid = p->grids[marked->id];
+    nnk_range range = nnk_grid_range(grid.scale > 0 ? grid : nnk_grid_over(seen, 8));
     return (nnk_scheme_entry){name, "u8", range.low, range.high};
   }
   double headroom = nnk_shape_elements(&node->shape) > NNK_NNCASE_GATE_VALUES ? 1.25 : 2;

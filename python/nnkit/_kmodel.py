@@ -11,7 +11,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from nnkit import _core
-from nnkit._arrays import Array, Inputs, TensorInfo
+from nnkit._arrays import Array, Inputs, Outputs, TensorInfo, bind_inputs
 from nnkit._compile import compile, make_folder
 from nnkit._display import Summarized, Summary, quantity
 from nnkit._errors import InputError, VendorError
@@ -40,6 +40,11 @@ class KModel(Summarized):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write ``data``, replacing the file in one step."""
         _core.write_file(os.fsencode(path), self.data)
+
+    def simulate(self, inputs: Inputs, *, timeout: float = 3600.0) -> Outputs:
+        """Run it on nncase's simulator, in a child process. That takes seconds to minutes."""
+        arrays = Runner(timeout).simulate(self.data, bind_inputs(inputs, self.inputs))
+        return _shaped(arrays, self.outputs)
 
     def _summary(self) -> Summary:
         ports = [("input", self.inputs), ("output", self.outputs)]
@@ -84,8 +89,6 @@ def build_kmodel(
     Raises:
         VendorError: nncase is missing, or failed; then it has the node, the log and a reproducer.
     """
-    if not timeout > 0:
-        raise InputError(f"`timeout` must be above 0 seconds, not {timeout}")
     runner = Runner(timeout)
     graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
     reference = compile(graph)
@@ -102,18 +105,24 @@ def build_kmodel(
     if dump_dir is not None:
         job.write(make_folder(dump_dir))
     data, outputs = runner.build(job, simulate=verify)
-    psnr = None if outputs is None else _worst_psnr(outputs, reference.run(first), graph)
-    if psnr is not None and not psnr >= min_psnr:
+    if outputs is None:
+        return KModel(data, None, graph.inputs, graph.outputs)
+    psnr = _worst_psnr(_shaped(outputs, graph.outputs), reference.run(first))
+    if not psnr >= min_psnr:
         logger.warning("the kmodel reaches %.1f dB, short of %g dB", psnr, min_psnr)
     return KModel(data, psnr, graph.inputs, graph.outputs)
 
 
-def _worst_psnr(got: Sequence[Array], want: Sequence[Array], graph: Graph) -> float:
+def _shaped(arrays: Sequence[Array], infos: Sequence[TensorInfo]) -> Outputs:
+    shapes = [tuple(map(int, info.shape)) for info in infos]
+    if [x.size for x in arrays] != list(map(math.prod, shapes)):
+        raise VendorError(f"nncase gives outputs of {[x.shape for x in arrays]}, not {shapes}")
+    return Outputs(map(np.reshape, arrays, shapes), [info.name for info in infos])
+
+
+def _worst_psnr(got: Sequence[Array], want: Sequence[Array]) -> float:
     worst = math.inf
-    for actual, expected, info in zip(got, want, graph.outputs, strict=True):
-        if actual.size != expected.size:
-            message = f"nncase gives {info.name!r} the shape {actual.shape}, not {expected.shape}"
-            raise VendorError(message, info.name)
+    for actual, expected in zip(got, want, strict=True):
         exact = expected.astype(np.float64).ravel()
         error = float(np.nan_to_num(np.square(actual.ravel() - exact).mean(), nan=math.inf))
         peak = float(np.ptp(exact) or np.abs(exact).max() or 1)

@@ -21,7 +21,7 @@ import numpy as np
 
 from nnkit import _core
 from nnkit._arrays import Array
-from nnkit._errors import VendorError
+from nnkit._errors import InputError, VendorError
 from nnkit._graph import Graph, wrap_graph
 from nnkit._observer import Observer, logger
 
@@ -79,7 +79,6 @@ class Job:
 
     def write(self, folder: Path) -> None:
         (folder / "model.onnx").write_bytes(self.onnx)
-        np.savez(folder / "inputs.npz", *self.samples[0])
         if self.scheme is None:
             np.savez(folder / "samples.npz", *map(np.stack, zip(*self.samples, strict=True)))
             return
@@ -96,14 +95,13 @@ class Job:
         (folder / "scheme.json").write_text(text, "ascii")
 
 
-class _StepError(Exception):
+class _StepError(VendorError):
     """nncase's compiler or simulator ended badly."""
 
-    def __init__(self, step: str, log: str) -> None:
-        self.step, self.log = step, log
+    step = ""
 
 
-class _OutOfTimeError(_StepError):
+class _OutOfTimeError(VendorError):
     pass
 
 
@@ -111,6 +109,8 @@ class Runner:
     """Runs nncase any number of times, within one time limit."""
 
     def __init__(self, timeout: float) -> None:
+        if not timeout > 0:
+            raise InputError(f"`timeout` must be above 0 seconds, not {timeout}")
         self._environment = {**os.environ, **environment()}
         self._environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         self._timeout = self._left = timeout
@@ -119,26 +119,26 @@ class Runner:
         """Return the kmodel and, if asked, its outputs for the first sample."""
         try:
             return self._attempt(job, simulate, "nncase")
-        except _OutOfTimeError as late:
-            raise VendorError(
-                f"nncase did not {late.step} the model within {self._timeout:g} s. Raise "
-                "`timeout`, or use a smaller input",
-                log=late.log,
-            ) from None
         except _StepError as failure:
             raise self._explain(job, failure) from None
 
+    def compile(self, job: Job, task: str = "nncase") -> bytes:
+        with tempfile.TemporaryDirectory(prefix="nnkit-nncase-") as folder:
+            job.write(Path(folder))
+            self._run("compile", Path(folder), task)
+            return Path(folder, "model.kmodel").read_bytes()
+
+    def simulate(self, kmodel: bytes, sample: Sample, task: str = "nncase") -> list[Array]:
+        with tempfile.TemporaryDirectory(prefix="nnkit-nncase-") as folder:
+            Path(folder, "model.kmodel").write_bytes(kmodel)
+            np.savez(Path(folder, "inputs.npz"), *sample)
+            self._run("simulate", Path(folder), task)
+            with np.load(Path(folder, "outputs.npz")) as outputs:
+                return list(outputs.values())
+
     def _attempt(self, job: Job, simulate: bool, task: str) -> tuple[bytes, list[Array] | None]:
-        with tempfile.TemporaryDirectory(prefix="nnkit-nncase-") as name:
-            folder = Path(name)
-            job.write(folder)
-            self._run("compile", folder, task)
-            kmodel = (folder / "model.kmodel").read_bytes()
-            if not simulate:
-                return kmodel, None
-            self._run("simulate", folder, task)
-            with np.load(folder / "outputs.npz") as outputs:
-                return kmodel, list(outputs.values())
+        kmodel = self.compile(job, task)
+        return kmodel, self.simulate(kmodel, job.samples[0], task) if simulate else None
 
     def _run(self, step: str, folder: Path, task: str) -> None:
         logger.info("%s: %s", task, step)
@@ -155,10 +155,18 @@ class Runner:
             )
             finished = self._wait(child, f"{task}: {step}")
             log.seek(0)
-            if not finished:
-                raise _OutOfTimeError(step, log.read())
-            if child.returncode:
-                raise _StepError(step, f"{log.read()}\nexit status {child.returncode}")
+            said = log.read()
+        if not finished:
+            raise _OutOfTimeError(
+                f"nncase did not {step} the model within {self._timeout:g} s. Raise `timeout`, or "
+                "use a smaller input",
+                log=said,
+            )
+        if child.returncode:
+            said += f"\nexit status {child.returncode}"
+            failure = _StepError(f"nncase cannot {step} the model: {_cause(said)}", log=said)
+            failure.step = step
+            raise failure
 
     def _wait(self, child: subprocess.Popen[bytes], task: str) -> bool:
         start = time.monotonic()
@@ -187,8 +195,6 @@ class Runner:
             part = _part_of(job, wrap_graph(_core.extract_steps(graph._handle, begin, end)))
             try:
                 self._attempt(part, failure.step == "simulate", "finding the node at fault")
-            except _OutOfTimeError:
-                raise
             except _StepError as again:
                 if _cause(again.log) == _cause(failure.log):
                     smallest = part

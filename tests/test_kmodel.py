@@ -1,0 +1,209 @@
+"""build_kmodel: what it hands to nncase, how it reports failures, and the real nncase."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import nnkit
+from nnkit import _nncase, cli
+from support import parse, psnr, reference, se_input, zoo
+
+SHAPE = (1, 8, 34, 38)
+SAMPLES = [se_input(SHAPE, seed) for seed in range(3)]
+
+# Stands in for nncase. It aborts if the model has all the operators that ABORT_ON lists.
+MOCK = """
+import os, sys, time
+class CompileOptions: pass
+class ImportOptions: pass
+class PTQTensorOptions:
+    def set_tensor_data(self, data): pass
+class Compiler:
+    def __init__(self, options): pass
+    def use_ptq(self, options): pass
+    def import_onnx(self, model, options): self.model = model
+    def gencode_tobytes(self): return b"kmodel"
+    def compile(self):
+        fatal = os.environ.get("ABORT_ON", "Nothing").split()
+        if fatal == ["hang"]:
+            time.sleep(600)
+        if all(b"\\x22%c%s" % (len(op), op.encode()) in self.model for op in fatal):
+            print("warn: noise\\n  more\\nUnhandled exception. no tile fits", flush=True)
+            os.abort()
+"""
+
+
+def enhancer():
+    """Convolutions, a bilinear resize, and a gate with a global pool and a dense layer."""
+    model = parse(
+        f"(float{list(SHAPE)} x) => (float[1,4,68,76] y)",
+        """c = Conv<pads=[1,1,1,1]>(x, w, b)\n r = Relu(c)
+        m = GlobalAveragePool(r)\n f = Flatten(m)\n d = Gemm(f, u, b)\n t = Tanh(d)
+        g = Unsqueeze(t, axes)\n s = Mul(r, g)\n e = Conv(s, v)
+        y = Resize<mode="linear">(e, , scales)""",
+    )
+    random = np.random.default_rng(0)
+    shapes = {"w": (8, 8, 3, 3), "b": (8,), "u": (8, 8), "v": (4, 8, 1, 1)}
+    constants = {name: np.float32(random.normal(0, 0.2, shape)) for name, shape in shapes.items()}
+    constants |= {"axes": np.array([2, 3]), "scales": np.float32([1, 1, 2, 2])}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in constants.items())
+    for node in model.graph.node:
+        node.name = f"layer_{node.output[0]}"
+    return model
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+@pytest.fixture
+def mock(tmp_path, monkeypatch):
+    for package, text in ("nncase", MOCK), ("nncase_kpu", ""):
+        (tmp_path / "site" / package).mkdir(parents=True)
+        (tmp_path / "site" / package / "__init__.py").write_text(text)
+    (tmp_path / "dotnet/shared/Microsoft.NETCore.App/7.0.0").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setenv("DOTNET_ROOT", str(tmp_path / "dotnet"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+
+@pytest.fixture
+def real():
+    try:
+        _nncase.environment()
+    except nnkit.VendorError as error:
+        pytest.skip(str(error))
+
+
+def given_to_nncase(folder, **options):
+    nnkit.build_kmodel(
+        enhancer(), calibration=iter(SAMPLES), verify=False, dump_dir=folder, **options
+    )
+    scheme = json.loads((folder / "scheme.json").read_text())["Outputs"]
+    return onnx.load(folder / "model.onnx"), {entry["Name"]: entry for entry in scheme}
+
+
+@pytest.mark.parametrize("min_psnr", [20, 70])
+def test_scheme_has_every_tensor_and_no_convolution_is_16_bits_twice(mock, tmp_path, min_psnr):
+    model, scheme = given_to_nncase(tmp_path, min_psnr=min_psnr)
+    assert psnr(reference(model, SAMPLES[0])[0], reference(enhancer(), SAMPLES[0])[0]) > 45
+    assert {name for node in model.graph.node for name in node.output} <= scheme.keys()
+    layers = [node for node in model.graph.node if node.op_type == "Conv"]
+    types = [tuple(scheme[name]["DataType"] for name in node.input[:2]) for node in layers]
+    assert set(types) <= {("u8", "u8"), ("i16", "u8"), ("u8", "i16")}
+    assert (types[0] == ("u8", "u8")) == (min_psnr == 20)
+    for node in model.graph.node:
+        if node.op_type in ("Add", "Mul", "Div"):
+            assert set(node.input) <= scheme.keys()
+
+
+def test_weights_lie_on_the_steps_that_nncase_derives(mock, tmp_path):
+    model, _ = given_to_nncase(tmp_path, precision="int8")
+    constants = {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
+    for node in model.graph.node:
+        for channel in constants[node.input[1]] if node.op_type == "Conv" else ():
+            steps = channel * 255 / (channel.max(initial=0) - channel.min(initial=0))
+            np.testing.assert_allclose(steps, steps.round(), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("fatal", "node", "reproducer"),
+    [
+        ("GlobalAveragePool", "layer_m", ["GlobalAveragePool"]),
+        ("Resize", "layer_y", ["Resize"]),
+        ("Tanh Mul", "layer_s", ["Tanh", "Reshape", "Mul"]),
+    ],
+)
+def test_abort_names_the_node_and_leaves_a_reproducer(mock, monkeypatch, fatal, node, reproducer):
+    monkeypatch.setenv("ABORT_ON", fatal)
+    with pytest.raises(nnkit.VendorError, match="says: no tile fits") as caught:
+        nnkit.build_kmodel(enhancer(), calibration=SAMPLES, legalize=False)
+    assert caught.value.node == node
+    assert "warn: noise" in caught.value.log
+    assert operators(caught.value.reproducer) == reproducer
+
+
+def test_time_limit(mock, monkeypatch):
+    monkeypatch.setenv("ABORT_ON", "hang")
+    with pytest.raises(nnkit.VendorError, match="did not compile"):
+        nnkit.build_kmodel(enhancer(), calibration=SAMPLES, timeout=0.5)
+
+
+def test_missing_nncase_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nncase", None)
+    with pytest.raises(nnkit.VendorError, match="pip install nncase=="):
+        nnkit.build_kmodel(enhancer(), calibration=SAMPLES)
+
+
+def test_missing_dotnet_says_how_to_install_it(mock, monkeypatch):
+    monkeypatch.setattr("pathlib.Path.glob", lambda *_: ())
+    with pytest.raises(nnkit.VendorError, match="dotnet-runtime=7"):
+        nnkit.build_kmodel(enhancer(), calibration=SAMPLES)
+
+
+def test_no_samples(mock):
+    with pytest.raises(nnkit.InputError, match="no samples"):
+        nnkit.build_kmodel(enhancer(), calibration=[])
+
+
+def test_command(mock, tmp_path):
+    onnx.save(enhancer(), tmp_path / "net.onnx")
+    np.save(tmp_path / "x.npy", SAMPLES[0])
+    command = ["kmodel", str(tmp_path / "net.onnx"), "--no-verify"]
+    assert cli.main(command) == 1
+    assert cli.main([*command, "--calibration", str(tmp_path / "x.npy")]) == 0
+    assert (tmp_path / "net.kmodel").read_bytes() == b"kmodel"
+
+
+def test_real_nncase_gets_an_enhancer_right(real):
+    assert 45 < nnkit.build_kmodel(enhancer(), calibration=SAMPLES).psnr < 90
+
+
+@pytest.mark.slow
+def test_real_abort_names_the_node(real):
+    model = parse(
+        "(float[1,4,8,8] x) => (float[1,4,8,8] y)", "r = Relu(x)\n a = Atan(r)\n y = Neg(a)"
+    )
+    model.graph.node[1].name = "angle"
+    with pytest.raises(nnkit.VendorError, match="Not Supported Onnx op: Atan") as caught:
+        nnkit.build_kmodel(model, calibration=[se_input((1, 4, 8, 8))])
+    assert (caught.value.node, operators(caught.value.reproducer)) == ("angle", ["Atan"])
+
+
+@pytest.mark.slow
+def test_existing_script_works_with_one_line_changed(real, tmp_path):
+    onnx.save(enhancer(), tmp_path / "net.onnx")
+    np.save(tmp_path / "x.npy", SAMPLES[0])
+    script = f"""
+import numpy as np, os
+import nnkit.compat.nncase as nncase
+os.chdir({str(tmp_path)!r})
+options, ptq, x = nncase.CompileOptions(), nncase.PTQTensorOptions(), np.load("x.npy")
+options.target, ptq.samples_count, ptq.calibrate_method = "k230", 1, "NoClip"
+ptq.set_tensor_data([[x]])
+compiler, simulator = nncase.Compiler(options), nncase.Simulator()
+compiler.import_onnx(open("net.onnx", "rb").read(), nncase.ImportOptions())
+compiler.use_ptq(ptq)
+compiler.compile()
+kmodel = compiler.gencode_tobytes()
+simulator.load_model(kmodel)
+simulator.set_input_tensor(0, nncase.RuntimeTensor.from_numpy(x))
+simulator.run()
+np.save("y.npy", simulator.get_output_tensor(0).to_numpy())
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert 40 < psnr(np.load(tmp_path / "y.npy"), reference(enhancer(), SAMPLES[0])[0]) < 90
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", zoo("enhance"), ids=str)
+def test_zoo_enhancer(real, model):
+    x = model.samples("evaluation")[0]
+    kmodel = nnkit.build_kmodel(
+        model.path, x, calibration=model.samples("calibration"), verify=False
+    )
+    assert 28 < psnr(kmodel.simulate(x)[0], reference(model.path, x)[0]) < 90
