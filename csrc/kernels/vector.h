@@ -60,7 +60,11 @@
 
 // NNK_TARGET is the attribute that an instruction set's header defines.
 #define NNK_KERNEL static NNK_TARGET
+#ifdef __OPTIMIZE__
 #define NNK_INLINE static inline __attribute__((always_inline, unused)) NNK_TARGET
+#else  // where inlining would keep every dead branch
+#define NNK_INLINE static inline __attribute__((unused)) NNK_TARGET
+#endif
 #define NNK_UNROLL _Pragma("GCC unroll 32")  // before a loop with a small constant count
 
 // For kernels that have no use for dot products. NNK_DECLARE_BY_ISA(type, name) declares
