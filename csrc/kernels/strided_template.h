@@ -6,7 +6,9 @@
 
 enum { BLOCK = 32, OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B };
 
-#ifdef __clang__
+#if defined(__clang__) && defined(__riscv)  // where the baseline has no vectors
+#define INDEPENDENT
+#elif defined(__clang__)
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 8")
