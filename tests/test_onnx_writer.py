@@ -185,14 +185,17 @@ def test_sizes_stay_symbolic_and_bind_later(body, writes, shapes, rng):
 
 
 def test_names_survive_and_every_output_keeps_its_place(rng):
-    g = nnkit.Graph()
-    x = g.input("x", (2, 3))
-    y = g.op("Exp", g.op("Relu", x, name="first"), name="second")
-    for value, name in ((y, "result"), (x, "copy"), (y, "again"), (g.constant(2.0), "two")):
-        g.output(value, name)
-    model = written(g)
+    source = parse(
+        "(float[2,3] x) => (float[2,3] result, float[2,3] copy, float[2,3] again, float two)",
+        """[first] hidden = Relu(x)
+           [second] result = Exp(hidden)
+           copy = Identity(x)
+           again = Identity(result)
+           two = Constant<value_float=2.0>()""",
+    )
+    model = written(nnkit.Graph.load(source))
     assert [(n.name, n.output[0]) for n in model.graph.node[:2]] == [
-        ("first", "first"),
+        ("first", "hidden"),
         ("second", "result"),
     ]
     assert [port.name for port in model.graph.output] == ["result", "copy", "again", "two"]
@@ -239,4 +242,5 @@ def test_a_graph_prints_one_node_a_line():
     g.output(g.op("Conv", g.input("x", ("n", 3, "h", 32)), w, strides=[2, 2], name="a\nb"))
     line = repr(g).splitlines()[-2]
     assert re.match(r"%\d+ = conv\(%\d+, %\d+\) kernel=\[3,3\] stride=\[2,2\] ", line)
-    assert ': float32[n,8,(h+1)//2-1,15]  # "a\\u000ab"' in line
+    assert ': float32[n,8,(h+1)//2-1,15]  # ' in line
+    assert line.endswith('from "a\\u000ab"')

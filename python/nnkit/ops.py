@@ -6,6 +6,8 @@ otherwise a new NumPy array.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import logging
 from typing import Any
 
@@ -105,11 +107,12 @@ def _operand(value: Any) -> _Operand:
     """Return a Python number as it is, since it takes the other operand's type."""
     if isinstance(value, (int, float)) and not isinstance(value, np.generic):
         return value
-    array = _supported(as_array(value))
+    array = _view_of(value)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _supported(array: Array) -> Array:
+def _view_of(value: Any) -> Array:
+    array = value if type(value) is np.ndarray and value.dtype.kind in "fiub" else as_array(value)
     if array.itemsize > 8:
         raise InputError(f"{array.dtype} is not supported; convert it to float64")
     return array
@@ -131,9 +134,15 @@ def _as_numpy(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _promote(*operands: _Operand) -> np.dtype[Any]:
-    dtypes = [each.dtype for each in operands if isinstance(each, np.ndarray)]
-    kinds = (float, bool, int)
-    zeros = [next(k() for k in kinds if isinstance(x, k)) for x in operands if isinstance(x, kinds)]
+    return _common_type(*[x.dtype if isinstance(x, np.ndarray) else type(x) for x in operands])
+
+
+@functools.lru_cache(typed=True)
+def _common_type(*types: Any) -> np.dtype[Any]:
+    """Promote NumPy's types with those of Python numbers."""
+    dtypes = [each for each in types if isinstance(each, np.dtype)]
+    numbers = [each for each in types if isinstance(each, type)]
+    zeros = [False if each is bool else 0 if issubclass(each, int) else 0.0 for each in numbers]
     dtype = np.result_type(*map(_as_numpy, dtypes), *zeros)
     if dtype != np.float16 or all(each.kind != "V" for each in dtypes):
         return dtype
@@ -155,35 +164,42 @@ def _typed(value: _Operand, dtype: np.dtype[Any]) -> Array:
 
 
 def _writable(value: Any, role: str) -> Array:
-    on_cpu = is_tensor(value) and value.is_cpu and not value.is_neg()
-    if not on_cpu and not isinstance(value, np.ndarray):
+    if not isinstance(value, np.ndarray) and not (is_tensor(value) and value.is_cpu):
         raise InputError(
             f"{role} must be a NumPy array or a CPU tensor, not {type(value).__name__}"
         )
-    array = _supported(as_array(value))
+    array = _view_of(value)
     if not array.flags.writeable:
         raise InputError(f"{role} is read-only")
     return array
 
 
 def _result_shape(x: Array, y: Array, target: Array | None) -> tuple[int, ...]:
-    shapes = [x.shape, y.shape] if target is None else [x.shape, y.shape, target.shape]
-    rank = max(map(len, shapes))  # numpy.broadcast_shapes stops at 32 axes
-    axes = [
-        set(sizes) - {1}
-        for sizes in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
-    ]
-    shape = tuple(max(sizes, default=1) for sizes in axes)
-    if any(len(sizes) > 1 for sizes in axes) or (target is not None and target.shape != shape):
-        wanted = "together" if target is None else f"to `out`, whose shape is {target.shape}"
-        raise InputError(f"shapes {x.shape} and {y.shape} do not broadcast {wanted}")
-    if target is not None and target.size and _repeats(target):
+    shape = _broadcast(x.shape, y.shape)
+    if shape is None:
+        raise InputError(f"shapes {x.shape} and {y.shape} do not broadcast together")
+    if target is None:
+        return shape
+    if _broadcast(shape, target.shape) != target.shape:
+        raise InputError(f"shape {shape} does not broadcast to `out`, whose shape is {target.shape}")
+    if target.size and _repeats(target):
         raise InputError("`out` is a broadcast, whose elements overlap")
-    return shape
+    return target.shape
+
+
+def _broadcast(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...] | None:
+    """As numpy.broadcast_shapes, which stops at 32 axes."""
+    if x == y or not y:
+        return x
+    pairs = list(itertools.zip_longest(x[::-1], y[::-1], fillvalue=1))
+    if any(p != q and 1 not in (p, q) for p, q in pairs):
+        return None
+    return tuple(q if p == 1 else p for p, q in reversed(pairs))
 
 
 def _repeats(array: Array) -> bool:
-    return any(size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True))
+    axes = zip(array.shape, array.strides, strict=True)
+    return 0 in array.strides and any(size > 1 and not step for size, step in axes)
 
 
 def _new_result(shape: tuple[int, ...], dtype: np.dtype[Any], *operands: Array) -> Array:
@@ -196,7 +212,7 @@ def _new_result(shape: tuple[int, ...], dtype: np.dtype[Any], *operands: Array) 
 
 def _apart_from(target: Array, operand: Array) -> Array:
     """Return the operand, or a copy if writing the target could change it before it is read."""
-    if not np.may_share_memory(target, operand, max_work=_OVERLAP_WORK):
+    if not np.may_share_memory(target, operand, _OVERLAP_WORK):
         return operand
     if target.__array_interface__ == operand.__array_interface__:
         return operand
