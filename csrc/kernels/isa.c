@@ -34,8 +34,12 @@ static bool cpu_has(nnk_isa isa) {
   if (isa == NNK_ISA_AVX_VNNI || isa == NNK_ISA_AVX512) return true;
 #endif
   if (isa == NNK_ISA_AVX_VNNI) {
+#if __GNUC__ >= 11  // cached, where asking the CPU takes tens of microseconds in a virtual machine
+    return __builtin_cpu_supports("avxvnni");
+#else
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
     return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1U << 4);
+#endif
   }
   if (isa == NNK_ISA_AVX512)
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
