@@ -242,5 +242,5 @@ def test_a_graph_prints_one_node_a_line():
     g.output(g.op("Conv", g.input("x", ("n", 3, "h", 32)), w, strides=[2, 2], name="a\nb"))
     line = repr(g).splitlines()[-2]
     assert re.match(r"%\d+ = conv\(%\d+, %\d+\) kernel=\[3,3\] stride=\[2,2\] ", line)
-    assert ': float32[n,8,(h+1)//2-1,15]  # ' in line
+    assert ": float32[n,8,(h+1)//2-1,15]  # " in line
     assert line.endswith('from "a\\u000ab"')

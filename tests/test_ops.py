@@ -85,6 +85,17 @@ def test_transposed_operands_that_span_many_tiles(types, rng):
         np.testing.assert_array_equal(ops.add(x, y), numpy_result(ops.add, x, y), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_a_result_large_enough_to_be_streamed(dtype, isa, rng, caplog):
+    shape = (9000 // np.dtype(dtype).itemsize, 1031)
+    a, b = rng.integers(0, 99, (2, *shape), np.uint8).astype(dtype)
+    whole = np.zeros((shape[0], 1040), dtype)
+    with caplog.at_level(logging.DEBUG, "nnkit.ops"):
+        ops.sub(a, b, out=whole[:, 3:1034])
+    assert "the result is streamed" in caplog.text
+    assert np.array_equal(whole, np.pad(a - b, ((0, 0), (3, 6))))
+
+
 @pytest.mark.parametrize("number", [True, 3, 0.1, np.float32(0.1), np.int64(3), np.float64(0.1)])
 def test_numbers_promote_as_in_numpy(number, rng):
     for dtype, op in itertools.product(TYPES, (ops.add, ops.mul, ops.greater)):

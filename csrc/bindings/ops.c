@@ -32,7 +32,7 @@ static bool describe_work(const char *name, PyArrayObject *const *arrays, PyArra
 }
 
 static PyObject *plan_summary(const nnk_strided_plan *plan) {
-  static const char *const ACCESS[] = {"contiguous", "broadcast", "strided", "packed"};
+  static const char *const ACCESS[] = {"contiguous", "broadcast", "strided", "packed", "streamed"};
   int axes = 0;
   for (int axis = 0; axis < plan->work.rank; axis++) axes += plan->work.shape[axis] != 1;
   return Py_BuildValue("iLLsss", axes, (long long)plan->rows, (long long)plan->columns,

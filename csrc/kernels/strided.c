@@ -10,9 +10,13 @@ enum { OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B, VIEWS = NNK_
 
 // benchmarks/ops.py measures these choices.
 enum {
+  CACHE_LINE = 64,
+  STREAMED_RESULT = 8 << 20,  // bytes
+  STREAMED_ROW = 1024,        // bytes
+  STRIP = 16,                 // rows of a transposed operand that are read together
   SHORT_ROW = 8,              // elements; a shorter row costs more to start than to compute
   CONVERTED_TILE = 1024,      // elements; small, so that reading memory overlaps with computing
-  TRANSPOSED_RUN = 1024,      // bytes that a transposed operand gives from each of its own rows
+  TRANSPOSED_RUN = 256,       // bytes that a transposed operand gives from each of its own rows
   TRANSPOSED_TILE = 1 << 18,  // bytes
 };
 
@@ -87,12 +91,36 @@ static bool is_transposed(const nnk_strided *w, int v) {
   return v != OUT && nearest_axis(w, &w->views[v]) == 1 && w->shape[1] >= SHORT_ROW;
 }
 
+// Writing past the cache saves reading what is about to be overwritten. A result that is also an
+// operand has just been read, and a fill reads nothing that could push its result out.
+static bool is_worth_streaming(const nnk_strided_plan *plan) {
+  const nnk_strided *w = &plan->work;
+  const nnk_strided_view *out = &w->views[OUT];
+  int64_t size = size_of(out->dtype), bytes = size;
+  uintptr_t offsets = (uintptr_t)out->data;
+  for (int axis = 0; axis < w->rank; axis++) {
+    bytes = nnk_saturating_mul(bytes, w->shape[axis]);
+    offsets |= (uintptr_t)out->strides[axis];
+  }
+  return bytes >= STREAMED_RESULT && w->shape[0] * size >= STREAMED_ROW &&
+         offsets % (uintptr_t)size == 0 && out->dtype == plan->computed[OUT] &&
+         w->op != NNK_STRIDED_COPY && out->data != w->views[A].data &&
+         out->data != w->views[B].data;
+}
+
 static nnk_access choose_access(const nnk_strided_plan *plan, int v) {
   const nnk_strided_view *view = &plan->work.views[v];
-  if (view->strides[0] == size_of(view->dtype)) return NNK_ACCESS_CONTIGUOUS;
+  if (view->strides[0] == size_of(view->dtype))
+    return v == OUT && is_worth_streaming(plan) ? NNK_ACCESS_STREAMED : NNK_ACCESS_CONTIGUOUS;
   if (!view->strides[0] && v != OUT) return NNK_ACCESS_BROADCAST;
   bool converted = view->dtype != plan->computed[v];
   return converted || is_transposed(&plan->work, v) ? NNK_ACCESS_PACKED : NNK_ACCESS_STRIDED;
+}
+
+// Bytes from one packed row to the next: an odd number of cache lines, so that rows do not compete
+// for the same sets.
+static ptrdiff_t pitch_of(int64_t columns, ptrdiff_t size) {
+  return (nnk_ceil_div(columns * size, CACHE_LINE) | 1) * CACHE_LINE;
 }
 
 static void choose_tile(nnk_strided_plan *plan) {
@@ -114,7 +142,7 @@ static void choose_tile(nnk_strided_plan *plan) {
     plan->rows = nnk_min(plan->rows, across ? SHORT_ROW : CONVERTED_TILE / plan->columns);
   }
   // Two buffers for each view.
-  size_t bytes = (size_t)nnk_round_up(plan->columns * plan->rows * size, NNK_ALIGNMENT);
+  size_t bytes = (size_t)(plan->rows * pitch_of(plan->columns, size));
   plan->workspace_bytes = buffered ? bytes * 2 * VIEWS : 0;
 }
 
@@ -182,16 +210,29 @@ static void point_at(nnk_strided_tile *t, int v, unsigned char *dense, ptrdiff_t
   t->row_step[v] = t->row_step[v] ? size * columns : 0;
 }
 
+// Takes a strip of the operand's own rows at a time, so that each cache line is used up while it
+// is still there.
+static void transpose(const runner *r, const nnk_strided_tile *t, int v, unsigned char *to,
+                      ptrdiff_t pitch) {
+  ptrdiff_t size = t->row_step[v], step = t->step[v];
+  int64_t x = r->loops->transpose
+                  ? r->loops->transpose(to, pitch, t->data[v], step, t->columns, t->rows, size)
+                  : 0;
+  for (int64_t strip = step > CACHE_LINE ? STRIP : t->columns; x < t->columns; x += strip)
+    r->moves->transpose(to + x * size, pitch, t->data[v] + x * step, step,
+                        nnk_min(strip, t->columns - x), t->rows, size);
+}
+
 static void pack(const runner *r, nnk_strided_tile *t, int v) {
-  ptrdiff_t size = size_of(r->plan->work.views[v].dtype), pitch = size * t->columns;
+  ptrdiff_t size = size_of(r->plan->work.views[v].dtype), pitch = pitch_of(t->columns, size);
   unsigned char *to = buffer_of(r, v, 0);
   if (t->row_step[v] == size)
-    r->moves->transpose(to, pitch, t->data[v], t->step[v], t->columns, t->rows, size);
+    transpose(r, t, v, to, pitch);
   else
     for (int64_t row = 0; row < (t->row_step[v] ? t->rows : 1); row++)
       r->moves->move(to + row * pitch, size, t->data[v] + row * t->row_step[v], t->step[v],
                      t->columns, size);
-  point_at(t, v, to, size, t->columns);
+  point_at(t, v, to, size, pitch / size);
 }
 
 static void widen(const runner *r, nnk_strided_tile *t, int v, nnk_dtype from, nnk_dtype to,
@@ -234,7 +275,8 @@ static void run_tile(const runner *r, const int64_t *index) {
   const nnk_strided *w = &r->plan->work;
   nnk_strided_tile t = {.columns = nnk_min(r->plan->columns, w->shape[0] - index[0]),
                         .rows = nnk_min(r->plan->rows, w->shape[1] - index[1]),
-                        .alpha = r->alpha};
+                        .alpha = r->alpha,
+                        .streaming = r->plan->access[OUT] == NNK_ACCESS_STREAMED};
   for (int v = 0; v < VIEWS; v++) {
     t.data[v] = w->views[v].data;
     for (int axis = 0; axis < w->rank; axis++) t.data[v] += index[axis] * w->views[v].strides[axis];
@@ -278,4 +320,5 @@ void nnk_strided_run(const nnk_strided_plan *plan, nnk_isa isa, void *workspace)
   int64_t index[NNK_STRIDED_MAX_AXES] = {0};
   do run_tile(&r, index);
   while (next_tile(plan, index));
+  r.moves->stream_end();
 }

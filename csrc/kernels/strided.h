@@ -41,8 +41,9 @@ typedef struct nnk_strided {
 typedef enum nnk_access {
   NNK_ACCESS_CONTIGUOUS,
   NNK_ACCESS_BROADCAST,
-  NNK_ACCESS_STRIDED,  // where it is, an element at a time
-  NNK_ACCESS_PACKED,   // through a tile that is copied into row order
+  NNK_ACCESS_STRIDED,   // where it is, an element at a time
+  NNK_ACCESS_PACKED,    // through a tile that is copied into row order
+  NNK_ACCESS_STREAMED,  // a contiguous result that is written past the cache
 } nnk_access;
 
 typedef struct nnk_strided_plan {

@@ -10,6 +10,7 @@ typedef struct nnk_strided_tile {
   ptrdiff_t step[NNK_STRIDED_VIEWS], row_step[NNK_STRIDED_VIEWS];
   int64_t columns, rows;
   const void *alpha;
+  bool streaming;  // the result, which is aligned to its type, may bypass the cache
 } nnk_strided_tile;
 
 typedef void nnk_strided_loop(const nnk_strided_tile *tile);
@@ -22,6 +23,9 @@ typedef struct nnk_strided_loops {
   nnk_strided_loop *mixed_sign[2][2];
   nnk_strided_widen *widen_to[NNK_BF16 + 1];  // only to float32 from float16 and bfloat16
   void (*narrow)(void *to, nnk_dtype dtype, const float *from, int64_t count);  // to those two
+  // NULL, or transposes as many of the first `rows` as it has a fast way to, and returns how many.
+  int64_t (*transpose)(unsigned char *to, ptrdiff_t to_stride, const unsigned char *from,
+                       ptrdiff_t from_stride, int64_t rows, int64_t columns, int64_t size);
 } nnk_strided_loops;
 
 extern const nnk_strided_loops nnk_strided_loops_scalar, nnk_strided_loops_avx2;

@@ -1,5 +1,6 @@
 // Template: the loops of kernels/strided_loops.h. They are plain C over blocks of a fixed length,
-// which compilers vectorize at -O2. With STRIDED_F16C, float16 converts by x86's instructions.
+// which compilers vectorize at -O2. With STRIDED_AVX2, float16 converts by F16C, and the including
+// file has defined `transpose`.
 #pragma once
 
 #include "kernels/strided_loops.h"
@@ -16,46 +17,79 @@ enum { BLOCK = 32, OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B }
 
 #define LOOSE(name, type) typedef type name __attribute__((aligned(1), may_alias));
 LOOSE(u8, uint8_t)
-LOOSE(u16, uint16_t) LOOSE(u32, uint32_t) LOOSE(u64, uint64_t) LOOSE(i8, int8_t) LOOSE(i16, int16_t)
-    LOOSE(i32, int32_t) LOOSE(i64, int64_t) LOOSE(f32, float) LOOSE(f64, double)
+LOOSE(u16, uint16_t)
+LOOSE(u32, uint32_t)
+LOOSE(u64, uint64_t) LOOSE(i8, int8_t) LOOSE(i16, int16_t) LOOSE(i32, int32_t) LOOSE(i64, int64_t)
+    LOOSE(f32, float) LOOSE(f64, double)
 
-        NNK_INLINE bool in_blocks(const nnk_strided_tile *t, ptrdiff_t size, ptrdiff_t out_size) {
-  return t->columns >= BLOCK && t->step[OUT] == out_size && (t->step[A] == size || !t->step[A]) &&
-         (t->step[B] == size || !t->step[B]);
+    // The part of a row that is done in whole blocks.
+    NNK_INLINE nnk_span blocks_of(const nnk_strided_tile *t, const unsigned char *out,
+                                  ptrdiff_t size, ptrdiff_t out_size) {
+  if (t->step[OUT] != out_size || (t->step[A] && t->step[A] != size) ||
+      (t->step[B] && t->step[B] != size))
+    return (nnk_span){0, 0};
+  int64_t begin = t->streaming ? (int64_t)(-(uintptr_t)out % 64) / out_size : 0;
+  begin = nnk_min(begin, t->columns);
+  return (nnk_span){begin, begin + (t->columns - begin) / BLOCK * BLOCK};
+}
+
+NNK_INLINE void stream_block(void *to, const void *block, size_t bytes) {
+  NNK_UNROLL
+  for (size_t at = 0; at < bytes; at += sizeof(vf32))
+    vf_stream((char *)to + at, vf_from_bits(vi_load((const char *)block + at)));
+}
+
+typedef struct row {
+  unsigned char *out;
+  const unsigned char *a, *b;
+} row;
+
+typedef void row_loop(const nnk_strided_tile *t, row at, nnk_span span);
+
+NNK_KERNEL __attribute__((noinline)) void run_rows(const nnk_strided_tile *t, row_loop *each,
+                                                   row_loop *in_blocks, ptrdiff_t size,
+                                                   ptrdiff_t out_size) {
+  for (int64_t y = 0; y < t->rows; y++) {
+    row at = {t->data[OUT] + y * t->row_step[OUT], t->data[A] + y * t->row_step[A],
+              t->data[B] + y * t->row_step[B]};
+    nnk_span blocks = blocks_of(t, at.out, size, out_size);
+    if (blocks.begin) each(t, at, (nnk_span){0, blocks.begin});
+    if (blocks.begin < blocks.end) in_blocks(t, at, blocks);
+    if (blocks.end < t->columns) each(t, at, (nnk_span){blocks.end, t->columns});
+  }
 }
 
 // Defines a loop that stores `formula`, of x, y and alpha. A broadcast operand is read from a block
 // that repeats it.
-#define LOOP(name, type, out_type, formula)                                                  \
-  NNK_KERNEL void name(const nnk_strided_tile *tile) {                                       \
-    const nnk_strided_tile t = *tile;                                                        \
-    const type alpha = *(const type *)t.alpha;                                               \
-    (void)alpha;                                                                             \
-    int64_t blocks = in_blocks(&t, sizeof(type), sizeof(out_type)) ? t.columns / BLOCK : 0;  \
-    for (int64_t row = 0; row < t.rows; row++) {                                             \
-      unsigned char *out = t.data[OUT] + row * t.row_step[OUT];                              \
-      const unsigned char *a = t.data[A] + row * t.row_step[A],                              \
-                          *b = t.data[B] + row * t.row_step[B];                              \
-      type repeated[2][BLOCK];                                                               \
-      if (blocks && !t.step[A])                                                              \
-        for (int i = 0; i < BLOCK; i++) repeated[0][i] = *(const type *)a;                   \
-      if (blocks && !t.step[B])                                                              \
-        for (int i = 0; i < BLOCK; i++) repeated[1][i] = *(const type *)b;                   \
-      const type *xs = t.step[A] ? (const type *)a : repeated[0];                            \
-      const type *ys = t.step[B] ? (const type *)b : repeated[1];                            \
-      for (int64_t n = 0; n < blocks;                                                        \
-           n++, xs += t.step[A] ? BLOCK : 0, ys += t.step[B] ? BLOCK : 0) {                  \
-        out_type *results = (out_type *)out + n * BLOCK;                                     \
-        INDEPENDENT for (int i = 0; i < BLOCK; i++) {                                        \
-          type x = xs[i], y = ys[i];                                                         \
-          results[i] = (out_type)((void)y, formula);                                         \
-        }                                                                                    \
-      }                                                                                      \
-      _Pragma("GCC unroll 4") for (int64_t i = blocks * BLOCK; i < t.columns; i++) {         \
-        type x = *(const type *)(a + i * t.step[A]), y = *(const type *)(b + i * t.step[B]); \
-        *(out_type *)(out + i * t.step[OUT]) = (out_type)((void)y, formula);                 \
-      }                                                                                      \
-    }                                                                                        \
+#define LOOP(name, type, out_type, formula)                                                       \
+  NNK_INLINE out_type name##_of(type x, type y, type alpha) {                                     \
+    return (void)y, (void)alpha, (out_type)(formula);                                             \
+  }                                                                                               \
+  NNK_KERNEL void name##_each(const nnk_strided_tile *t, row at, nnk_span span) {                 \
+    const ptrdiff_t out_step = t->step[OUT], a_step = t->step[A], b_step = t->step[B];            \
+    const type alpha = *(const type *)t->alpha;                                                   \
+    _Pragma("GCC unroll 4") for (int64_t i = span.begin; i < span.end; i++) *                     \
+        (out_type *)(at.out + i * out_step) =                                                     \
+        name##_of(*(const type *)(at.a + i * a_step), *(const type *)(at.b + i * b_step), alpha); \
+  }                                                                                               \
+  NNK_KERNEL void name##_blocks(const nnk_strided_tile *t, row at, nnk_span span) {               \
+    const type alpha = *(const type *)t->alpha;                                                   \
+    const ptrdiff_t a_step = t->step[A] ? BLOCK : 0, b_step = t->step[B] ? BLOCK : 0;             \
+    const bool streaming = t->streaming;                                                          \
+    type repeated[2][BLOCK];                                                                      \
+    out_type block[BLOCK], *out = (out_type *)at.out + span.begin, *end = out + nnk_length(span); \
+    for (int i = 0; i < BLOCK; i++) repeated[0][i] = *(const type *)at.a;                         \
+    for (int i = 0; i < BLOCK; i++) repeated[1][i] = *(const type *)at.b;                         \
+    const type *x = a_step ? (const type *)at.a + span.begin : repeated[0];                       \
+    const type *y = b_step ? (const type *)at.b + span.begin : repeated[1];                       \
+    for (; out < end; out += BLOCK, x += a_step, y += b_step) {                                   \
+      out_type *results = streaming ? block : out;                                                \
+      INDEPENDENT for (int i = 0; i < BLOCK; i++) results[i] = name##_of(x[i], y[i], alpha);      \
+      if (streaming) stream_block(out, block, sizeof block);                                      \
+    }                                                                                             \
+  }                                                                                               \
+  NNK_KERNEL void name(const nnk_strided_tile *t) {                                               \
+    run_rows(t, name##_each, name##_blocks, sizeof(type), sizeof(out_type));                      \
   }
 
 // Signed integers share the unsigned loops. Multiplying by 1U keeps narrow ones out of `int`.
@@ -88,9 +122,10 @@ LOOSE(u16, uint16_t) LOOSE(u32, uint32_t) LOOSE(u64, uint64_t) LOOSE(i8, int8_t)
     switch (dtype) {                                                                 \
       WIDEN_CASE(NNK_BOOL, u8, type, x != 0)                                         \
       WIDEN_CASE(NNK_U8, u8, type, x)                                                \
-      WIDEN_CASE(NNK_I8, i8, type, x) WIDEN_CASE(NNK_U16, u16, type, x)              \
-          WIDEN_CASE(NNK_I16, i16, type, x) WIDEN_CASE(NNK_U32, u32, type, x)        \
-              WIDEN_CASE(NNK_I32, i32, type, x) more_cases default : break;          \
+      WIDEN_CASE(NNK_I8, i8, type, x)                                                \
+      WIDEN_CASE(NNK_U16, u16, type, x)                                              \
+      WIDEN_CASE(NNK_I16, i16, type, x) WIDEN_CASE(NNK_U32, u32, type, x)            \
+          WIDEN_CASE(NNK_I32, i32, type, x) more_cases default : break;              \
     }                                                                                \
   }
 
@@ -127,7 +162,7 @@ WIDEN(widen_f32_plainly, f32, WIDEN_CASE(NNK_BF16, u16, f32, from_bf16(x))
 NNK_KERNEL void widen_f32(void *to, const void *from, nnk_dtype dtype, int64_t count) {
   // clang-format on
   int64_t i = 0;
-#ifdef STRIDED_F16C
+#ifdef STRIDED_AVX2
   for (; dtype == NNK_F16 && i + NNK_LANES <= count; i += NNK_LANES)
     vf_store((f32 *)to + i,
              _mm256_cvtph_ps(_mm_loadu_si128((const void *)((const u16 *)from + i))));
@@ -138,7 +173,7 @@ NNK_KERNEL void widen_f32(void *to, const void *from, nnk_dtype dtype, int64_t c
 NNK_KERNEL void narrow(void *to, nnk_dtype dtype, const float *from, int64_t count) {
   u16 *halves = to;
   int64_t i = 0;
-#ifdef STRIDED_F16C
+#ifdef STRIDED_AVX2
   for (; dtype == NNK_F16 && i + NNK_LANES <= count; i += NNK_LANES)
     _mm_storeu_si128((void *)(halves + i),
                      _mm256_cvtps_ph(vf_load(from + i), _MM_FROUND_TO_NEAREST_INT));
@@ -186,4 +221,7 @@ const nnk_strided_loops NNK_VECTOR_NAME(nnk_strided_loops) = {
                  [NNK_F32] = widen_f32,
                  [NNK_F64] = widen_f64},
     .narrow = narrow,
+#ifdef STRIDED_AVX2
+    .transpose = transpose,
+#endif
 };

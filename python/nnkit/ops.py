@@ -181,7 +181,9 @@ def _result_shape(x: Array, y: Array, target: Array | None) -> tuple[int, ...]:
     if target is None:
         return shape
     if _broadcast(shape, target.shape) != target.shape:
-        raise InputError(f"shape {shape} does not broadcast to `out`, whose shape is {target.shape}")
+        raise InputError(
+            f"shape {shape} does not broadcast to `out`, whose shape is {target.shape}"
+        )
     if target.size and _repeats(target):
         raise InputError("`out` is a broadcast, whose elements overlap")
     return target.shape
