@@ -81,8 +81,8 @@ static nnk_status add_source(equalizer *e, nnk_node *node) {
     strands[c] = (strand){.gain = 1, .pinned = !seen && !notes->choice.gains};
     m->lanes[c] = (lane){&strands[c], seen};
     if (!seen) continue;
-    strands[c].reach =
-        e->q->sample_count > 1 ? nnk_unseen_range(&seen->extremes) : seen->extremes.all;
+    nnk_range reach = e->q->sample_count > 1 ? nnk_unseen_range(&seen->extremes) : seen->extremes.all;
+    strands[c].reach = nnk_within_reach(seen, reach, e->q->reach);
   }
   return NNK_OK;
 }
@@ -158,12 +158,15 @@ static nnk_status find_families(equalizer *e) {
 
 static double gain_at(const member *m, int64_t c) { return m->lanes[c].strand->gain; }
 
+static nnk_range seen_range(const equalizer *e, const lane *l) {
+  return l->seen ? nnk_within_reach(l->seen, l->seen->extremes.all, e->q->reach) : (nnk_range){0, 0};
+}
+
 static void find_steps(const equalizer *e, member *family) {
   FOR_MEMBERS(m, family) {
     nnk_range range = {0, 0};
     for (int64_t c = 0; c < m->count; c++) {
-      if (!m->lanes[c].seen) continue;
-      nnk_range seen = m->lanes[c].seen->extremes.all;
+      nnk_range seen = seen_range(e, &m->lanes[c]);
       double gain = gain_at(m, c);
       range = nnk_range_union(range, (nnk_range){seen.low * gain, seen.high * gain});
     }
@@ -275,7 +278,7 @@ static nnk_range choose_room(const equalizer *e, member *family) {
     for (int64_t c = 0; c < m->count; c++) {
       const lane *l = &m->lanes[c];
       all = nnk_range_union(all, l->strand->reach);
-      if (l->seen) all = nnk_range_union(all, l->seen->extremes.all);
+      all = nnk_range_union(all, seen_range(e, l));
     }
   }
   nnk_range best = all;

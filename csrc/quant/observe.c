@@ -4,7 +4,8 @@
 #include "quant/quantizer.h"
 
 enum {
-  LANES = 8,
+  LANES = 4,
+  LONGEST_RUN = 1 << 14,  // that is summed in float
   MOST_SECOND_PASS_SAMPLES = 128,
   PATCHES = 4096,  // for each layer, from all samples together
 };
@@ -44,12 +45,18 @@ static int64_t channel_count(const nnk_quantizer *q, const nnk_node *node) {
   return nnk_view_around(&node->shape, nnk_notes_of(q, node)->axis).channels;
 }
 
-nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node) {
+nnk_range nnk_within_reach(const nnk_channel *channel, nnk_range range, double reach) {
+  double most = isinf(reach) ? reach : reach * nnk_typical_size(channel);
+  return (nnk_range){fmax(range.low, -most), fmin(range.high, most)};
+}
+
+nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node, double reach) {
   node = nnk_deciding_node(q, node);
   const nnk_notes *notes = nnk_notes_of(q, node);
   nnk_range range = {0, 0};
   for (int64_t c = notes->channels ? channel_count(q, node) - 1 : -1; c >= 0; c--) {
-    nnk_range channel = notes->channels[c].extremes.all;
+    const nnk_channel *seen = &notes->channels[c];
+    nnk_range channel = nnk_within_reach(seen, seen->extremes.all, reach);
     double gain = node->gains ? node->gains[c] : 1;
     range = nnk_range_union(range, (nnk_range){channel.low * gain, channel.high * gain});
   }
@@ -59,7 +66,7 @@ nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node) {
 
 typedef struct moments {
   float low, high;
-  double squares;
+  double squares, magnitudes, active;
   bool finite;
 } moments;
 
@@ -70,6 +77,8 @@ static void add_finite(moments *m, const float *values, int64_t count, int64_t s
       m->low = value < m->low ? value : m->low;
       m->high = value > m->high ? value : m->high;
       m->squares += (double)value * value;
+      m->magnitudes += fabsf(value);
+      m->active += value != 0;
     } else {
       m->finite = false;
     }
@@ -79,6 +88,7 @@ static void add_finite(moments *m, const float *values, int64_t count, int64_t s
 // The same for a dense run, vectorised. What it cannot vouch for goes the slow way.
 static void add_run(moments *m, const float *values, int64_t count) {
   float low[LANES] = {0}, high[LANES] = {0}, squares[LANES] = {0}, total = 0;
+  float magnitudes[LANES] = {0}, active[LANES] = {0};
   int64_t whole = count / LANES * LANES;
   for (int64_t i = 0; i < whole; i += LANES) {
     for (int lane = 0; lane < LANES; lane++) {
@@ -86,6 +96,8 @@ static void add_run(moments *m, const float *values, int64_t count) {
       low[lane] = value < low[lane] ? value : low[lane];
       high[lane] = value > high[lane] ? value : high[lane];
       squares[lane] += value * value;
+      magnitudes[lane] += fabsf(value);
+      active[lane] += value != 0 ? 1.0F : 0.0F;
     }
   }
   for (int lane = 0; lane < LANES; lane++) total += squares[lane];
@@ -94,6 +106,8 @@ static void add_run(moments *m, const float *values, int64_t count) {
     m->low = fminf(m->low, low[lane]);
     m->high = fmaxf(m->high, high[lane]);
     m->squares += squares[lane];
+    m->magnitudes += magnitudes[lane];
+    m->active += active[lane];
   }
   add_finite(m, values + whole, count - whole, 1);
 }
@@ -107,12 +121,17 @@ static bool add_channels(const pass *p, const nnk_node *node, const float *value
     moments m = {.finite = true};
     if (view.inner == 1) add_finite(&m, values + c, view.outer, view.channels);
     for (int64_t o = 0; view.inner > 1 && o < view.outer; o++) {
-      add_run(&m, values + (o * view.channels + c) * view.inner, view.inner);
+      const float *plane = values + (o * view.channels + c) * view.inner;
+      for (int64_t i = 0; i < view.inner; i += LONGEST_RUN) {
+        add_run(&m, plane + i, nnk_min(view.inner - i, LONGEST_RUN));
+      }
     }
     nnk_channel *channel = &notes->channels[c];
     add_extremes(&channel->extremes, (nnk_range){m.low, m.high});
-    double power = m.squares / (double)(view.outer * view.inner);
-    channel->power += (power - channel->power) / (double)(p->sample + 1);
+    double count = (double)(view.outer * view.inner), share = 1 / (double)(p->sample + 1);
+    channel->power += (m.squares / count - channel->power) * share;
+    channel->magnitude += (m.magnitudes / count - channel->magnitude) * share;
+    channel->active += (m.active / count - channel->active) * share;
     finite &= m.finite;
   }
   return finite;

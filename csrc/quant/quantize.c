@@ -75,13 +75,16 @@ static nnk_status warn(const nnk_quantizer *q) {
 }
 
 static nnk_status reach_quality(nnk_quantizer *q) {
+  double aim = q->options.min_psnr + (q->options.precision == NNK_QUANT_AUTO ? margin : 0);
+  double goal = pow(10, -aim / 10);
   nnk_trial_error error;
+  NNK_TRY(nnk_best_attempt(q, goal, &error));
+  if (q->sample_count == 0) return NNK_OK;
   NNK_TRY(nnk_refine_ranges(q, &error));
-  double goal = pow(10, -(q->options.min_psnr + margin) / 10);
   if (q->options.precision == NNK_QUANT_AUTO && error.worst > goal) {
     NNK_TRY(nnk_measure_sites(q, mending_budget));
     NNK_TRY(nnk_widen_sites(q, goal, &error));
-  } else if (psnr_of(error.worst) < q->options.min_psnr) {
+  } else if (error.worst > goal) {
     NNK_TRY(nnk_measure_sites(q, naming_budget));
   }
   q->graph->quality.psnr = psnr_of(error.worst);
@@ -91,23 +94,16 @@ static nnk_status reach_quality(nnk_quantizer *q) {
 }
 
 static nnk_status quantize(nnk_quantizer *q) {
-  bool has_samples = q->options.samples.read != NULL;
   q->inputs = NNK_NEW(&q->arena, const void *, q->graph->inputs.count);
   if (!q->inputs) return nnk_out_of_memory(q->diag);
   NNK_TRY(nnk_mark_roundings(q));
   nnk_find_channel_axes(q);
   NNK_TRY(nnk_read_choices(q));
-  if (has_samples) {
+  if (q->options.samples.read) {
     NNK_TRY(nnk_plan_trials(q));
     NNK_TRY(nnk_observe_channels(q));
   }
-  NNK_TRY(nnk_equalize(q));
-  NNK_TRY(nnk_make_sites(q));
-  NNK_TRY(nnk_set_plain_ranges(q));
-  if (has_samples) {
-    NNK_TRY(nnk_observe_sites(q));
-    NNK_TRY(reach_quality(q));
-  }
+  NNK_TRY(reach_quality(q));
   NNK_TRY(nnk_apply_sites(q, q->graph));
   return nnk_graph_verify(q->graph, q->diag);
 }

@@ -15,8 +15,13 @@ typedef struct nnk_extremes {
 
 typedef struct nnk_channel {
   nnk_extremes extremes;
-  double power;  // the mean square
+  double power, magnitude;  // the means of the squares and of the absolute values
+  double active;            // the share of values that are not zero
 } nnk_channel;
+
+static inline double nnk_typical_size(const nnk_channel *channel) {
+  return channel->active > 0 ? channel->magnitude / channel->active : 0;
+}
 
 typedef struct nnk_site nnk_site;
 typedef struct nnk_judged nnk_judged;
@@ -82,6 +87,8 @@ typedef struct nnk_quantizer {
   NNK_LIST(nnk_site *) sites;
   double work;  // of one run, in MACs or the like
 
+  double reach;  // values more than this many times their channel's typical size are given up
+
   const void **inputs;  // the sample in hand
   int64_t sample_count;
   // Trials run on samples 0, trial_stride, 2 * trial_stride, ...
@@ -118,7 +125,9 @@ nnk_status nnk_observe_channels(nnk_quantizer *q);
 nnk_status nnk_observe_sites(nnk_quantizer *q);
 // The node whose values decide the range of `node`: itself, or the maximum that alone reads it.
 nnk_node *nnk_deciding_node(const nnk_quantizer *q, nnk_node *node);
-nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node);
+// These leave out what is beyond `reach`. The second includes the node's gains.
+nnk_range nnk_within_reach(const nnk_channel *channel, nnk_range range, double reach);
+nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node, double reach);
 // How far the values of a further sample may be expected to go.
 nnk_range nnk_unseen_range(const nnk_extremes *extremes);
 
@@ -139,6 +148,8 @@ nnk_status nnk_apply_sites(nnk_quantizer *q, nnk_graph *graph);
 
 // ---- ranges.c: min-max grids with room for histograms, and then the grids that those suggest.
 nnk_status nnk_set_plain_ranges(nnk_quantizer *q);
+void nnk_choose_cautious_ranges(nnk_quantizer *q);
+// Clips more for as long as that lowers `*error`.
 nnk_status nnk_refine_ranges(nnk_quantizer *q, nnk_trial_error *error);
 
 // ---- trial.c
@@ -150,6 +161,9 @@ void nnk_record_reference(nnk_quantizer *q, int64_t sample, const nnk_node *node
 nnk_status nnk_run_trial(nnk_quantizer *q, int64_t samples, nnk_trial_error *error);
 // The target's cycles for the graph as the sites now say.
 nnk_status nnk_time_trial(nnk_quantizer *q, double *cycles);
+
+// ---- attempt.c: all of the above, from equalization on. It tries harder while above `goal`.
+nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *error);
 
 // ---- blame.c: sets the `error` of each 8-bit site, within a budget of work.
 nnk_status nnk_measure_sites(nnk_quantizer *q, double budget);

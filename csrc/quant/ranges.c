@@ -5,6 +5,7 @@
 
 // Two of sixteen bits are a small price for never clipping an input that calibration lacked.
 static const double wide_headroom = 4;
+static const double clip_weights[] = {256, 32, 4, 1};  // to try, the most cautious first
 static const nnk_range placeholder = {-8, 8};
 
 static bool is_second_factor(const nnk_quantizer *q, const nnk_site *site) {
@@ -36,6 +37,7 @@ static bool set_plain_range(nnk_quantizer *q, nnk_site *site) {
   nnk_range range = q->sample_count > 0 ? site->seen : placeholder;
   set_narrow(q, site, range);
   nnk_range roomy = {range.low * wide_headroom, range.high * wide_headroom};
+  roomy = nnk_range_union(roomy, nnk_seen_range(q, site->node, INFINITY));
   bool probability = nnk_is(site->node, softmax) && !site->node->attrs.along.logarithm;
   site->wide = nnk_grid_over(probability ? (nnk_range){0, 1} : roomy, 16);
   if (q->options.ranges == NNK_RANGES_AUTO) {
@@ -86,38 +88,39 @@ static nnk_range choose_range(const nnk_quantizer *q, const nnk_site *site, doub
   }
 }
 
-// Returns how many sites have a histogram.
-static int64_t choose_ranges(nnk_quantizer *q, double clip_weight) {
-  int64_t count = 0;
+// Returns whether any range changed.
+static bool choose_ranges(nnk_quantizer *q, double clip_weight) {
+  bool changed = false;
   for (int64_t i = 0; i < q->sites.count; i++) {
     nnk_site *site = q->sites.items[i];
     if (!site->histogram) continue;
+    nnk_format before = site->narrow;
     set_narrow(q, site, choose_range(q, site, clip_weight));
-    count++;
+    changed |= !nnk_same_format(before, site->narrow);
   }
-  return count;
+  return changed;
 }
+
+void nnk_choose_cautious_ranges(nnk_quantizer *q) { choose_ranges(q, clip_weights[0]); }
 
 // How much more clipping hurts than rounding depends on the network, so that is measured at its
 // outputs. Bolder clipping has to earn its place, as unseen inputs will suffer more from it.
 nnk_status nnk_refine_ranges(nnk_quantizer *q, nnk_trial_error *error) {
-  static const double clip_weights[] = {256, 32, 4, 1};
-  bool searching = choose_ranges(q, clip_weights[0]) > 0 && q->options.ranges == NNK_RANGES_AUTO;
-  NNK_TRY(nnk_progress(q->env, "rounding weights", 0, 1, q->diag));
-  NNK_TRY(nnk_run_trial(q, q->trial_count, error));
-  for (size_t i = 1; searching && i < NNK_COUNT(clip_weights); i++) {
+  if (q->options.ranges != NNK_RANGES_AUTO) return NNK_OK;
+  size_t best = 0;
+  for (size_t i = 1; i < NNK_COUNT(clip_weights); i++) {
     NNK_TRY(nnk_progress(q->env, "choosing ranges", (int64_t)i, NNK_COUNT(clip_weights), q->diag));
-    choose_ranges(q, clip_weights[i]);
+    if (!choose_ranges(q, clip_weights[i])) continue;
     nnk_trial_error bolder;
     NNK_TRY(nnk_run_trial(q, q->trial_count, &bolder));
     nnk_log(q->env, NNK_LOG_DEBUG, "clipping weighted %g times gives %.2f dB, against %.2f",
             clip_weights[i], -10 * log10(bolder.worst), -10 * log10(error->worst));
-    searching = bolder.total < 0.97 * error->total;
-    if (searching) {
+    if (bolder.total > 1.1 * error->total) break;
+    if (bolder.total < 0.97 * error->total) {
       *error = bolder;
-    } else {
-      choose_ranges(q, clip_weights[i - 1]);
+      best = i;
     }
   }
+  choose_ranges(q, clip_weights[best]);
   return NNK_OK;
 }

@@ -42,7 +42,7 @@ static void share_with_parts(nnk_quantizer *q, const nnk_node *concat) {
     nnk_notes *notes = nnk_notes_of(q, part);
     if (!notes->rounded || notes->site || chooses_grid(notes)) continue;
     if (nnk_is(part, input) || nnk_is(part, softmax)) continue;
-    if (read_elsewhere && 3 * nnk_width(nnk_seen_range(q, part)) < nnk_width(site->seen)) continue;
+    if (read_elsewhere && 3 * nnk_width(nnk_seen_range(q, part, q->reach)) < nnk_width(site->seen)) continue;
     notes->site = site;
   }
 }
@@ -54,7 +54,7 @@ static nnk_status make_activation_sites(nnk_quantizer *q) {
     if (!notes->site) {
       notes->site = add_site(q, node, notes->choice.bits);
       if (!notes->site) return nnk_out_of_memory(q->diag);
-      notes->site->seen = nnk_seen_range(q, node);
+      notes->site->seen = nnk_seen_range(q, node, q->reach);
     }
     if (nnk_is(node, concat)) share_with_parts(q, node);
   }
@@ -96,7 +96,7 @@ static nnk_status make_covariances(nnk_quantizer *q) {
     if (layout.batched) continue;
     // With fewer patches than columns, a large block would cost much and tell nothing.
     int64_t patches = nnk_shape_elements(&site->node->shape) / layout.outputs * q->sample_count;
-    int64_t block = nnk_covariance_block(&layout, nnk_clamp(patches / 2, 1, most));
+    int64_t block = nnk_covariance_block(&layout, nnk_min(nnk_max(patches / 2, 32), most));
     site->covariance = NNK_NEW(&q->arena, nnk_covariance, 1);
     if (!site->covariance || !nnk_covariance_make(&q->arena, &layout, block, site->covariance)) {
       return nnk_out_of_memory(q->diag);

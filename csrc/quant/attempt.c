@@ -1,0 +1,83 @@
+// One attempt at 8 bits, and further ones that give up on outliers.
+//
+// Some channels keep within a small range but for a few values hundreds of times as large. Whether
+// those matter more than the rest shows only at the outputs. The answer changes gains as well as
+// ranges, so each one that is tried starts again from the graph as it was.
+#include <math.h>
+
+#include "quant/quantizer.h"
+
+typedef NNK_LIST(nnk_node) snapshot;
+
+static nnk_status take_snapshot(nnk_quantizer *q, snapshot *nodes) {
+  NNK_FOR_NODES(node, q->graph) {
+    if (!NNK_PUSH(&q->arena, nodes, *node)) return nnk_out_of_memory(q->diag);
+  }
+  return NNK_OK;
+}
+
+// Equalization only adds constants, and points nodes at new data.
+static void restore(nnk_quantizer *q, const snapshot *nodes) {
+  const nnk_node *saved = nodes->items;
+  NNK_FOR_NODES(node, q->graph) {
+    if (node->id != saved->id) continue;
+    nnk_node *previous = node->previous, *next = node->next;
+    *node = *saved++;
+    node->previous = previous;
+    node->next = next;
+    nnk_notes_of(q, node)->site = nnk_notes_of(q, node)->weight_site = NULL;
+  }
+  nnk_graph_sweep(q->graph);
+  q->sites.count = 0;
+}
+
+static bool has_outliers(const nnk_quantizer *q, double reach) {
+  NNK_FOR_NODES(node, q->graph) {
+    const nnk_notes *notes = nnk_notes_of(q, node);
+    if (!notes->channels || !notes->site || notes->site->bits != 8) continue;
+    for (int64_t c = nnk_view_around(&node->shape, notes->axis).channels - 1; c >= 0; c--) {
+      nnk_range all = notes->channels[c].extremes.all;
+      if (fmax(-all.low, all.high) > reach * nnk_typical_size(&notes->channels[c])) return true;
+    }
+  }
+  return false;
+}
+
+static nnk_status attempt(nnk_quantizer *q, nnk_trial_error *error) {
+  NNK_TRY(nnk_equalize(q));
+  NNK_TRY(nnk_make_sites(q));
+  NNK_TRY(nnk_set_plain_ranges(q));
+  if (q->sample_count == 0) return NNK_OK;
+  NNK_TRY(nnk_observe_sites(q));
+  nnk_choose_cautious_ranges(q);
+  NNK_TRY(nnk_progress(q->env, "rounding weights", 0, 1, q->diag));
+  return nnk_run_trial(q, q->trial_count, error);
+}
+
+nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *error) {
+  static const double reaches[] = {128, 64, 32, 16};
+  snapshot nodes = {0};
+  NNK_TRY(take_snapshot(q, &nodes));
+  q->reach = INFINITY;
+  NNK_TRY(attempt(q, error));
+  if (q->sample_count == 0 || q->options.ranges != NNK_RANGES_AUTO || error->worst <= goal ||
+      !has_outliers(q, 2 * reaches[0])) {
+    return NNK_OK;
+  }
+  double best = q->reach, least = error->total;
+  for (size_t i = 0; i < NNK_COUNT(reaches) && error->total < 2 * least; i++) {
+    restore(q, &nodes);
+    q->reach = reaches[i];
+    NNK_TRY(attempt(q, error));
+    nnk_log(q->env, NNK_LOG_DEBUG, "cutting channels at %g times their typical size gives %.2f dB",
+            q->reach, -10 * log10(error->worst));
+    if (error->total < 0.9 * least) {
+      least = error->total;
+      best = q->reach;
+    }
+  }
+  if (best == q->reach) return NNK_OK;
+  restore(q, &nodes);
+  q->reach = best;
+  return attempt(q, error);
+}
