@@ -31,10 +31,10 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import openvino as ov
-import workloads
 from onnxruntime import quantization
 
 import nnkit
+import workloads
 
 Call = Callable[[], object]
 Row = Sequence[str]

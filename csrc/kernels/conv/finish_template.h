@@ -99,8 +99,10 @@ NNK_INLINE void finish_vector(const nnk_finish_job *job, int64_t pixel, int64_t 
   }
 }
 
-NNK_INLINE void finish_narrow_row(const nnk_finish_job *job, int64_t whole, nnk_dtype dtype,
-                                  bool real_sums, bool scales) {
+NNK_INLINE void finish_narrow_row(const nnk_finish_job *job, nnk_dtype dtype, bool real_sums,
+                                  bool scales) {
+  int size = dtype == NNK_F32 ? 4 : dtype == NNK_I16 ? 2 : 1;
+  int64_t whole = whole_pixels(job, job->channels, size, NNK_LANES);
   for (int64_t p = 0; p < whole; p++) finish_vector(job, p, 0, NNK_LANES, dtype, real_sums, scales);
   for (int64_t p = nnk_max(whole, 0); p < job->pixels; p++) {
     finish_vector(job, p, 0, (int)job->channels, dtype, real_sums, scales);
@@ -122,11 +124,9 @@ NNK_INLINE void finish_row(const nnk_finish_job *job, nnk_dtype dtype, bool real
 }
 
 NNK_INLINE void finish_each(nnk_finish_job job, nnk_dtype dtype, bool real_sums, bool scales) {
-  int size = dtype == NNK_F32 ? 4 : dtype == NNK_I16 ? 2 : 1;
-  int64_t whole = whole_pixels(&job, job.channels, size, NNK_LANES);
   for (;; job.sums += job.sums_row_stride, job.to += job.to_row_stride) {
     if (NNK_LANES > 1 && job.channels < NNK_LANES) {
-      finish_narrow_row(&job, whole, dtype, real_sums, scales);
+      finish_narrow_row(&job, dtype, real_sums, scales);
     } else {
       finish_row(&job, dtype, real_sums, scales);
     }
