@@ -34,6 +34,7 @@ typedef struct nnk_conv_plan {
   // Set by nnk_conv_choose. The sizes saturate rather than overflow.
   const struct nnk_conv_algorithm *algorithm;
   int64_t packed_bytes, workspace_bytes;
+  int64_t layout[56];  // the algorithm's own
 } nnk_conv_plan;
 
 void nnk_conv_choose(nnk_conv_plan *plan);

@@ -26,6 +26,12 @@ typedef struct nnk_conv_algorithm {
 
 #define NNK_UNSUITED (-1.0)
 
+// Lets `prepare` keep a struct in the plan, so that no call has to work it out again.
+#define NNK_KEPT_IN_PLAN(type)                                                                   \
+  _Static_assert(sizeof(type) <= sizeof((nnk_conv_plan *)0)->layout, "too large");               \
+  static const type *type##_of(const nnk_conv_plan *plan) { return (const type *)plan->layout; } \
+  static void keep_##type(nnk_conv_plan *plan, const type *kept) { *(type *)plan->layout = *kept; }
+
 extern const nnk_conv_algorithm nnk_conv_direct, nnk_conv_inner, nnk_conv_depthwise,
     nnk_conv_winograd_2, nnk_conv_winograd_4;
 extern const nnk_conv_algorithm *const nnk_conv_algorithms[];  // ends with NULL

@@ -9,13 +9,22 @@
 
 enum { MOST_ROWS = 64, MOST_TAPS = 4096, SUM_ROWS = 2, PATCH_PIXELS = 192, SMALL_MAP = 16 };
 
-typedef struct layout {
+// The workspace, as offsets.
+typedef struct spaces {
+  nnk_patch patch;
+  int64_t blank, staged, end;  // the sums come first
+} spaces;
+
+typedef struct __attribute__((may_alias)) layout {
   const nnk_arithmetic *arithmetic;
   int64_t lanes, unit, phases;
   nnk_window window;  // over paired rows, for one row of outputs in each phase
   int64_t taps;
   int64_t weights, tap_bytes;  // the offset of the packed weights, and their stride
+  spaces at;
 } layout;
+
+NNK_KEPT_IN_PLAN(layout)
 
 static layout lay_out(const nnk_conv_plan *plan) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
@@ -33,12 +42,6 @@ static layout lay_out(const nnk_conv_plan *plan) {
   it.tap_bytes = nnk_round_up(plan->conv.groups, it.lanes) * it.unit;
   return it;
 }
-
-// The workspace, as offsets.
-typedef struct spaces {
-  nnk_patch patch;
-  int64_t blank, staged, end;  // the sums come first
-} spaces;
 
 static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   // Pixels narrower than a vector stay packed, and the spare lanes compute on their neighbours.
@@ -67,24 +70,26 @@ static double prepare(nnk_conv_plan *plan) {
   layout it = lay_out(plan);
   if (it.window.kernel[0] > MOST_ROWS || it.taps > MOST_TAPS) return NNK_UNSUITED;
   plan->packed_bytes = nnk_conv_then(it.weights, it.phases * it.taps * it.tap_bytes);
-  plan->workspace_bytes = divide_workspace(plan, &it).end;
+  it.at = divide_workspace(plan, &it);
+  keep_layout(plan, &it);
+  plan->workspace_bytes = it.at.end;
   return 0;  // nothing else comes close
 }
 
 static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
-  layout it = lay_out(plan);
+  const layout *it = layout_of(plan);
   nnk_pack_bias_and_scale(plan, filter, 0, packed, plan->conv.groups, filter->group);
-  unsigned char *weights = (unsigned char *)packed + it.weights + filter->group * it.unit;
+  unsigned char *weights = (unsigned char *)packed + it->weights + filter->group * it->unit;
   const int64_t *kernel = plan->conv.window.kernel;
-  int size = it.arithmetic->size;
-  int depth = it.arithmetic->depth;
-  for (int phase = 0; phase < it.phases; phase++, weights += it.taps * it.tap_bytes) {
+  int size = it->arithmetic->size;
+  int depth = it->arithmetic->depth;
+  for (int phase = 0; phase < it->phases; phase++, weights += it->taps * it->tap_bytes) {
     for (int ky = 0; ky < kernel[0]; ky++) {
       int row = ky + phase;
       unsigned char *to =
-          weights + row / depth * kernel[1] * it.tap_bytes + (ptrdiff_t)(row % depth) * size;
+          weights + row / depth * kernel[1] * it->tap_bytes + (ptrdiff_t)(row % depth) * size;
       for (int kx = 0; kx < kernel[1]; kx++) {
-        nnk_pack_weight(plan, filter, ky * kernel[1] + kx, size, to + kx * it.tap_bytes);
+        nnk_pack_weight(plan, filter, ky * kernel[1] + kx, size, to + kx * it->tap_bytes);
       }
     }
   }
@@ -93,8 +98,8 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
 // One call's state.
 typedef struct work {
   const nnk_conv_plan *plan;
-  layout it;
-  nnk_patch patch;
+  const layout *it;
+  const nnk_patch *patch;
   nnk_stager stager;
   const nnk_tile *out;
   nnk_bounds bounds;
@@ -104,11 +109,11 @@ typedef struct work {
 } work;
 
 static nnk_depthwise_job start_job(const work *w, nnk_span channels) {
-  return (nnk_depthwise_job){.weights = w->packed + w->it.weights + channels.begin * w->it.unit,
-                             .weights_stride = w->it.tap_bytes,
-                             .weights_row_stride = w->it.tap_bytes * w->patch.x.taps,
+  return (nnk_depthwise_job){.weights = w->packed + w->it->weights + channels.begin * w->it->unit,
+                             .weights_stride = w->it->tap_bytes,
+                             .weights_row_stride = w->it->tap_bytes * w->patch->x.taps,
                              .bias = w->packed + 4 * channels.begin,
-                             .channels = nnk_max(nnk_length(channels), w->it.lanes)};
+                             .channels = nnk_max(nnk_length(channels), w->it->lanes)};
 }
 
 static nnk_span taps_inside(const nnk_patch_axis *axis, int64_t output, nnk_span inputs) {
@@ -118,7 +123,7 @@ static nnk_span taps_inside(const nnk_patch_axis *axis, int64_t output, nnk_span
 // Every output in `columns` has the same taps inside the input.
 static void run_in_place(const work *w, int64_t y, nnk_span columns) {
   const nnk_tile *in = w->stager.in;
-  const nnk_patch *patch = &w->patch;
+  const nnk_patch *patch = w->patch;
   nnk_span channels = w->out->box.c;
   nnk_span across = taps_inside(&patch->x, columns.begin, in->box.x);
   nnk_span down = nnk_length(across) ? taps_inside(&patch->y, y, in->box.y) : (nnk_span){0, 0};
@@ -140,13 +145,13 @@ static void run_in_place(const work *w, int64_t y, nnk_span columns) {
   job.to_stride = w->out->pixel_stride;
   job.pixels = nnk_length(columns);
   job.bounds = nnk_unless_unbounded(&w->bounds);
-  w->it.arithmetic->depthwise(&job);
+  w->it->arithmetic->depthwise(&job);
 }
 
 // Floats need no staging: the taps that would read padding are left out.
 static void run_floats(const work *w) {
   const nnk_box *box = &w->out->box;
-  const nnk_patch_axis *axis = &w->patch.x;
+  const nnk_patch_axis *axis = &w->patch->x;
   nnk_span starts = w->stager.in->box.x;  // of windows that are wholly inside
   starts.end -= (axis->taps - 1) * axis->dilation;
   nnk_span middle = nnk_positions_inside(nnk_source(axis, box->x.begin, 0), axis->stride,
@@ -162,15 +167,15 @@ static void run_floats(const work *w) {
 
 static void stage(const work *w, nnk_box box) {
   // The patch counts pairs of output rows, from the box's first.
-  nnk_patch patch = w->patch;
-  patch.y.pad += box.y.begin * (w->it.phases - 1);
-  box.y.end -= w->it.phases == 2 ? nnk_length(box.y) / 2 : 0;
+  nnk_patch patch = *w->patch;
+  patch.y.pad += box.y.begin * (w->it->phases - 1);
+  box.y.end -= w->it->phases == 2 ? nnk_length(box.y) / 2 : 0;
   nnk_stage_patch(&w->stager, &patch, &box, w->staged);
 }
 
 static void run_patch(const work *w, const nnk_box *box) {
-  const layout *it = &w->it;
-  const nnk_patch *patch = &w->patch;
+  const layout *it = w->it;
+  const nnk_patch *patch = w->patch;
   stage(w, *box);
   const unsigned char *rows[MOST_ROWS];
   nnk_depthwise_job job = start_job(w, box->c);
@@ -208,9 +213,9 @@ static void run_patches(work *w) {
   const nnk_box *all = &w->out->box;
   nnk_box box;
   for (int64_t y = all->y.begin; y < all->y.end; y = box.y.end) {
-    box.y = nnk_span_from(y, w->patch.y.outputs * w->it.phases, all->y.end);
+    box.y = nnk_span_from(y, w->patch->y.outputs * w->it->phases, all->y.end);
     for (int64_t x = all->x.begin; x < all->x.end; x = box.x.end) {
-      box.x = nnk_span_from(x, w->patch.x.outputs, all->x.end);
+      box.x = nnk_span_from(x, w->patch->x.outputs, all->x.end);
       for (int64_t c = all->c.begin; c < all->c.end; c = box.c.end) {
         box.c = nnk_span_from(c, NNK_BLOCK, all->c.end);
         w->stager.padded = c > all->c.begin;
@@ -223,19 +228,19 @@ static void run_patches(work *w) {
 static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                 const nnk_tile *out, void *workspace) {
   unsigned char *space = workspace;
-  work w = {.plan = plan, .it = lay_out(plan), .out = out, .bounds = nnk_conv_bounds(plan)};
-  spaces at = divide_workspace(plan, &w.it);
-  w.patch = at.patch;
-  w.stager = (nnk_stager){in, w.it.arithmetic->pair, plan->conv.window.dilation[0],
-                          nnk_make_blank(plan->in, NNK_BLOCK, space + at.blank)};
-  w.row_bytes = nnk_patch_row_bytes(&w.patch);
+  work w = {.plan = plan, .it = layout_of(plan), .out = out, .bounds = nnk_conv_bounds(plan)};
+  const spaces *at = &w.it->at;
+  w.patch = &at->patch;
+  w.stager = (nnk_stager){in, w.it->arithmetic->pair, plan->conv.window.dilation[0],
+                          nnk_make_blank(plan->in, NNK_BLOCK, space + at->blank)};
+  w.row_bytes = nnk_patch_row_bytes(w.patch);
   w.packed = packed;
   w.sums = space;
-  w.staged = space + at.staged;
+  w.staged = space + at->staged;
   // In a narrow box, too many outputs are at an edge.
   bool narrow =
-      nnk_length(out->box.x) <= SMALL_MAP && w.patch.x.step == 1 && w.patch.x.dilation == 1;
-  if (nnk_conv_is_float(plan) && nnk_length(out->box.c) >= w.it.lanes && !narrow) {
+      nnk_length(out->box.x) <= SMALL_MAP && w.patch->x.step == 1 && w.patch->x.dilation == 1;
+  if (nnk_conv_is_float(plan) && nnk_length(out->box.c) >= w.it->lanes && !narrow) {
     run_floats(&w);
   } else {
     run_patches(&w);

@@ -1,6 +1,7 @@
 // Matrix multiplication for one arithmetic of template.h, when there are too few output channels
 // to fill a vector. The lanes run along the sum instead, and are added together at its end.
 
+#if NNK_LANES > 1
 #if REAL
 typedef float NAMED(four) __attribute__((vector_size(16), aligned(1), may_alias));
 #else
@@ -62,3 +63,4 @@ NNK_KERNEL void NAMED(inner)(const nnk_multiply_job *job) {
   if (job->vectors == 3) NAMED(inner_panel)(job, 3);
   if (job->vectors == 4) NAMED(inner_panel)(job, 4);
 }
+#endif

@@ -38,6 +38,8 @@ typedef struct nnk_multiply_job {
   const int32_t *offsets;
   int64_t steps;
   const unsigned char *weights;
+  ptrdiff_t ahead;  // to the weights of the next job, which are worth fetching now; or 0
+
   int vectors;               // the panel's width
   const void *bias;          // or NULL
   const nnk_bounds *bounds;  // or NULL; only for floats
@@ -97,16 +99,17 @@ typedef struct nnk_winograd_transforms {
 
 // One way of multiplying. A 32-bit lane of sums takes in `depth` products at each step.
 typedef struct nnk_arithmetic {
-  int size, depth;  // an operand's bytes; its bytes times `depth` are a "unit"
-  int centre;       // what `stage` takes off a uint8 input
-  double cycles;    // to add one step to one vector of sums
+  int size, depth;  // an input's bytes; its bytes times `depth` are a "unit"
+  int weight_size;
+  int centre;     // what `stage` takes off a uint8 input
+  double cycles;  // to add one step to one vector of sums
   void (*stage)(const nnk_stage_job *job);
   void (*multiply)(const nnk_multiply_job *job);
   // The same with a whole vector of inputs at each step, and a vector of weights for each of a few
-  // channels. It takes no shifts or bounds, and is NULL without vectors.
+  // channels. It takes no shifts or bounds, and may be NULL.
   void (*inner)(const nnk_multiply_job *job);
-  // Bytes lack the rest. `pair` stages for `depthwise`: a unit holds one channel of `depth` rows,
-  // with nothing taken off.
+  // Only reals and words have the rest. `pair` stages for `depthwise`: a unit holds one channel of
+  // `depth` rows, with nothing taken off.
   void (*pair)(const nnk_stage_job *job);
   void (*depthwise)(const nnk_depthwise_job *job);
   nnk_winograd_transforms winograd[2];  // for tiles of 2x2 and 4x4 outputs
@@ -117,6 +120,7 @@ typedef struct nnk_microkernels {
   int pixels, panel;            // the sums that `multiply` holds in registers; a panel is channels
   nnk_arithmetic reals, words;  // float32 and int16
   nnk_arithmetic bytes;         // uint8 by int8; all zero without dot-product instructions
+  nnk_arithmetic compact;       // words by int8, widened as they are loaded; or all zero
   void (*finish)(const nnk_finish_job *job);
 } nnk_microkernels;
 

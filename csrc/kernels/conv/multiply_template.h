@@ -30,9 +30,10 @@ NNK_INLINE void NAMED(store_column)(unsigned char *to, ptrdiff_t stride, SUMS *s
   for (int i = 0; i < count; i++) NAMED(store_sums)(to + i * stride, sums[i]);
 }
 
-// `pixels` and `vectors` are constants, so that the sums stay in registers.
+// `pixels`, `vectors` and whether `fetch` is NULL are constants, so that the sums stay in
+// registers.
 NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first, int pixels,
-                                     int vectors) {
+                                     int vectors, fetcher *fetch) {
   SUMS sums[PIXELS][VECTORS];
   const unsigned char *from[PIXELS];
   const unsigned char *bias = job->bias;
@@ -49,6 +50,7 @@ NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first,
   const int32_t *offset = job->offsets;
   const int32_t *end = offset + job->steps;
   do {
+    if (fetch) fetch_next(fetch);
     SUMS row[VECTORS];
     NNK_UNROLL
     for (int v = 0; v < vectors; v++, weights += NNK_LANES * UNIT) row[v] = NAMED(load)(weights);
@@ -69,25 +71,27 @@ NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first,
   }
 }
 
-NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_job *job, int vectors) {
+NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_job *job, int vectors, fetcher *fetch) {
   int64_t done = 0;
-  for (; job->pixels - done > 4; done += PIXELS) NAMED(multiply_tile)(job, done, PIXELS, vectors);
+  for (; job->pixels - done > 4; done += PIXELS)
+    NAMED(multiply_tile)(job, done, PIXELS, vectors, fetch);
   if (job->pixels - done > 1) {
-    NAMED(multiply_tile)(job, done, 4, vectors);
+    NAMED(multiply_tile)(job, done, 4, vectors, fetch);
   } else if (job->pixels - done == 1) {
-    NAMED(multiply_tile)(job, done, 1, vectors);
+    NAMED(multiply_tile)(job, done, 1, vectors, NULL);
   }
 }
 
 __attribute__((unused)) NNK_KERNEL void NAMED(multiply)(const nnk_multiply_job *job) {
-  if (job->vectors == 1) NAMED(multiply_panel)(job, 1);
-  if (job->vectors == 2) NAMED(multiply_panel)(job, 2);
+  if (job->vectors == VECTORS && job->ahead) {
+    fetcher fetch = start_fetching(job, VECTORS * NNK_LANES * UNIT);
+    NAMED(multiply_panel)(job, VECTORS, &fetch);
+    return;
+  }
+  if (job->vectors == 1) NAMED(multiply_panel)(job, 1, NULL);
+  if (job->vectors == 2) NAMED(multiply_panel)(job, 2, NULL);
 #if VECTORS == 4
-  if (job->vectors == 3) NAMED(multiply_panel)(job, 3);
-  if (job->vectors == 4) NAMED(multiply_panel)(job, 4);
+  if (job->vectors == 3) NAMED(multiply_panel)(job, 3, NULL);
+  if (job->vectors == 4) NAMED(multiply_panel)(job, 4, NULL);
 #endif
 }
-
-#if NNK_LANES > 1
-#include "kernels/conv/inner_template.h"
-#endif

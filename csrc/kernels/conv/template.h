@@ -6,6 +6,7 @@
 //   load_words, broadcast_words, dot_words, unless PORTABLE_WORDS asks for those in plain C
 //   BYTE_CENTRE, dot_bytes, if there are dot products of four bytes. The centre is 0 if they take
 //                     unsigned inputs, and 128 if signed.
+//   COMPACT_WEIGHTS, load_compact, if it has none of those and can widen int8 weights cheaply
 //   pair_u8           if WORD_DEPTH is 2: a vector whose lanes each hold a byte of two rows, as
 //   words
 //
@@ -41,6 +42,24 @@ NNK_INLINE const unsigned char *opaque(const unsigned char *pointer) {
   return pointer;
 }
 
+// A panel's weights are read once for each tile of pixels, and only the first pass would miss the
+// cache. Fetching the next panel evenly over all the passes keeps the memory busy throughout.
+typedef struct fetcher {
+  uintptr_t next;  // may run past the weights
+  ptrdiff_t pace;
+} fetcher;
+
+NNK_INLINE fetcher start_fetching(const nnk_multiply_job *job, int step_bytes) {
+  int passes = ((int)job->pixels + PIXELS - 1) / PIXELS;
+  return (fetcher){(uintptr_t)job->weights + (uintptr_t)job->ahead,
+                   (step_bytes + passes - 1) / passes};
+}
+
+NNK_INLINE void fetch_next(fetcher *fetch) {
+  __builtin_prefetch((const void *)fetch->next, 0, 2);
+  fetch->next += (uintptr_t)fetch->pace;
+}
+
 #include "kernels/conv/finish_template.h"
 #include "kernels/conv/stage_template.h"
 
@@ -62,6 +81,7 @@ NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) { return vf_madd(a, b, sums
 #include "kernels/conv/multiply_template.h"
 // These build on it.
 #include "kernels/conv/depthwise_template.h"
+#include "kernels/conv/inner_template.h"
 #include "kernels/conv/winograd_template.h"
 #undef NAMED
 #undef REAL
@@ -84,6 +104,7 @@ NNK_INLINE vi32 broadcast_words(const void *from) { return broadcast_lane(from);
 #include "kernels/conv/multiply_template.h"
 // These build on it.
 #include "kernels/conv/depthwise_template.h"
+#include "kernels/conv/inner_template.h"
 #include "kernels/conv/winograd_template.h"
 #undef NAMED
 #undef UNIT
@@ -94,6 +115,14 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 
 #define NAMED(name) name##_bytes
 #define UNIT 4
+#include "kernels/conv/multiply_template.h"
+// This builds on it.
+#include "kernels/conv/inner_template.h"
+#elif defined(COMPACT_WEIGHTS)
+#define broadcast_compact broadcast_words
+#define dot_compact dot_words
+#define NAMED(name) name##_compact
+#define UNIT WORD_DEPTH
 #include "kernels/conv/multiply_template.h"
 #endif
 
@@ -113,6 +142,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
     .panel = VECTORS * NNK_LANES,
     .reals = {.size = 4,
               .depth = 1,
+              .weight_size = 4,
               .cycles = 0.5,
               .stage = stage_reals,
               .multiply = multiply_reals,
@@ -122,6 +152,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .winograd = {{spread_2_reals, gather_2_reals}, {spread_4_reals, gather_4_reals}}},
     .words = {.size = 2,
               .depth = WORD_DEPTH,
+              .weight_size = 2,
               .centre = 128,
               .cycles = WORD_CYCLES,
               .stage = stage_words,
@@ -133,11 +164,20 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
 #ifdef BYTE_CENTRE
     .bytes = {.size = 1,
               .depth = 4,
+              .weight_size = 1,
               .centre = BYTE_CENTRE,
               .cycles = 0.5,
               .stage = stage_bytes,
               .multiply = multiply_bytes,
               .inner = INNER(bytes)},
+#elif defined(COMPACT_WEIGHTS)
+    .compact = {.size = 2,
+                .depth = WORD_DEPTH,
+                .weight_size = 1,
+                .centre = 128,
+                .cycles = WORD_CYCLES,
+                .stage = stage_words,
+                .multiply = multiply_compact},
 #endif
     .finish = finish,
 };

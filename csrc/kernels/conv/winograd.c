@@ -27,8 +27,16 @@ static const variant *variant_of(const nnk_conv_plan *plan) {
   return plan->algorithm == &nnk_conv_winograd_2 ? &SMALL : &LARGE;
 }
 
+// The workspace, as offsets.
+typedef struct spaces {
+  int64_t tiles;  // in a batch
+  nnk_patch patch;
+  int64_t position_bytes, tile_bytes;                     // of the spread input
+  int64_t products, spread, offsets, blank, staged, end;  // the sums come first
+} spaces;
+
 // Everything that follows from the plan. Weights are packed as [block][position][panel][step].
-typedef struct layout {
+typedef struct __attribute__((may_alias)) layout {
   const nnk_microkernels *kernels;
   const nnk_arithmetic *arithmetic;
   const nnk_winograd_transforms *transforms;
@@ -36,7 +44,10 @@ typedef struct layout {
   int64_t steps, part_steps;
   int64_t channels;  // in whole vectors
   int64_t weights, packed_bytes;
+  spaces at;
 } layout;
+
+NNK_KEPT_IN_PLAN(layout)
 
 static layout lay_out(const nnk_conv_plan *plan) {
   const variant *form = variant_of(plan);
@@ -72,14 +83,6 @@ static int64_t usual_tiles(const nnk_conv_plan *plan, int64_t size) {
   return nnk_ceil_div(nnk_clamp(plan->rows, 1, 1 << 16), size) *
          nnk_ceil_div(nnk_clamp(plan->columns, 1, 1 << 16), size);
 }
-
-// The workspace, as offsets.
-typedef struct spaces {
-  int64_t tiles;  // in a batch
-  nnk_patch patch;
-  int64_t position_bytes, tile_bytes;                     // of the spread input
-  int64_t products, spread, offsets, blank, staged, end;  // the sums come first
-} spaces;
 
 static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   spaces at = {0};
@@ -118,7 +121,8 @@ static bool is_suited(const nnk_conv_plan *plan) {
 static double prepare(nnk_conv_plan *plan) {
   if (!is_suited(plan)) return NNK_UNSUITED;
   layout it = lay_out(plan);
-  spaces at = divide_workspace(plan, &it);
+  spaces at = it.at = divide_workspace(plan, &it);
+  keep_layout(plan, &it);
   plan->packed_bytes = it.packed_bytes;
   plan->workspace_bytes = at.end;
 
@@ -154,16 +158,16 @@ static void transform_filter(const variant *form, const double *filter, double *
 
 static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
   const variant *form = variant_of(plan);
-  layout it = lay_out(plan);
+  const layout *it = layout_of(plan);
   bool real = nnk_conv_is_float(plan);
-  nnk_pack_bias_and_scale(plan, filter, it.arithmetic->centre, packed, it.channels,
+  nnk_pack_bias_and_scale(plan, filter, it->arithmetic->centre, packed, it->channels,
                           filter->channel);
-  int64_t lane = filter->channel % it.kernels->panel;
+  int64_t lane = filter->channel % it->kernels->panel;
   int64_t width = 0;
-  int64_t first = find_panel(&it, filter->channel - lane, 0, &width);
-  int64_t position_stride = find_panel(&it, filter->channel - lane, 1, &width) - first;
+  int64_t first = find_panel(it, filter->channel - lane, 0, &width);
+  int64_t position_stride = find_panel(it, filter->channel - lane, 1, &width) - first;
   double ungain = 1.0 / (form->gain * form->gain);
-  int depth = it.arithmetic->depth;
+  int depth = it->arithmetic->depth;
   for (int c = 0; c < plan->conv.group_inputs; c++) {
     double taps[9];
     double spread[NNK_WINOGRAD_MOST_SIDE * NNK_WINOGRAD_MOST_SIDE] = {0};
@@ -171,8 +175,8 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
       taps[i] = real ? nnk_real_weight(filter, at) * ungain : nnk_integer_weight(plan, filter, at);
     }
     transform_filter(form, taps, spread);
-    unsigned char *to = (unsigned char *)packed + first + (c / depth * width + lane) * it.unit;
-    for (int64_t position = 0; position < it.positions; position++) {
+    unsigned char *to = (unsigned char *)packed + first + (c / depth * width + lane) * it->unit;
+    for (int64_t position = 0; position < it->positions; position++) {
       void *unit = to + position * position_stride;
       if (real) {
         *(float *)unit = (float)spread[position];
@@ -186,8 +190,7 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
 // One call's state. Tiles are numbered along the rows of the output box.
 typedef struct work {
   const nnk_conv_plan *plan;
-  layout it;
-  spaces at;
+  const layout *it;
   nnk_stager stager;
   const nnk_tile *out;
   const unsigned char *packed;
@@ -199,48 +202,49 @@ typedef struct work {
 
 // The whole tiles from `tiles.begin` that lie in one row and fit one patch.
 static nnk_box next_strip(const work *w, nnk_span tiles) {
-  int64_t size = w->it.size;
+  int64_t size = w->it->size;
   int64_t column = tiles.begin % w->tiles_across;
   int64_t y = w->out->box.y.begin + tiles.begin / w->tiles_across * size;
   int64_t x = w->out->box.x.begin + column * size;
   int64_t count = nnk_min(nnk_length(tiles), w->tiles_across - column);
-  return (nnk_box){{y, y + size}, {x, x + nnk_min(count * size, w->at.patch.x.outputs)}};
+  return (nnk_box){{y, y + size}, {x, x + nnk_min(count * size, w->it->at.patch.x.outputs)}};
 }
 
 static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to) {
-  const nnk_patch *patch = &w->at.patch;
+  const nnk_patch *patch = &w->it->at.patch;
   const nnk_tile *in = w->stager.in;
-  unsigned char *staged = w->space + w->at.staged;
-  bool in_place = nnk_conv_is_float(w->plan) && patch->pixel_bytes == w->at.position_bytes &&
+  unsigned char *staged = w->space + w->it->at.staged;
+  bool in_place = nnk_conv_is_float(w->plan) && patch->pixel_bytes == w->it->at.position_bytes &&
                   nnk_patch_is_inside(patch, in, strip);
   if (!in_place) nnk_stage_patch(&w->stager, patch, strip, staged);
   nnk_spread_job job = {.from_stride = in_place ? in->pixel_stride : patch->pixel_bytes,
                         .to = to,
-                        .position_stride = w->at.position_bytes,
-                        .tile_stride = w->at.tile_bytes,
-                        .tiles = nnk_length(strip->x) / w->it.size,
+                        .position_stride = w->it->at.position_bytes,
+                        .tile_stride = w->it->at.tile_bytes,
+                        .tiles = nnk_length(strip->x) / w->it->size,
                         .bytes = patch->pixel_bytes};
-  for (int64_t row = 0; row < w->it.size + 2; row++) {
+  for (int64_t row = 0; row < w->it->size + 2; row++) {
     job.rows[row] = in_place ? nnk_tile_at(in, nnk_source(&patch->y, strip->y.begin, row),
                                            nnk_source(&patch->x, strip->x.begin, 0), 0)
                              : staged + row * nnk_patch_row_bytes(patch);
   }
-  w->it.transforms->spread(&job);
+  w->it->transforms->spread(&job);
 }
 
 static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_span steps) {
-  const layout *it = &w->it;
+  const layout *it = w->it;
   nnk_multiply_job job = {.from = w->from,
                           .to = w->to,
                           .pixels = tiles,
-                          .offsets = (const int32_t *)(w->space + w->at.offsets) + steps.begin,
+                          .offsets = (const int32_t *)(w->space + w->it->at.offsets) + steps.begin,
                           .steps = nnk_length(steps)};
   int64_t panel = it->kernels->panel;
   for (int64_t position = 0; position < it->positions; position++) {
-    job.from_shift = position * w->at.position_bytes;
+    job.from_shift = position * w->it->at.position_bytes;
     for (int64_t c = channels.begin & -panel; c < channels.end; c += panel) {
       int64_t width = 0;
       job.weights = w->packed + find_panel(it, c, position, &width);
+      job.ahead = it->packed_bytes > SMALL_WEIGHTS ? width * it->steps * it->unit : 0;
       job.weights += steps.begin * width * it->unit;
       job.vectors = (int)width / it->kernels->lanes;
       job.to_shift = position * NNK_BLOCK_BYTES + 4 * (c % NNK_BLOCK);
@@ -250,11 +254,11 @@ static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_s
 }
 
 static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
-  const layout *it = &w->it;
+  const layout *it = w->it;
   int64_t skipped = 4 * (channels.begin % NNK_BLOCK);
-  nnk_gather_job gather = {.products = w->space + w->at.products + skipped,
+  nnk_gather_job gather = {.products = w->space + w->it->at.products + skipped,
                            .sums = w->space,
-                           .row_stride = w->at.tiles * it->size * NNK_BLOCK_BYTES,
+                           .row_stride = w->it->at.tiles * it->size * NNK_BLOCK_BYTES,
                            .tiles = nnk_length(tiles),
                            .channels = nnk_length(channels),
                            .bias = w->packed + 4 * channels.begin};
@@ -282,8 +286,8 @@ static void run_batch(const work *w, nnk_span tiles) {
     nnk_box strip = next_strip(w, rest);
     strip.c = (nnk_span){0, w->plan->conv.group_inputs};
     spread_strip(w, &strip,
-                 w->space + w->at.spread + (rest.begin - tiles.begin) * w->at.tile_bytes);
-    rest.begin += nnk_length(strip.x) / w->it.size;
+                 w->space + w->it->at.spread + (rest.begin - tiles.begin) * w->it->at.tile_bytes);
+    rest.begin += nnk_length(strip.x) / w->it->size;
   }
   for (int64_t c = w->out->box.c.begin; c < w->out->box.c.end;) {
     nnk_span block = nnk_rest_of_block(c, w->out->box.c.end);
@@ -294,21 +298,27 @@ static void run_batch(const work *w, nnk_span tiles) {
 
 static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                 const nnk_tile *out, void *workspace) {
-  work w = {.plan = plan, .it = lay_out(plan), .out = out, .packed = packed, .space = workspace};
-  w.at = divide_workspace(plan, &w.it);
-  w.stager = (nnk_stager){.in = in, .stage = w.it.arithmetic->stage};
-  w.stager.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, w.space + w.at.blank);
-  int32_t *offsets = (int32_t *)(w.space + w.at.offsets);
-  for (int64_t step = 0; step < w.it.steps; step++) offsets[step] = (int32_t)(step * w.it.unit);
-  for (int64_t tile = 0; tile < w.at.tiles + NNK_MOST_PIXELS; tile++) {
-    w.from[tile] = w.space + w.at.spread + nnk_min(tile, w.at.tiles - 1) * w.at.tile_bytes;
-    w.to[tile] =
-        w.space + w.at.products + nnk_min(tile, w.at.tiles) * w.it.positions * NNK_BLOCK_BYTES;
+  work w;  // not zeroed, for the sake of its arrays
+  w.plan = plan;
+  w.it = layout_of(plan);
+  w.out = out;
+  w.packed = packed;
+  w.space = workspace;
+
+  w.stager = (nnk_stager){.in = in, .stage = w.it->arithmetic->stage};
+  w.stager.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, w.space + w.it->at.blank);
+  int32_t *offsets = (int32_t *)(w.space + w.it->at.offsets);
+  for (int64_t step = 0; step < w.it->steps; step++) offsets[step] = (int32_t)(step * w.it->unit);
+  for (int64_t tile = 0; tile < w.it->at.tiles + NNK_MOST_PIXELS; tile++) {
+    w.from[tile] =
+        w.space + w.it->at.spread + nnk_min(tile, w.it->at.tiles - 1) * w.it->at.tile_bytes;
+    w.to[tile] = w.space + w.it->at.products +
+                 nnk_min(tile, w.it->at.tiles) * w.it->positions * NNK_BLOCK_BYTES;
   }
-  w.tiles_across = nnk_ceil_div(nnk_length(out->box.x), w.it.size);
-  int64_t tiles = w.tiles_across * nnk_ceil_div(nnk_length(out->box.y), w.it.size);
-  for (int64_t tile = 0; tile < tiles; tile += w.at.tiles) {
-    run_batch(&w, nnk_span_from(tile, w.at.tiles, tiles));
+  w.tiles_across = nnk_ceil_div(nnk_length(out->box.x), w.it->size);
+  int64_t tiles = w.tiles_across * nnk_ceil_div(nnk_length(out->box.y), w.it->size);
+  for (int64_t tile = 0; tile < tiles; tile += w.it->at.tiles) {
+    run_batch(&w, nnk_span_from(tile, w.it->at.tiles, tiles));
   }
 }
 

@@ -14,5 +14,10 @@ NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) {
   return sums;
 }
 
+#define COMPACT_WEIGHTS
+NNK_INLINE vi32 load_compact(const void *from) {
+  return (vi32)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+}
+
 #include "kernels/conv/template.h"
 #endif
