@@ -227,6 +227,16 @@ def test_a_bias_and_clamp_pass_a_pixel_shuffle(net, mode):
     assert "map" not in net.rewritten(net.Clip(net.Add(y, net.normal(3, 1, 1)), 0.0, 1.0))
 
 
+def test_a_clamp_passes_a_maximum_or_concatenation_but_not_an_average(net):
+    def conv():
+        return net.conv(net.input(1, 2, 5, 5), 3)
+
+    window = {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}
+    sources = net.MaxPool(conv(), **window), net.Concat(conv(), conv(), axis=1)
+    outputs = [net.Clip(x, -0.5, 0.5) for x in (*sources, net.AveragePool(conv(), **window))]
+    assert net.rewritten(*outputs)["map"] == 1
+
+
 def test_an_activation_follows_its_layer_past_a_reshape(net):
     x = net.Reshape(net.MatMul(net.input(6, 4), net.normal(4, 4)), [2, 3, 4])
     assert net.rewritten(net.Mul(x, net.Sigmoid(x))) == {"matmul": 1, "map": 1, "reshape": 1}
@@ -258,6 +268,12 @@ def test_transposes_cancel_across_channels_last_arithmetic(net):
     x = net.Transpose(net.conv(net.input(2, 3, 4, 5), 6), perm=NHWC)
     y = net.Mul(net.Tanh(x), net.Sigmoid(net.ReduceMean(x, [1, 2])))
     assert "transpose" not in net.rewritten(net.Transpose(y, perm=NCHW))
+
+
+def test_normalising_an_image_as_tokens_moves_nothing(net):
+    x = net.Transpose(net.Reshape(net.conv(net.input(1, 2, 3, 4), 8), [1, 8, 12]), perm=[0, 2, 1])
+    y = net.Transpose(net.LayerNormalization(x, net.normal(8), net.normal(8)), perm=[0, 2, 1])
+    assert net.rewritten(net.Reshape(y, [1, 8, 3, 4])) == {"conv": 1, "normalize": 1, "map": 1}
 
 
 def test_slices_merge(net):

@@ -3,7 +3,7 @@
 #include "passes/affine.h"
 #include "passes/chain.h"
 
-// A constant is repeated to fit the source's axes, as a bias is under a pixel shuffle, up to this.
+// A constant is repeated to fit a layer's axes, as a bias is under a pixel shuffle, up to this.
 enum { MAX_SPREAD_ELEMENTS = 1 << 14 };
 
 static bool can_join_source(const nnk_node *map, const nnk_chain *chain) {
@@ -16,7 +16,7 @@ static bool fuses_above(const nnk_node *map, int slot, const nnk_chain *chain) {
   if (source->input_count == 0) return false;
   if (chain->length == 1 && nnk_is(chain->moves[0], transpose)) return true;
   if (!can_join_source(map, chain)) return false;
-  if (nnk_is(source, map)) return true;
+  if (nnk_is(source, map) || nnk_is(source, normalize)) return true;  // which ends in a map
   if (nnk_is_clamp(map)) return nnk_bounds_of(source) != NULL;
   return nnk_affine_operand(map) == slot && nnk_has_free_weights(source) &&
          nnk_is_unbounded(*nnk_bounds_of(source));
@@ -31,12 +31,13 @@ static bool ends_layer(const nnk_node *map, int slot, const nnk_chain *chain) {
 static bool can_move_back(const nnk_chain *chain, const nnk_node *x) {
   const nnk_shape *whole = &chain->moves[0]->shape;
   bool is_constant = nnk_is(x, constant) && !nnk_has_grid(x);
+  bool may_spread = is_constant && nnk_bounds_of(chain->source);
   if (nnk_covers(&x->shape, whole) && !is_constant) return false;
   int64_t axes = nnk_long_axes(&x->shape, whole->rank);
   for (int i = 0; i < chain->length; i++) {
     nnk_axis_match match = nnk_trace_axes(chain->moves[i], axes);
     nnk_shape spread = nnk_only_axes(chain->moves[i]->shape, match.result);
-    if (match.result != axes && !(is_constant && nnk_shape_is_static(&spread) &&
+    if (match.result != axes && !(may_spread && nnk_shape_is_static(&spread) &&
                                   nnk_shape_elements(&spread) <= MAX_SPREAD_ELEMENTS)) {
       return false;
     }

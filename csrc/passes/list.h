@@ -18,6 +18,7 @@
   X(hoist_reductions) \
   X(split_layers) \
   X(hoist_maps) \
+  X(hoist_clamps) \
   X(fold_affine) \
   X(fuse_clamp) \
   X(fold_rounding) \

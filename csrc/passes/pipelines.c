@@ -34,6 +34,7 @@ static const nnk_pass *const folding[] = {
     &nnk_pass_hoist_reductions,
     &nnk_pass_split_layers,
     &nnk_pass_hoist_maps,
+    &nnk_pass_hoist_clamps,
     &nnk_pass_fold_affine,
     &nnk_pass_fuse_clamp,
     &nnk_pass_fold_rounding,

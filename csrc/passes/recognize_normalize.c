@@ -26,8 +26,9 @@ static nnk_node *before_reshapes(nnk_node *node) {
   return node;
 }
 
-// If t is an `op`, writes its first two arguments.
+// If t is an `op`, writes its arguments, of which there are at most two.
 static bool opens_as(term t, nnk_expr_op op, term *a, term *b) {
+  *a = *b = whole(NULL);
   if (!t.node) return false;
   if (t.value == WHOLE) {
     if (!nnk_is(t.node, map) || nnk_has_grid(t.node) || t.node->dtype != NNK_F32) return false;
@@ -45,17 +46,20 @@ static bool opens_as(term t, nnk_expr_op op, term *a, term *b) {
 // NaN unless t is one number.
 static double number(term t) {
   double value = NAN;
+  if (!t.node) return NAN;
   if (t.value == WHOLE) return nnk_is_uniform(t.node, &value) ? value : NAN;
   const nnk_expr_step *step = nnk_step_as(t.node->expr, t.value, NNK_X_CONST);
   return step ? step->k0 : NAN;
 }
 
-static term unshaped(term t) { return t.value == WHOLE ? whole(before_reshapes(t.node)) : t; }
+static term unshaped(term t) {
+  return t.node && t.value == WHOLE ? whole(before_reshapes(t.node)) : t;
+}
 
 // The unrounded reduction that t is, or NULL.
 static const nnk_node *reduction(term t, nnk_reduce_kind kind) {
   t = unshaped(t);
-  if (t.value != WHOLE || !nnk_is(t.node, reduce) || nnk_has_grid(t.node)) return NULL;
+  if (!t.node || t.value != WHOLE || !nnk_is(t.node, reduce) || nnk_has_grid(t.node)) return NULL;
   return t.node->attrs.reduce.kind == kind ? t.node : NULL;
 }
 
@@ -75,7 +79,7 @@ static const nnk_node *mean_in(term t) {
 // map, that depends on the operand that it comes from.
 static bool lines_up(term t, const nnk_node *x, int64_t axes) {
   while (t.value != WHOLE) {
-    term a = t, b = whole(NULL);
+    term a, b;
     opens_as(t, t.node->expr->steps[t.value - NNK_EXPR_MAX_OPERANDS].op, &a, &b);
     t = isnan(number(a)) ? a : b;
   }
@@ -180,11 +184,8 @@ static match expanded_at(term t) {
       !opens_as(product, NNK_X_MUL, &factors[0], &factors[1]) || shift.value != WHOLE) {
     return (match){0};
   }
-  term x = factors[0], k = factors[1], inverse = k, scale = whole(NULL);
-  if (opens_as(k, NNK_X_MUL, &factors[0], &factors[1])) {
-    inverse = factors[0];
-    scale = factors[1];
-  }
+  term x = factors[0], k = factors[1], inverse, scale;
+  if (!opens_as(k, NNK_X_MUL, &inverse, &scale)) inverse = k;
   spread found = inverse_deviation(inverse);
   term mean = cofactor(offset, k);
   bool matches = found.of.centred && same_term(x, whole(found.of.x)) && scale.value == WHOLE &&
