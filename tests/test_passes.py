@@ -339,6 +339,12 @@ def test_softmax_decomposes_without_overflow(net, op, axis):
     assert "softmax" not in net.rewritten(y, by="decompose-softmax")
 
 
+@pytest.mark.parametrize(("axis", "columns", "left"), [(2, 3, 0), (1, 3, 1), (2, 9, 1)])
+def test_attention_divides_the_smaller_tensor(net, axis, columns, left):
+    y = net.MatMul(net.Softmax(net.input(2, 5, 7), axis=axis), net.input(2, 7, columns))
+    assert net.rewritten(y, by="decompose-attention")["softmax"] == left
+
+
 @pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization"])
 def test_normalisation_decomposes(op):
     net = Net(opset=23)

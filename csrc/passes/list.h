@@ -42,6 +42,7 @@
   X(legalize_gates) \
   X(decompose_depthwise_backprop) \
   X(decompose_conv_transpose) \
+  X(decompose_attention) \
   X(decompose_softmax) \
   X(decompose_normalize)
 // clang-format on

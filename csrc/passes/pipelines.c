@@ -62,6 +62,7 @@ nnk_status nnk_simplify(nnk_graph *graph, const nnk_pass_options *options, nnk_d
 static const nnk_pass *const decomposition[] = {
     &nnk_pass_lower_depthwise_backprop,
     &nnk_pass_decompose_conv_transpose,
+    &nnk_pass_decompose_attention,
     &nnk_pass_decompose_softmax,
     &nnk_pass_decompose_normalize,
     &nnk_pass_simplify_maps,
