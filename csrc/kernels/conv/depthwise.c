@@ -120,47 +120,52 @@ static nnk_span taps_inside(const nnk_patch_axis *axis, int64_t output, nnk_span
   return nnk_positions_inside(nnk_source(axis, output, 0), axis->dilation, axis->taps, inputs);
 }
 
-// Every output in `columns` has the same taps inside the input.
-static void run_in_place(const work *w, int64_t y, nnk_span columns) {
+static void run_in_place(const work *w, nnk_depthwise_job *job, int64_t y, int64_t x,
+                         nnk_span across) {
   const nnk_tile *in = w->stager.in;
   const nnk_patch *patch = w->patch;
-  nnk_span channels = w->out->box.c;
-  nnk_span across = taps_inside(&patch->x, columns.begin, in->box.x);
+  int64_t channel = w->out->box.c.begin;
   nnk_span down = nnk_length(across) ? taps_inside(&patch->y, y, in->box.y) : (nnk_span){0, 0};
   const unsigned char *rows[MOST_ROWS];
   for (int64_t ky = down.begin; ky < down.end; ky++) {
-    rows[ky - down.begin] =
-        nnk_tile_at(in, nnk_source(&patch->y, y, ky),
-                    nnk_source(&patch->x, columns.begin, across.begin), channels.begin);
+    rows[ky - down.begin] = nnk_tile_at(in, nnk_source(&patch->y, y, ky),
+                                        nnk_source(&patch->x, x, across.begin), channel);
   }
-  nnk_depthwise_job job = start_job(w, channels);
-  job.rows = rows;
-  job.row_count = nnk_length(down);
-  job.taps = nnk_length(across);
-  job.from_stride = in->pixel_stride * patch->x.stride;
-  job.tap_stride = in->pixel_stride * patch->x.dilation;
-  if (job.row_count)
-    job.weights += down.begin * job.weights_row_stride + across.begin * job.weights_stride;
-  job.to = nnk_tile_at(w->out, y, columns.begin, channels.begin);
-  job.to_stride = w->out->pixel_stride;
-  job.pixels = nnk_length(columns);
-  job.bounds = nnk_unless_unbounded(&w->bounds);
-  w->it->arithmetic->depthwise(&job);
+  job->rows = rows;
+  job->row_count = nnk_length(down);
+  job->taps = nnk_length(across);
+  int64_t tap = job->row_count ? down.begin * patch->x.taps + across.begin : 0;
+  job->weights = w->packed + w->it->weights + tap * w->it->tap_bytes + channel * w->it->unit;
+  job->to = nnk_tile_at(w->out, y, x, channel);
+  w->it->arithmetic->depthwise(job);
+  job->rows = NULL;
+}
+
+// How many outputs from `first` have the same taps inside the input: until the tap before them
+// enters it, or their last leaves.
+static int64_t outputs_alike(const nnk_patch_axis *axis, int64_t first, nnk_span taps,
+                             nnk_span inputs) {
+  if (!nnk_length(taps)) return 1;
+  int64_t room = inputs.end - nnk_source(axis, first, taps.end - 1);
+  if (taps.begin) room = nnk_min(room, inputs.begin - nnk_source(axis, first, taps.begin - 1));
+  return axis->stride == 1 ? room : nnk_ceil_div(room, axis->stride);
 }
 
 // Floats need no staging: the taps that would read padding are left out.
 static void run_floats(const work *w) {
   const nnk_box *box = &w->out->box;
   const nnk_patch_axis *axis = &w->patch->x;
-  nnk_span starts = w->stager.in->box.x;  // of windows that are wholly inside
-  starts.end -= (axis->taps - 1) * axis->dilation;
-  nnk_span middle = nnk_positions_inside(nnk_source(axis, box->x.begin, 0), axis->stride,
-                                         nnk_length(box->x), starts);
+  nnk_span inputs = w->stager.in->box.x;
+  nnk_depthwise_job job = start_job(w, box->c);
+  job.from_stride = w->stager.in->pixel_stride * axis->stride;
+  job.tap_stride = w->stager.in->pixel_stride * axis->dilation;
+  job.to_stride = w->out->pixel_stride;
+  job.bounds = nnk_unless_unbounded(&w->bounds);
   for (int64_t y = box->y.begin; y < box->y.end; y++) {
-    for (int64_t x = box->x.begin; x < box->x.end;) {
-      int64_t count = x - box->x.begin == middle.begin ? nnk_max(nnk_length(middle), 1) : 1;
-      run_in_place(w, y, (nnk_span){x, x + count});
-      x += count;
+    for (int64_t x = box->x.begin; x < box->x.end; x += job.pixels) {
+      nnk_span across = taps_inside(axis, x, inputs);
+      job.pixels = nnk_min(outputs_alike(axis, x, across, inputs), box->x.end - x);
+      run_in_place(w, &job, y, x, across);
     }
   }
 }

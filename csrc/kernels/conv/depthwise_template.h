@@ -39,7 +39,8 @@ NNK_INLINE void NAMED(depthwise_tile)(const nnk_depthwise_job *job, int64_t firs
   }
 
   ptrdiff_t stride = REAL ? job->to_stride : NNK_BLOCK_BYTES;
-  NAMED(store_column)(job->to + first * stride + 4 * channel, stride, sums, pixels, job->bounds);
+  NAMED(clamp_all)(sums, pixels, job->bounds);
+  NAMED(store_all)(job->to + first * stride + 4 * channel, stride, sums, pixels);
 }
 
 // The last tile along each axis steps back to overlap the one before it.
@@ -82,7 +83,8 @@ NNK_INLINE void NAMED(depthwise_pixel)(const nnk_depthwise_job *job, int64_t pix
     }
   }
   unsigned char *to = job->to + pixel * job->to_stride + 4 * channel;
-  NAMED(store_column)(to, VECTOR_BYTES, sums, vectors, job->bounds);
+  NAMED(clamp_all)(sums, vectors, job->bounds);
+  NAMED(store_all)(to, VECTOR_BYTES, sums, vectors);
 }
 
 NNK_INLINE void NAMED(depthwise_short_row)(nnk_depthwise_job job) {

@@ -109,9 +109,10 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   bool small = it->group_bytes <= SMALL_WEIGHTS;
   int64_t pixel_bytes = plan->conv.group_inputs * it->arithmetic->size;
   int64_t window_bytes = it->steps * it->unit;
-  spaces at = {nnk_fit_patch(
-      &plan->conv.window, plan->rows, plan->columns, pixel_bytes, small ? 96 : MOST_PIXELS,
-      small ? nnk_clamp(12 * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
+  spaces at = {
+      nnk_fit_patch(&plan->conv.window, plan->rows, plan->columns, pixel_bytes,
+                    small && plan->conv.group_outputs > 16 ? MOST_PIXELS / 2 : MOST_PIXELS,
+                    small ? nnk_clamp(12 * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
   int64_t pixels = at.patch.y.outputs * at.patch.x.outputs;
   at.totals = nnk_sums_bytes(pixels);
   at.offsets = nnk_conv_then(at.totals, it->wide ? pixels * NNK_BLOCK * (int64_t)sizeof(total) : 0);

@@ -16,16 +16,21 @@ NNK_INLINE void NAMED(store_sums)(void *to, SUMS sums) {
 #endif
 }
 
-// Stores a constant number of vectors. Only floats have bounds, and theirs may be NULL.
-NNK_INLINE void NAMED(store_column)(unsigned char *to, ptrdiff_t stride, SUMS *sums, int count,
-                                    const nnk_bounds *bounds) {
+// Clamps a constant number of vectors. Only floats have bounds, and theirs may be NULL.
+NNK_INLINE void NAMED(clamp_all)(SUMS *sums, int count, const nnk_bounds *bounds) {
 #if REAL
-  if (bounds) {
-    NNK_UNROLL
-    for (int i = 0; i < count; i++) sums[i] = clamp_reals(sums[i], *bounds);
-  }
+  if (!bounds) return;
+  NNK_UNROLL
+  for (int i = 0; i < count; i++) sums[i] = vf_max(vf_splat(bounds->low), sums[i]);
+  if (bounds->high == INFINITY) return;
+  NNK_UNROLL
+  for (int i = 0; i < count; i++) sums[i] = vf_min(vf_splat(bounds->high), sums[i]);
+#else
+  (void)sums, (void)count, (void)bounds;
 #endif
-  (void)bounds;
+}
+
+NNK_INLINE void NAMED(store_all)(unsigned char *to, ptrdiff_t stride, const SUMS *sums, int count) {
   NNK_UNROLL
   for (int i = 0; i < count; i++) NAMED(store_sums)(to + i * stride, sums[i]);
 }
@@ -34,14 +39,14 @@ NNK_INLINE void NAMED(store_column)(unsigned char *to, ptrdiff_t stride, SUMS *s
 // registers.
 NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first, int pixels,
                                      int vectors, fetcher *fetch) {
-  SUMS sums[PIXELS][VECTORS];
+  SUMS sums[PIXELS * VECTORS];
   const unsigned char *from[PIXELS];
   const unsigned char *bias = job->bias;
   NNK_UNROLL
   for (int v = 0; v < vectors; v++) {
     SUMS start = bias ? NAMED(load_sums)(bias + v * VECTOR_BYTES) : (SUMS){0};
     NNK_UNROLL
-    for (int p = 0; p < pixels; p++) sums[p][v] = start;
+    for (int p = 0; p < pixels; p++) sums[p * vectors + v] = start;
   }
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) from[p] = opaque(job->from[first + p] + job->from_shift);
@@ -58,16 +63,17 @@ NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first,
     for (int p = 0; p < pixels; p++) {
       SUMS input = NAMED(broadcast)(from[p] + *offset);
       NNK_UNROLL
-      for (int v = 0; v < vectors; v++) sums[p][v] = NAMED(dot)(sums[p][v], input, row[v]);
+      for (int v = 0; v < vectors; v++)
+        sums[p * vectors + v] = NAMED(dot)(sums[p * vectors + v], input, row[v]);
     }
   } while (++offset != end);
 
   unsigned char *const *targets = job->to + first;
   ptrdiff_t shift = job->to_shift;
-  const nnk_bounds *bounds = job->bounds;
+  NAMED(clamp_all)(sums, pixels * vectors, job->bounds);
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) {
-    NAMED(store_column)(targets[p] + shift, VECTOR_BYTES, sums[p], vectors, bounds);
+    NAMED(store_all)(targets[p] + shift, VECTOR_BYTES, sums + p * vectors, vectors);
   }
 }
 

@@ -13,6 +13,8 @@
 // With OWN_WIDEN, OWN_REQUANTIZE or OWN_MULTIPLY_WORDS it may replace those parts by faster ones.
 #pragma once
 
+#include <math.h>
+
 #include "kernels/conv/microkernels.h"
 
 enum { VECTOR_BYTES = 4 * NNK_LANES };
