@@ -34,10 +34,22 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   return NNK_OK;
 }
 
+// The divisor of the simple fraction that a float32 scale was rounded from, such as 5 for 1.2;
+// or 1.
+static double divisor_of(double scale) {
+  for (int divisor = 1; divisor <= 100; divisor++)
+    if ((float)(round(scale * divisor) / divisor) == (float)scale) return divisor;
+  return 1;
+}
+
 // The scale is kept as the fraction `grown / base`, so that positions that should be whole are.
 static nnk_resample_axis axis_of(const nnk_resample_attrs *r, int i, int64_t in_size) {
   double in = (double)in_size, out = (double)r->sizes[i];
   double grown = r->scales[i] > 0 ? r->scales[i] : out, base = r->scales[i] > 0 ? 1 : in;
+  if (r->scales[i] > 0 && r->filter == NNK_NEAREST) {
+    base = divisor_of(grown);
+    if (base > 1) grown = round(grown * base);
+  }
   bool stretched = r->antialias && r->filter != NNK_NEAREST && grown < base;
   nnk_resample_axis axis = {
       in_size, r->sizes[i], base, (base - grown) / 2, grown, stretched ? base / grown : 1};
