@@ -31,6 +31,9 @@ static nnk_node *modulo(nnk_call *c) {
   nnk_builder *b = c->b;
   nnk_node *y = nnk_operand(c, 1), *rest = nnk_binary(b, NNK_X_FMOD, c->x, y);
   if (nnk_attr_int(c, "fmod", 0) || nnk_dtype_is_unsigned(y->dtype)) return rest;
+  // Symbolic sizes cannot be compared, and are too small for this sum to overflow.
+  if (nnk_is(c->x, dims) || nnk_is(y, dims))
+    return nnk_binary(b, NNK_X_FMOD, nnk_plus(b, rest, y), y);
   nnk_node *rest_sign = nnk_unary(b, NNK_X_SIGN, rest);
   nnk_node *signs = nnk_times(b, rest_sign, nnk_unary(b, NNK_X_SIGN, y));
   nnk_node *opposed = nnk_binary_with(b, NNK_X_LESS, signs, 0);

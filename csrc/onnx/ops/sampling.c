@@ -17,7 +17,8 @@ typedef struct tap {
 } tap;
 
 static nnk_node *linear(nnk_builder *b, nnk_node *x, double slope, double shift) {
-  return nnk_binary_with(b, NNK_X_ADD, nnk_scaled(b, x, slope), shift);
+  x = nnk_scaled(b, x, slope);
+  return shift == 0 ? x : nnk_binary_with(b, NNK_X_ADD, x, shift);
 }
 
 // The filter's value for tap `index`, at `fraction` of the way between two pixels.
@@ -46,12 +47,9 @@ static int tap_count(const sampler *s) {
   return s->filter == CUBIC ? 4 : 1 + (s->filter == LINEAR);
 }
 
-// `position` runs from -1 to 1 over an axis of `size` pixels that are `stride` elements apart.
+// `position` is in pixels, along an axis of `size` pixels that are `stride` elements apart.
 static void find_taps(const sampler *s, nnk_node *position, double size, double stride, tap *taps) {
   nnk_builder *b = s->b;
-  position = linear(b, position, 1, 1);
-  position =
-      s->corners ? nnk_scaled(b, position, (size - 1) / 2) : linear(b, position, size / 2, -0.5);
   nnk_node *base = nnk_unary(b, s->filter == NEAREST ? NNK_X_ROUND : NNK_X_FLOOR, position);
   nnk_node *fraction = nnk_minus(b, position, base);
   for (int i = 0; i < tap_count(s); i++) {
@@ -66,12 +64,14 @@ static void find_taps(const sampler *s, nnk_node *position, double size, double 
   }
 }
 
-// Sums the weighted values at every combination of one tap along each axis.
+// Sums the weighted values at every combination of one tap along each axis. The planes are
+// [images, channels, pixels], and the taps broadcast to `shape`, [images, channels, ...].
 static nnk_node *sum_taps(const sampler *s, nnk_node *planes, tap taps[][MOST_TAPS], int axes,
                           const nnk_shape *shape) {
   nnk_builder *b = s->b;
   int count = tap_count(s), combinations = 1;
   for (int axis = 0; axis < axes; axis++) combinations *= count;
+  nnk_shape flat = {3, {shape->dims[0], shape->dims[1], nnk_dim_product(b, shape, 2, shape->rank)}};
   nnk_node *sum = NULL;
   for (int i = 0; i < combinations; i++) {
     tap joint = taps[0][i % count];
@@ -79,7 +79,8 @@ static nnk_node *sum_taps(const sampler *s, nnk_node *planes, tap taps[][MOST_TA
       joint.offset = nnk_plus(b, joint.offset, taps[axis][rest % count].offset);
       joint.weight = nnk_affine(b, joint.weight, taps[axis][rest % count].weight, NULL);
     }
-    nnk_node *values = nnk_gather_elements(b, planes, nnk_expand(b, joint.offset, shape), 2);
+    nnk_node *offsets = nnk_reshape(b, nnk_expand(b, joint.offset, shape), &flat);
+    nnk_node *values = nnk_reshape(b, nnk_gather_elements(b, planes, offsets, 2), shape);
     sum = nnk_affine(b, values, joint.weight, sum);
   }
   return sum;
@@ -105,7 +106,9 @@ static nnk_node *grid_sample(nnk_call *c) {
   for (int i = 0; i < axes; i++) {  // coordinates start with the last axis
     int axis = shape.rank - 1 - i;
     int64_t size = nnk_static_size(c, shape.dims[axis]);
-    find_taps(&s, nnk_take(b, points, 3, i), (double)size, (double)stride, taps[i]);
+    nnk_node *position = linear(b, nnk_take(b, points, 3, i), 1, 1);  // from 0 to 2
+    position = linear(b, position, (double)(size - s.corners) / 2, s.corners ? 0 : -0.5);
+    find_taps(&s, position, (double)size, (double)stride, taps[i]);
     stride = nnk_saturating_mul(stride, size);
     shape.dims[axis] = grid->shape.dims[axis - 1];
   }
@@ -136,7 +139,109 @@ static nnk_node *affine_grid(nnk_call *c) {
   return grid;
 }
 
+// Where each tap of each window reads along one axis, as [images, 1, samples]. The offsets are
+// [images, kernel rows, kernel columns, 2, rows, columns].
+static nnk_node *deformed_positions(nnk_builder *b, nnk_node *offsets, const nnk_window *window,
+                                    int axis) {
+  const nnk_dim *size = offsets->shape.dims;
+  nnk_node *taps = nnk_iota(b, NNK_F32, window->kernel[axis], 1 + axis, 5);
+  taps = linear(b, taps, (double)window->dilation[axis], (double)-window->pad_begin[axis]);
+  nnk_node *starts = nnk_iota(b, NNK_F32, size[4 + axis], 3 + axis, 5);
+  nnk_node *plain = nnk_plus(b, taps, nnk_scaled(b, starts, (double)window->stride[axis]));
+  nnk_node *positions = nnk_plus(b, nnk_take(b, offsets, 3, axis), plain);
+  return nnk_reshape(b, positions, NNK_SHAPE(size[0], 1, size[1] * size[2] * size[4] * size[5]));
+}
+
+// Samples every tap into a channel of its own, then mixes those with a 1x1 convolution.
+static nnk_node *deformable_conv(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *w = nnk_operand(c, 1), *offsets = nnk_operand(c, 2), *mask = nnk_operand(c, 4);
+  nnk_window window;
+  if (!nnk_read_window(c, c->x, w, &window)) return NULL;
+  if (c->x->shape.rank != 4) return nnk_unsupported(c, "only 2-D is supported");
+  if (!nnk_require_rank(c, offsets, 4, 4, "the offset") || !nnk_expect_static(c, offsets) ||
+      !nnk_expect_static(c, c->x))
+    return NULL;
+  const nnk_dim *in = c->x->shape.dims, *out = offsets->shape.dims, *kernel = window.kernel;
+  int64_t groups = nnk_attr_int(c, "offset_group", 1), area = kernel[0] * kernel[1];
+  if (groups < 1 || groups > in[1] || in[1] % groups)
+    return nnk_invalid(c, "offset_group must divide the channels");
+  int64_t images = in[0] * groups, depth = in[1] / groups;
+  offsets = nnk_reshape(b, offsets, NNK_SHAPE(images, kernel[0], kernel[1], 2, out[2], out[3]));
+  if (!offsets || !images) return nnk_unsupported(c, "the batch is empty");
+  sampler s = {b, LINEAR, ZEROS};
+  tap taps[2][MOST_TAPS] = {0};
+  for (int i = 0; i < 2; i++)
+    find_taps(&s, deformed_positions(b, offsets, &window, i), (double)in[2 + i],
+              i ? 1 : (double)in[3], taps[i]);
+  int64_t samples = area * out[2] * out[3];
+  nnk_node *x = nnk_reshape(b, c->x, NNK_SHAPE(images, depth, in[2] * in[3]));
+  x = sum_taps(&s, x, taps, 2, NNK_SHAPE(images, depth, samples));
+  if (mask) x = nnk_times(b, x, nnk_reshape(b, mask, NNK_SHAPE(images, 1, samples)));
+  x = nnk_reshape(b, x, NNK_SHAPE(in[0], in[1] * area, out[2], out[3]));
+  w = nnk_reshape(b, w, NNK_SHAPE(w->shape.dims[0], w->shape.dims[1] * area, 1, 1));
+  window = (nnk_window){{1, 1}, {1, 1}, {1, 1}};
+  return nnk_convolve(b, x, w, nnk_operand(c, 3), &window, nnk_attr_int(c, "group", 1));
+}
+
+// `count` evenly spread positions in each region, down (axis 0) or across: [regions, 1, rows,
+// columns].
+static nnk_node *region_positions(nnk_call *c, int axis, int64_t count) {
+  nnk_builder *b = c->b;
+  const char *name = "coordinate_transformation_mode";
+  bool shifted = nnk_attr(c, name) ? !nnk_attr_choice(c, name, "half_pixel output_half_pixel")
+                                   : c->opset >= 16;
+  nnk_node *corners =
+      linear(b, nnk_operand(c, 1), nnk_attr_real(c, "spatial_scale", 1), shifted ? -0.5 : 0);
+  nnk_node *start = nnk_along_axis(b, nnk_take(b, corners, 1, 1 - axis), 0, 4);
+  nnk_node *length =
+      nnk_minus(b, nnk_along_axis(b, nnk_take(b, corners, 1, 3 - axis), 0, 4), start);
+  if (!shifted) length = nnk_binary_with(b, NNK_X_MAX, length, 1);
+  nnk_node *steps = nnk_iota(b, NNK_F32, count, 2 + axis, 4);
+  return nnk_affine(b, length, linear(b, steps, 1 / (double)count, 0.5 / (double)count), start);
+}
+
+static nnk_node *roi_align(nnk_call *c) {
+  nnk_builder *b = c->b;
+  int64_t ratio = nnk_attr_int(c, "sampling_ratio", 0);
+  int64_t bins[2] = {nnk_attr_int(c, "output_height", 1), nnk_attr_int(c, "output_width", 1)};
+  nnk_attr_choice(c, "mode", "avg");
+  if (nnk_min(nnk_min(bins[0], bins[1]), ratio) < 1 ||
+      nnk_max(nnk_max(bins[0], bins[1]), ratio) > NNK_MAX_WINDOW)
+    return nnk_unsupported(c, "sampling_ratio and the output's sides must be from 1 to %d",
+                           NNK_MAX_WINDOW);
+  if (!nnk_require_rank(c, c->x, 4, 4, "the input") || !nnk_expect_static(c, c->x) ||
+      !nnk_require_rank(c, nnk_operand(c, 1), 2, 2, "'rois'"))
+    return NULL;
+  const nnk_dim *in = c->x->shape.dims;
+  sampler s = {b, LINEAR, BORDER};
+  tap taps[2][MOST_TAPS] = {0};
+  for (int axis = 0; axis < 2; axis++) {
+    double size = (double)in[2 + axis];
+    nnk_node *position = region_positions(c, axis, bins[axis] * ratio);
+    nnk_node *near = nnk_binary(b, NNK_X_EQUAL, position, nnk_clamped(b, position, -1, size));
+    find_taps(&s, position, size, axis ? 1 : (double)in[3], taps[axis]);
+    for (int i = 0; i < 2; i++) taps[axis][i].weight = nnk_masked(b, near, taps[axis][i].weight, 0);
+  }
+  nnk_node *planes = nnk_reshape(b, c->x, NNK_SHAPE(in[0], in[1], in[2] * in[3]));
+  planes = nnk_gather(b, planes, nnk_flattened(b, nnk_operand(c, 2)), 0);
+  if (!planes) return NULL;
+  nnk_dim regions = planes->shape.dims[0];
+  nnk_node *x =
+      sum_taps(&s, planes, taps, 2, NNK_SHAPE(regions, in[1], bins[0] * ratio, bins[1] * ratio));
+  return nnk_pooling(b, x,
+                     &(nnk_pool_attrs){NNK_POOL_AVERAGE, {{ratio, ratio}, {ratio, ratio}, {1, 1}}});
+}
+
 const nnk_operator nnk_sampling_operators[] = {
+    NNK_OPERATOR("DeformConv", 19, "float",
+                 "dilations group kernel_shape offset_group pads strides",
+                 "conv gather_elements integer map", "2-D.", 3, 5, deformable_conv),
+    NNK_OPERATOR("RoiAlign", 10, "float",
+                 "coordinate_transformation_mode mode output_height output_width sampling_ratio "
+                 "spatial_scale",
+                 "gather gather_elements integer map pool",
+                 "Averages, with a sampling_ratio above 0.", 3, 3, roi_align),
     NNK_OPERATOR("GridSample", 16, "float", "align_corners mode padding_mode",
                  "gather_elements integer map", "Up to three spatial axes.", 2, 2, grid_sample),
     NNK_OPERATOR("AffineGrid", 20, "float", "align_corners", "map", "The size must be constant.", 2,
