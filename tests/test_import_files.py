@@ -207,6 +207,17 @@ def test_loop_and_branch_on_sizes():
     np.testing.assert_array_equal(y, history[-1])
 
 
+def test_sequence_built_in_a_loop():
+    body = """
+        rows = SplitToSequence<keepdims=0>(x)  count = SequenceLength(rows)  none = SequenceEmpty()
+        front = Constant<value_int=0>()
+        all = Loop(count, "", none) <body = step(int64 i, bool go, done) => (go, more) {
+            row = SequenceAt(rows, i)  more = SequenceInsert(done, row, front)
+        }>
+        y = ConcatFromSequence<axis=0, new_axis=1>(all)"""
+    np.testing.assert_array_equal(run(parse(UNARY, body))[0], X[::-1])
+
+
 # Limits
 
 

@@ -29,7 +29,8 @@ static nnk_bytes number(int field, int64_t value) {
 }
 
 static nnk_bytes message(int field, nnk_bytes content) {
-  return JOIN(varint(varint((nnk_bytes){0}, (uint64_t)field << 3 | 2), content.size), content);
+  nnk_bytes header = varint(varint((nnk_bytes){0}, (uint64_t)field << 3 | 2), content.size);
+  return JOIN(header, content);
 }
 
 // One field for each word.
@@ -87,20 +88,20 @@ typedef struct heap {
   int64_t until_failure, live;
 } heap;
 
-static void *allocate(void *user, size_t bytes) {
+static void *counted_allocate(void *user, size_t bytes) {
   heap *h = user;
   if (h->until_failure-- == 0) return NULL;
   h->live++;
   return malloc(bytes);
 }
 
-static void release(void *user, void *memory) {
+static void counted_release(void *user, void *memory) {
   ((heap *)user)->live--;
   free(memory);
 }
 
 static nnk_status import(const nnk_bytes *model, heap *h) {
-  nnk_env env = {sizeof env, h, allocate, release};
+  nnk_env env = {sizeof env, h, counted_allocate, counted_release};
   nnk_graph *graph = NULL;
   nnk_diag diag = {0};
   nnk_status status =

@@ -16,7 +16,7 @@ static nnk_node *index_operand(nnk_call *c) {
 static nnk_node *gather_as_slice(nnk_call *c, nnk_node *x, const nnk_node *indices, int axis) {
   if (!nnk_is(indices, constant) && indices->shape.rank) return NULL;
   int64_t count = nnk_shape_elements(&indices->shape);
-  if (!nnk_is_known(indices) || indices->shape.rank > 1 || !count) return NULL;
+  if (!nnk_is_known(indices) || !count) return NULL;
   nnk_dim size = x->shape.dims[axis];
   int64_t limit = nnk_is_symbolic(size) ? NNK_MAX_DIM : size;
   int64_t first = nnk_integer_at(indices, 0), step = 1;
@@ -28,8 +28,14 @@ static nnk_node *gather_as_slice(nnk_call *c, nnk_node *x, const nnk_node *indic
     if (!step || index != first + i * step || (index < 0) != (first < 0)) return NULL;
   }
   nnk_dim start = first < 0 ? nnk_dim_apply(c->b, NNK_DIM_ADD, size, first) : first;
-  x = nnk_slice_axis(c->b, x, axis, start, count, step);
-  return indices->shape.rank ? x : nnk_remove_axis(c->b, x, axis);
+  int64_t sizes[2 * NNK_MAX_RANK];
+  int rank = 0;
+  for (int i = 0; i < axis; i++) sizes[rank++] = x->shape.dims[i];
+  for (int i = 0; i < indices->shape.rank; i++) sizes[rank++] = indices->shape.dims[i];
+  for (int i = axis + 1; i < x->shape.rank; i++) sizes[rank++] = x->shape.dims[i];
+  nnk_shape shape;
+  nnk_shape_from(c, (nnk_integers){sizes, rank}, &shape);
+  return nnk_reshape(c->b, nnk_slice_axis(c->b, x, axis, start, count, step), &shape);
 }
 
 static nnk_node *gather(nnk_call *c) {
