@@ -108,13 +108,15 @@ static void test_journey(const nnk_quantize_options *quantize, long trials, floa
   ledger whole = {0};
   EXPECT(journey(&whole, quantize, bright) == NNK_OK);
   EXPECT(whole.lines > 0 && whole.reports > 0);
-  float ignored[ELEMENTS];
+  float again[ELEMENTS];
   for (long at = 1; at <= whole.allocations && !failures; at += 1 + whole.allocations / trials) {
-    EXPECT(journey(&(ledger){.fail_at = at}, quantize, ignored) == NNK_NO_MEMORY);
+    nnk_status status = journey(&(ledger){.fail_at = at}, quantize, again);
+    EXPECT(status == NNK_NO_MEMORY || status == NNK_OK);  // a log line may be done without
+    for (int i = 0; status == NNK_OK && i < ELEMENTS; i++) EXPECT(again[i] == bright[i]);
     if (failures) printf("when allocation %ld of %ld fails\n", at, whole.allocations);
   }
   for (long at = 1; at <= whole.reports; at += 1 + whole.reports / 10)
-    EXPECT(journey(&(ledger){.cancel_at = at}, quantize, ignored) == NNK_CANCELLED);
+    EXPECT(journey(&(ledger){.cancel_at = at}, quantize, again) == NNK_CANCELLED);
 }
 
 static void test_check(void) {
