@@ -36,7 +36,7 @@ static bool has_outliers(const nnk_quantizer *q, double reach) {
     const nnk_notes *notes = nnk_notes_of(q, node);
     if (!notes->channels || !notes->site || notes->site->bits != 8) continue;
     for (int64_t c = nnk_view_around(&node->shape, notes->axis).channels - 1; c >= 0; c--) {
-      nnk_range all = notes->channels[c].extremes.all;
+      nnk_range all = notes->channels[c].range;
       if (fmax(-all.low, all.high) > reach * nnk_typical_size(&notes->channels[c])) return true;
     }
   }

@@ -3,6 +3,8 @@
 
 static int axis_through_reshape(const nnk_node *node, int axis) {
   nnk_channel_view before = nnk_view_around(&node->inputs[0]->shape, axis);
+  // A lone channel may go to any axis of size 1, and a convolution would want it here.
+  if (before.channels == 1 && node->shape.rank == 4 && node->shape.dims[1] == 1) return 1;
   for (int i = 0; i < node->shape.rank; i++) {
     nnk_channel_view after = nnk_view_around(&node->shape, i);
     if (after.outer == before.outer && after.channels == before.channels) return i;

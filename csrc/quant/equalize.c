@@ -80,9 +80,8 @@ static nnk_status add_source(equalizer *e, nnk_node *node) {
     const nnk_channel *seen = notes->channels ? &notes->channels[c] : NULL;
     strands[c] = (strand){.gain = 1, .pinned = !seen && !notes->choice.gains};
     m->lanes[c] = (lane){&strands[c], seen};
-    if (!seen) continue;
-    nnk_range reach = e->q->sample_count > 1 ? nnk_unseen_range(&seen->extremes) : seen->extremes.all;
-    strands[c].reach = nnk_within_reach(seen, reach, e->q->reach);
+    if (seen)
+      strands[c].reach = nnk_channel_range(seen, (nnk_coverage){e->q->reach, .unseen = true});
   }
   return NNK_OK;
 }
@@ -159,7 +158,8 @@ static nnk_status find_families(equalizer *e) {
 static double gain_at(const member *m, int64_t c) { return m->lanes[c].strand->gain; }
 
 static nnk_range seen_range(const equalizer *e, const lane *l) {
-  return l->seen ? nnk_within_reach(l->seen, l->seen->extremes.all, e->q->reach) : (nnk_range){0, 0};
+  return l->seen ? nnk_channel_range(l->seen, (nnk_coverage){e->q->reach, .unseen = true})
+                 : (nnk_range){0, 0};
 }
 
 static void find_steps(const equalizer *e, member *family) {

@@ -6,22 +6,18 @@
 
 enum { LEVELS = 256 };
 
-nnk_range nnk_histogram_add(nnk_histogram *histogram, const float *values, int64_t count) {
+void nnk_histogram_add(nnk_histogram *histogram, const float *values, int64_t count) {
   enum { RUN = 16, MOST_VALUES = 1 << 19 };  // a run is a cache line
   int64_t stride = count <= MOST_VALUES ? RUN : nnk_even_stride(count, MOST_VALUES / RUN);
   double weight = (double)stride / RUN, per_unit = NNK_BINS / nnk_width(histogram->range);
-  float low = 0, high = 0;
   for (int64_t start = 0; start < count; start += stride) {
     for (int64_t i = start; i < nnk_min(start + RUN, count); i++) {
       float value = values[i];
       double bin = (value - histogram->range.low) * per_unit;
       if (!(bin > -1 && bin < NNK_BINS + 1)) continue;
       histogram->counts[nnk_min((int64_t)bin, NNK_BINS - 1)] += value != 0 ? weight : 0;
-      low = value < low ? value : low;
-      high = value > high ? value : high;
     }
   }
-  return (nnk_range){low, high};
 }
 
 static double edge(const nnk_histogram *histogram, double bin) {

@@ -10,8 +10,8 @@ typedef struct nnk_histogram {
   double counts[NNK_BINS];  // without exact zeros, which every grid holds
 } nnk_histogram;
 
-// Counts every value of a small tensor, and an even spread of a large one's. Returns their range.
-nnk_range nnk_histogram_add(nnk_histogram *histogram, const float *values, int64_t count);
+// Counts every value of a small tensor, and an even spread of a large one's.
+void nnk_histogram_add(nnk_histogram *histogram, const float *values, int64_t count);
 
 // What clipping is feared to cost, beyond the error that it causes in the histogram itself.
 typedef struct nnk_caution {

@@ -22,17 +22,21 @@ typedef struct pass {
   nnk_node **first_layer, **next_layer;  // by node id: lists of the layers that read a tensor
 } pass;
 
-static void add_extremes(nnk_extremes *extremes, nnk_range sample) {
-  nnk_range lesser = {fmax(extremes->all.low, sample.low), fmin(extremes->all.high, sample.high)};
-  extremes->but_one = nnk_range_union(extremes->but_one, lesser);
-  extremes->all = nnk_range_union(extremes->all, sample);
+// A further sample may pass an extreme by twice the share that it varies by between samples. A
+// bounded tensor reaches its bound in every sample, and so gets no headroom.
+static double headroom(double mean, double mean_square) {
+  if (mean * mean == 0) return 1;
+  return 1 + 2 * fmin(sqrt(fmax(mean_square / (mean * mean) - 1, 0)), 1);
 }
 
-// The next record is about as far past the present one as that is past the runner-up. A bounded
-// tensor reaches its bound in every sample, and so gets no headroom.
-nnk_range nnk_unseen_range(const nnk_extremes *extremes) {
-  nnk_range all = extremes->all, but_one = extremes->but_one;
-  return (nnk_range){2 * all.low - but_one.low, 2 * all.high - but_one.high};
+nnk_range nnk_channel_range(const nnk_channel *channel, nnk_coverage coverage) {
+  nnk_range range = channel->range;
+  if (coverage.unseen) {
+    range.low *= headroom(channel->ends.low, channel->squared_ends.low);
+    range.high *= headroom(channel->ends.high, channel->squared_ends.high);
+  }
+  double most = isinf(coverage.reach) ? INFINITY : coverage.reach * nnk_typical_size(channel);
+  return (nnk_range){fmax(range.low, -most), fmin(range.high, most)};
 }
 
 nnk_node *nnk_deciding_node(const nnk_quantizer *q, nnk_node *node) {
@@ -45,18 +49,12 @@ static int64_t channel_count(const nnk_quantizer *q, const nnk_node *node) {
   return nnk_view_around(&node->shape, nnk_notes_of(q, node)->axis).channels;
 }
 
-nnk_range nnk_within_reach(const nnk_channel *channel, nnk_range range, double reach) {
-  double most = isinf(reach) ? reach : reach * nnk_typical_size(channel);
-  return (nnk_range){fmax(range.low, -most), fmin(range.high, most)};
-}
-
-nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node, double reach) {
+nnk_range nnk_node_range(const nnk_quantizer *q, nnk_node *node, nnk_coverage coverage) {
   node = nnk_deciding_node(q, node);
   const nnk_notes *notes = nnk_notes_of(q, node);
   nnk_range range = {0, 0};
   for (int64_t c = notes->channels ? channel_count(q, node) - 1 : -1; c >= 0; c--) {
-    const nnk_channel *seen = &notes->channels[c];
-    nnk_range channel = nnk_within_reach(seen, seen->extremes.all, reach);
+    nnk_range channel = nnk_channel_range(&notes->channels[c], coverage);
     double gain = node->gains ? node->gains[c] : 1;
     range = nnk_range_union(range, (nnk_range){channel.low * gain, channel.high * gain});
   }
@@ -112,6 +110,22 @@ static void add_run(moments *m, const float *values, int64_t count) {
   add_finite(m, values + whole, count - whole, 1);
 }
 
+static void add_to_mean(double *mean, double value, double earlier) {
+  *mean += (value - *mean) / (earlier + 1);
+}
+
+static void add_sample(nnk_channel *channel, const moments *m, double count, double earlier) {
+  nnk_range range = {m->low, m->high};
+  channel->range = nnk_range_union(channel->range, range);
+  add_to_mean(&channel->ends.low, range.low, earlier);
+  add_to_mean(&channel->ends.high, range.high, earlier);
+  add_to_mean(&channel->squared_ends.low, range.low * range.low, earlier);
+  add_to_mean(&channel->squared_ends.high, range.high * range.high, earlier);
+  add_to_mean(&channel->power, m->squares / count, earlier);
+  add_to_mean(&channel->magnitude, m->magnitudes / count, earlier);
+  add_to_mean(&channel->active, m->active / count, earlier);
+}
+
 // Returns whether every value is finite.
 static bool add_channels(const pass *p, const nnk_node *node, const float *values) {
   const nnk_notes *notes = nnk_notes_of(p->q, node);
@@ -126,12 +140,7 @@ static bool add_channels(const pass *p, const nnk_node *node, const float *value
         add_run(&m, plane + i, nnk_min(view.inner - i, LONGEST_RUN));
       }
     }
-    nnk_channel *channel = &notes->channels[c];
-    add_extremes(&channel->extremes, (nnk_range){m.low, m.high});
-    double count = (double)(view.outer * view.inner), share = 1 / (double)(p->sample + 1);
-    channel->power += (m.squares / count - channel->power) * share;
-    channel->magnitude += (m.magnitudes / count - channel->magnitude) * share;
-    channel->active += (m.active / count - channel->active) * share;
+    add_sample(&notes->channels[c], &m, (double)(view.outer * view.inner), (double)p->sample);
     finite &= m.finite;
   }
   return finite;
@@ -211,8 +220,7 @@ static void observe_sites(void *user, const nnk_node *node, const void *values) 
   const pass *p = user;
   nnk_site *site = nnk_notes_of(p->q, node)->site;
   if (site && site->histogram && nnk_deciding_node(p->q, site->node) == node) {
-    add_extremes(&site->extremes,
-                 nnk_histogram_add(site->histogram, values, nnk_shape_elements(&node->shape)));
+    nnk_histogram_add(site->histogram, values, nnk_shape_elements(&node->shape));
   }
   for (const nnk_node *layer = p->first_layer[node->id]; layer; layer = p->next_layer[layer->id]) {
     nnk_covariance_add(nnk_notes_of(p->q, layer)->weight_site->covariance, layer, values,

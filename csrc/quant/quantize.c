@@ -3,9 +3,6 @@
 
 #include "quant/quantizer.h"
 
-// "auto" aims this many dB above min_psnr, because unseen inputs fare worse than the samples.
-static const double margin = 3;
-
 // The work, in MACs, that finding the sites at fault may take: to mend them, or only to name them.
 static const double mending_budget = 5e11, naming_budget = 2e10;
 
@@ -74,9 +71,15 @@ static nnk_status warn(const nnk_quantizer *q) {
   return status;
 }
 
+// "auto" aims above min_psnr, because unseen inputs fare worse than the samples, and the more so
+// the fewer those are.
+static double margin(const nnk_quantizer *q) {
+  if (q->options.precision != NNK_QUANT_AUTO || q->sample_count == 0) return 0;
+  return 2 + 6 / sqrt((double)q->sample_count);
+}
+
 static nnk_status reach_quality(nnk_quantizer *q) {
-  double aim = q->options.min_psnr + (q->options.precision == NNK_QUANT_AUTO ? margin : 0);
-  double goal = pow(10, -aim / 10);
+  double goal = pow(10, -(q->options.min_psnr + margin(q)) / 10);
   nnk_trial_error error;
   NNK_TRY(nnk_best_attempt(q, goal, &error));
   if (q->sample_count == 0) return NNK_OK;

@@ -7,16 +7,11 @@
 #include "quant/quantize.h"
 #include "quant/weights.h"
 
-// The range of some values over all samples, and what it would be without the furthest sample at
-// each end. Both include zero.
-typedef struct nnk_extremes {
-  nnk_range all, but_one;
-} nnk_extremes;
-
 typedef struct nnk_channel {
-  nnk_extremes extremes;
-  double power, magnitude;  // the means of the squares and of the absolute values
-  double active;            // the share of values that are not zero
+  nnk_range range;               // over all samples; includes zero
+  nnk_range ends, squared_ends;  // the means of each sample's range, and of its square
+  double power, magnitude;       // the means of the squares and of the absolute values
+  double active;                 // the share of values that are not zero
 } nnk_channel;
 
 static inline double nnk_typical_size(const nnk_channel *channel) {
@@ -49,10 +44,9 @@ struct nnk_site {
   bool is_weights;
   int64_t index;  // in the list of sites
 
-  nnk_range seen;
+  nnk_range seen, unseen;
   nnk_format narrow, wide;   // the grids for 8 and 16 bits
   nnk_histogram *histogram;  // if `narrow` is to be chosen from one
-  nnk_extremes extremes;     // of what the histogram was given
 
   nnk_weights exact, narrow_weights, wide_weights;  // the last two are made when first needed
   nnk_covariance *covariance;
@@ -125,11 +119,16 @@ nnk_status nnk_observe_channels(nnk_quantizer *q);
 nnk_status nnk_observe_sites(nnk_quantizer *q);
 // The node whose values decide the range of `node`: itself, or the maximum that alone reads it.
 nnk_node *nnk_deciding_node(const nnk_quantizer *q, nnk_node *node);
-// These leave out what is beyond `reach`. The second includes the node's gains.
-nnk_range nnk_within_reach(const nnk_channel *channel, nnk_range range, double reach);
-nnk_range nnk_seen_range(const nnk_quantizer *q, nnk_node *node, double reach);
-// How far the values of a further sample may be expected to go.
-nnk_range nnk_unseen_range(const nnk_extremes *extremes);
+
+// Which values a range is to hold.
+typedef struct nnk_coverage {
+  double reach;  // none above this many times their channel's typical size
+  bool unseen;   // those to be expected from further samples too
+} nnk_coverage;
+
+nnk_range nnk_channel_range(const nnk_channel *channel, nnk_coverage coverage);
+nnk_range nnk_node_range(const nnk_quantizer *q, nnk_node *node,
+                         nnk_coverage coverage);  // with gains
 
 // ---- equalize.c chooses node->gains, and rescale.c changes constants and maps to match.
 nnk_status nnk_equalize(nnk_quantizer *q);

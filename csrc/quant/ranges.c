@@ -37,7 +37,8 @@ static bool set_plain_range(nnk_quantizer *q, nnk_site *site) {
   nnk_range range = q->sample_count > 0 ? site->seen : placeholder;
   set_narrow(q, site, range);
   nnk_range roomy = {range.low * wide_headroom, range.high * wide_headroom};
-  roomy = nnk_range_union(roomy, nnk_seen_range(q, site->node, INFINITY));
+  roomy = nnk_range_union(roomy,
+                          nnk_node_range(q, site->node, (nnk_coverage){INFINITY, .unseen = true}));
   bool probability = nnk_is(site->node, softmax) && !site->node->attrs.along.logarithm;
   site->wide = nnk_grid_over(probability ? (nnk_range){0, 1} : roomy, 16);
   if (q->options.ranges == NNK_RANGES_AUTO) {
@@ -62,17 +63,6 @@ nnk_status nnk_set_plain_ranges(nnk_quantizer *q) {
   return NNK_OK;
 }
 
-// The histogram may have missed the very extremes, so its headroom is added to the true ones.
-static nnk_caution caution_for(const nnk_quantizer *q, const nnk_site *site, double clip_weight) {
-  nnk_caution caution = {clip_weight, site->seen, 0};
-  if (q->sample_count < 2) return caution;
-  nnk_range unseen = nnk_unseen_range(&site->extremes);
-  caution.unseen.low += unseen.low - site->extremes.all.low;
-  caution.unseen.high += unseen.high - site->extremes.all.high;
-  caution.chance = 2 / (double)(q->sample_count + 1);
-  return caution;
-}
-
 static nnk_range choose_range(const nnk_quantizer *q, const nnk_site *site, double clip_weight) {
   switch (q->options.ranges) {
     case NNK_RANGES_PERCENTILE:
@@ -82,7 +72,7 @@ static nnk_range choose_range(const nnk_quantizer *q, const nnk_site *site, doub
     case NNK_RANGES_MSE:
       return nnk_range_by_error(site->histogram, &(nnk_caution){1, site->seen, 0});
     default: {
-      nnk_caution caution = caution_for(q, site, clip_weight);
+      nnk_caution caution = {clip_weight, site->unseen, 1 / (double)(q->sample_count + 1)};
       return nnk_range_by_error(site->histogram, &caution);
     }
   }

@@ -42,7 +42,9 @@ static void share_with_parts(nnk_quantizer *q, const nnk_node *concat) {
     nnk_notes *notes = nnk_notes_of(q, part);
     if (!notes->rounded || notes->site || chooses_grid(notes)) continue;
     if (nnk_is(part, input) || nnk_is(part, softmax)) continue;
-    if (read_elsewhere && 3 * nnk_width(nnk_seen_range(q, part, q->reach)) < nnk_width(site->seen)) continue;
+    if (read_elsewhere &&
+        3 * nnk_width(nnk_node_range(q, part, (nnk_coverage){q->reach})) < nnk_width(site->seen))
+      continue;
     notes->site = site;
   }
 }
@@ -54,7 +56,8 @@ static nnk_status make_activation_sites(nnk_quantizer *q) {
     if (!notes->site) {
       notes->site = add_site(q, node, notes->choice.bits);
       if (!notes->site) return nnk_out_of_memory(q->diag);
-      notes->site->seen = nnk_seen_range(q, node, q->reach);
+      notes->site->seen = nnk_node_range(q, node, (nnk_coverage){q->reach});
+      notes->site->unseen = nnk_node_range(q, node, (nnk_coverage){q->reach, .unseen = true});
     }
     if (nnk_is(node, concat)) share_with_parts(q, node);
   }
