@@ -11,13 +11,12 @@ enum { OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B, VIEWS = NNK_
 // benchmarks/ops.py measures these choices.
 enum {
   CACHE_LINE = 64,
-  STREAMED_RESULT = 8 << 20,  // bytes
-  STREAMED_ROW = 1024,        // bytes
-  STRIP = 16,                 // rows of a transposed operand that are read together
-  SHORT_ROW = 8,              // elements; a shorter row costs more to start than to compute
-  CONVERTED_TILE = 1024,      // elements; small, so that reading memory overlaps with computing
-  TRANSPOSED_RUN = 256,       // bytes that a transposed operand gives from each of its own rows
-  TRANSPOSED_TILE = 1 << 18,  // bytes
+  SHORT_ROW = 8,         // elements; a shorter row costs more to start than to compute
+  TILE_ROW = 4096,       // elements; a whole converted tile, which stays in the L1 cache
+  TRANSPOSED_RUN = 256,  // bytes that a tile takes from each of a transposed operand's own rows
+  STRIP = 16,            // of those rows, read together
+  STREAMED_RESULT = 8 << 20,  // bytes, at least
+  STREAMED_ROW = 1024,        // bytes, at least
 };
 
 // ---- Planning
@@ -88,7 +87,7 @@ static void choose_axes(nnk_strided *w) {
 static ptrdiff_t size_of(nnk_dtype dtype) { return (ptrdiff_t)nnk_dtype_size(dtype); }
 
 static bool is_transposed(const nnk_strided *w, int v) {
-  return v != OUT && nearest_axis(w, &w->views[v]) == 1 && w->shape[1] >= SHORT_ROW;
+  return v != OUT && nearest_axis(w, &w->views[v]) == 1;
 }
 
 // Writing past the cache saves reading what is about to be overwritten. A result that is also an
@@ -132,15 +131,12 @@ static void choose_tile(nnk_strided_plan *plan) {
     buffered |= plan->access[v] == NNK_ACCESS_PACKED || w->views[v].dtype != plan->computed[v];
     across |= nearest_axis(w, &w->views[v]) != 0;
   }
-  plan->columns = w->shape[0];
+  plan->columns = buffered || across ? nnk_min(w->shape[0], TILE_ROW) : w->shape[0];
   plan->rows = w->shape[1];
-  if (is_transposed(w, A) || is_transposed(w, B)) {
+  if (across)
     plan->rows = nnk_min(plan->rows, TRANSPOSED_RUN / size);
-    plan->columns = nnk_min(plan->columns, TRANSPOSED_TILE / size / plan->rows);
-  } else if (buffered || across) {
-    plan->columns = nnk_min(plan->columns, CONVERTED_TILE);
-    plan->rows = nnk_min(plan->rows, across ? SHORT_ROW : CONVERTED_TILE / plan->columns);
-  }
+  else if (buffered)
+    plan->rows = nnk_min(plan->rows, TILE_ROW / plan->columns);
   // Two buffers for each view.
   size_t bytes = (size_t)(plan->rows * pitch_of(plan->columns, size));
   plan->workspace_bytes = buffered ? bytes * 2 * VIEWS : 0;
