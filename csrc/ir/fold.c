@@ -29,6 +29,11 @@ static int64_t work_of(const nnk_node *node) {
   if (nnk_is(node, pool))
     each = node->attrs.pool.window.kernel[0] * node->attrs.pool.window.kernel[1];
   if (nnk_is(node, resample) || nnk_is(node, top_indices)) each = 32;
+  for (int i = 0; nnk_is(node, resample) && i < node->attrs.resample.axis_count; i++) {
+    int64_t axis = node->attrs.resample.axes[i];  // one axis may grow before the other shrinks
+    each = nnk_saturating_mul(
+        each, nnk_max(node->inputs[0]->shape.dims[axis] / nnk_max(node->shape.dims[axis], 1), 1));
+  }
   bool reads_all = !nnk_only_moves(node) && !nnk_is(node, gather);
   for (int i = 0; reads_all && i < node->input_count; i++)
     read = nnk_max(read, elements_of(node->inputs[i]));
