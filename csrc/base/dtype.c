@@ -72,16 +72,24 @@ typedef union {
   double f64;
 } element;
 
+// Constant sizes make each copy one move rather than a call.
+static inline void copy_element(void *to, const void *from, size_t size) {
+  if (size == 1) memcpy(to, from, 1);
+  if (size == 2) memcpy(to, from, 2);
+  if (size == 4) memcpy(to, from, 4);
+  if (size == 8) memcpy(to, from, 8);
+}
+
 static element read_element(const void *array, nnk_dtype dtype, int64_t index) {
   element value = {.u64 = 0};
   size_t size = nnk_dtype_size(dtype);
-  memcpy(&value, (const char *)array + index * (ptrdiff_t)size, size);
+  copy_element(&value, (const char *)array + index * (ptrdiff_t)size, size);
   return value;
 }
 
 static void write_element(void *array, nnk_dtype dtype, int64_t index, element value) {
   size_t size = nnk_dtype_size(dtype);
-  memcpy((char *)array + index * (ptrdiff_t)size, &value, size);
+  copy_element((char *)array + index * (ptrdiff_t)size, &value, size);
 }
 
 static int64_t truncate_real(double value) {
