@@ -5,9 +5,9 @@ import re
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, parse, reference
 
 import nnkit
+from support import assert_close, parse, reference
 
 IMAGE = (2, 4, 9, 10)
 

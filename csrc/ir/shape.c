@@ -194,7 +194,7 @@ static void append_dim(nnk_shape_text *out, const nnk_symbols *symbols, nnk_dim 
         append(out, FORMS[s->op].between);
     }
     append_dim(out, symbols, s->b, FORMS[s->op].right, depth + 1);
-    if (bracketed || *FORMS[s->op].open) append(out, ")");
+    if (bracketed || s->op >= NNK_DIM_MIN) append(out, ")");
   }
 }
 

@@ -98,17 +98,22 @@ static void add_stored_term(const nnk_builder *b, polynomial *p, nnk_dim dim) {
     t.coefficient = product->a;
     dim = product->b;
   }
-  for (; !p->too_large && (product = made_by(b, dim, NNK_DIM_MUL)); dim = product->a)
+  for (product = made_by(b, dim, NNK_DIM_MUL); product && !p->too_large;
+       product = made_by(b, dim, NNK_DIM_MUL)) {
     p->too_large = !multiply_by(&t, product->b);
+    dim = product->a;
+  }
   p->too_large |= !multiply_by(&t, dim);
   add_term(p, t);
 }
 
 static polynomial expand(const nnk_builder *b, nnk_dim dim) {
   polynomial p = {0};
-  for (const nnk_symbol *sum = NULL; !p.too_large && (sum = made_by(b, dim, NNK_DIM_ADD));
-       dim = sum->a)
+  for (const nnk_symbol *sum = made_by(b, dim, NNK_DIM_ADD); sum && !p.too_large;
+       sum = made_by(b, dim, NNK_DIM_ADD)) {
     add_stored_term(b, &p, sum->b);
+    dim = sum->a;
+  }
   add_stored_term(b, &p, dim);
   return p;
 }

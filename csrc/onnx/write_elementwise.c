@@ -169,7 +169,8 @@ static nnk_out_value *write_step(nnk_writer *w, const nnk_expr_step *step, const
 
 nnk_out_value *nnk_write_map(nnk_writer *w) {
   const nnk_node *node = w->node;
-  term terms[NNK_EXPR_MAX_OPERANDS + NNK_EXPR_MAX_STEPS] = {{&w->placeholder}}, *result = terms;
+  term terms[NNK_EXPR_MAX_OPERANDS + NNK_EXPR_MAX_STEPS], *result = terms;
+  for (size_t i = 0; i < NNK_COUNT(terms); i++) terms[i] = (term){&w->placeholder};
   for (int i = 0; i < node->input_count; i++)
     terms[i] = (term){nnk_out_input(w, i), node->inputs[i]->shape};
   for (int s = 0; s < node->expr->step_count; s++) {

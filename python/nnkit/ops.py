@@ -21,7 +21,7 @@ __all__ = ["add", "fill", "greater", "greater_equal", "mul", "sub"]
 
 _log = logging.getLogger(__name__)
 _PLAN = "%s: %d axes after merging, in tiles of %d x %d; a is %s, b is %s, the result is %s"
-_OVERLAP_WORK = 1000  # steps that NumPy may take to show that two views are disjoint
+_OVERLAP_WORK: Any = 1000  # steps that NumPy may take to show that two views are disjoint
 
 _Operand = Array | bool | int | float
 
@@ -134,7 +134,8 @@ def _as_numpy(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _promote(*operands: _Operand) -> np.dtype[Any]:
-    return _common_type(*[x.dtype if isinstance(x, np.ndarray) else type(x) for x in operands])
+    types: list[Any] = [x.dtype if isinstance(x, np.ndarray) else type(x) for x in operands]
+    return _common_type(*types)
 
 
 @functools.lru_cache(typed=True)
