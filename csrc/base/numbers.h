@@ -15,6 +15,16 @@ static inline int64_t nnk_floor_div(int64_t a, int64_t b) { return a / b - (a % 
 static inline int64_t nnk_ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 static inline int64_t nnk_round_up(int64_t a, int64_t b) { return nnk_ceil_div(a, b) * b; }
 
+// Neither is negative.
+static inline int64_t nnk_gcd(int64_t a, int64_t b) {
+  while (b) {
+    int64_t remainder = a % b;
+    a = b;
+    b = remainder;
+  }
+  return a;
+}
+
 // These stop at the ends of int64_t, so that one comparison with a limit checks a whole formula.
 static inline int64_t nnk_saturating_add(int64_t a, int64_t b) {
   int64_t sum = 0;

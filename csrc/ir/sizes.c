@@ -184,15 +184,6 @@ static bool divide_exactly(polynomial rest, const polynomial *divisor, polynomia
   return !rest.count && !rest.too_large;
 }
 
-static int64_t common_divisor(int64_t x, int64_t y) {
-  while (y) {
-    int64_t remainder = x % y;
-    x = y;
-    y = remainder;
-  }
-  return x;
-}
-
 // (x // a + rest) // d is (x + a * rest) // (a * d), which keeps strided layers one division deep.
 static void merge_inner_division(const nnk_builder *b, polynomial *p, int64_t *divisor) {
   if (p->count != 1 && (p->count != 2 || p->terms[1].degree)) return;
@@ -220,7 +211,7 @@ static nnk_dim divide_by_number(nnk_builder *b, polynomial p, int64_t divisor) {
     add_term(&whole, t);
     t.coefficient = remainder;
     add_term(&rest, t);
-    if (t.degree) common = common_divisor(common, remainder);
+    if (t.degree) common = nnk_gcd(common, remainder);
   }
   nnk_dim outside = store(b, &whole);
   if (common == divisor) return outside;

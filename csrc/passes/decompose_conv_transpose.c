@@ -11,20 +11,11 @@ typedef struct axis_plan {
   int64_t crop;  // interleaved positions before the result's first
 } axis_plan;
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-  while (b) {
-    int64_t rest = a % b;
-    a = b;
-    b = rest;
-  }
-  return a;
-}
-
 static axis_plan plan_axis(const nnk_window *window, int axis) {
   int64_t stride = window->stride[axis], dilation = window->dilation[axis];
   int64_t reach = (window->kernel[axis] - 1) * dilation, spacing = 0;
   for (int64_t k = 1; k < window->kernel[axis]; k++) {
-    spacing = greatest_common_divisor(spacing, k * dilation / stride);
+    spacing = nnk_gcd(spacing, k * dilation / stride);
   }
   axis_plan plan = {.dilation = nnk_max(spacing, 1), .last_lag = reach / stride};
   int64_t first = nnk_min(nnk_floor_div(window->pad_begin[axis], stride), plan.last_lag);

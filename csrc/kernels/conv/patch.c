@@ -2,15 +2,6 @@
 
 #include <string.h>
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-  while (b) {
-    int64_t rest = a % b;
-    a = b;
-    b = rest;
-  }
-  return a;
-}
-
 nnk_patch_axis nnk_axis_of(const nnk_window *window, int axis, int64_t outputs) {
   nnk_patch_axis shared = {.taps = window->kernel[axis],
                            .stride = window->stride[axis],
@@ -25,7 +16,7 @@ nnk_patch_axis nnk_axis_of(const nnk_window *window, int axis, int64_t outputs) 
   if (shared.taps == 1) return separate;
 
   shared.segments = 1;
-  shared.spacing = common_divisor(shared.stride, shared.dilation);
+  shared.spacing = nnk_gcd(shared.stride, shared.dilation);
   shared.step = shared.stride / shared.spacing;
   shared.tap_step = shared.dilation / shared.spacing;
   shared.length = (outputs - 1) * shared.step + (shared.taps - 1) * shared.tap_step + 1;
