@@ -161,11 +161,12 @@ static void solve(problem *p) {
     sum_window(p, y, x, c, &p->integers[i], &p->reals[i]);
     largest = fmax(largest, fabs(p->reals[i++]));
   }
+  bool overflows = one_in(6);
   double range = fmax((double)nnk_length(nnk_range_of(p->plan.out.dtype)), 2);
   FOR_BOX(p->scale.tile.box) {
     float scale = (float)(range / largest * (double)draw(200, 900) / 1000);
     // Powers of two make ties, and a huge scale overflows the conversion to an integer.
-    if (one_in(4)) scale = one_in(4) ? 1e20F : exp2f(floorf(log2f(scale)));
+    if (one_in(4)) scale = overflows ? 1e20F : exp2f(floorf(log2f(scale)));
     *(float *)nnk_tile_at(&p->scale.tile, y, x, c) = scale;
   }
 }

@@ -1,7 +1,7 @@
 // What the NEON convolution microkernels (kernels/conv/template.h) share.
 #pragma once
 
-#define PIXELS 6
+#define PIXELS 5  // with six, gcc runs out of registers
 #define VECTORS 4
 #define WORD_DEPTH 1
 #define WORD_CYCLES 0.5

@@ -12,6 +12,7 @@ NNK_INLINE vi32 requantize(vf32 value, nnk_bounds bounds, int32_t zero_point) {
   return vf_round(vf_min(vf_max(value, low), high)) + zero_point;
 }
 
+// Stores four vectors as bytes. The values are within the range of an int32.
 #ifndef OWN_REQUANTIZE
 NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_bounds bounds, int32_t zero_point) {
   vi32 whole[4];
@@ -134,11 +135,20 @@ NNK_INLINE void finish_each(nnk_finish_job job, nnk_dtype dtype, bool real_sums,
   }
 }
 
+// Whether scaling leaves every int32 sum within that type's range.
+NNK_INLINE bool scales_shrink(const nnk_finish_job *job) {
+  vi32 small = vi_splat(-1);
+  for (int64_t c = 0; c < job->channels; c += NNK_LANES) {
+    small &= vf_less(vf_abs(vf_load(job->scale + c)), vf_splat(1));
+  }
+  return !vi_any(~small);
+}
+
 NNK_KERNEL void finish(const nnk_finish_job *job) {
   nnk_dtype dtype = job->format.dtype;
   if (!job->scale) {
     finish_each(*job, NNK_F32, true, false);
-  } else if (dtype == NNK_U8 && !job->real_sums) {
+  } else if (dtype == NNK_U8 && !job->real_sums && scales_shrink(job)) {
     finish_bytes(job);
   } else if (dtype == NNK_F32 && !job->real_sums) {
     finish_each(*job, NNK_F32, false, true);

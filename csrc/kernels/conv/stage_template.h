@@ -19,6 +19,8 @@ NNK_INLINE void copy_run(unsigned char *to, const unsigned char *from, int64_t c
     return;
   }
   int64_t last = count - VECTOR_BYTES;
+
+#pragma GCC unroll 4
   for (int64_t i = 0; i < last; i += VECTOR_BYTES) {
     *(vu8 *)(to + i) = *(const vu8 *)(from + i) ^ (uint8_t)centre;
   }
@@ -31,6 +33,8 @@ NNK_INLINE void widen_run(unsigned char *to, const unsigned char *from, int64_t 
     return;
   }
   int64_t last = count - VECTOR_BYTES / 2;
+
+#pragma GCC unroll 4
   for (int64_t i = 0; i < last; i += VECTOR_BYTES / 2) {
     *(vu16 *)(to + 2 * i) = widen(from + i) - (uint16_t)centre;
   }

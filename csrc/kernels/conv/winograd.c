@@ -133,8 +133,8 @@ static double prepare(nnk_conv_plan *plan) {
   double tile = vectors * (products + form->gather_cycles * parts) +
                 form->spread_cycles * (double)at.position_bytes / (4.0 * it.kernels->lanes) +
                 nnk_fetch_cycles(it.packed_bytes) / (double)at.tiles;
-  // Dot products of bytes leave too little to gain to pay for the traffic through the caches.
-  if (!nnk_conv_is_float(plan) && it.kernels->bytes.size) tile *= 2;
+  // Beside dot products of bytes the gain is small, and traffic through the caches may undo it.
+  if (!nnk_conv_is_float(plan) && it.kernels->bytes.size) tile *= 1.3;
   double pixels = (double)usual_tiles(plan, 1);
   return tile * (double)usual_tiles(plan, it.size) / pixels + 3 * vectors + 12;
 }

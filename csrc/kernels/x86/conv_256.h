@@ -1,8 +1,6 @@
 // What the 256-bit convolution microkernels (kernels/conv/template.h) share.
 #pragma once
 
-#include "kernels/conv/microkernels.h"
-
 #define PIXELS 6
 #define VECTORS 2
 #define WORD_DEPTH 2
@@ -24,19 +22,8 @@ NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
   return (vi32)_mm256_shuffle_epi8(both, (__m256i)order);
 }
 
-// A value too far below zero converts to INT32_MIN, so the lower bound can wait for the bytes.
-#define OWN_REQUANTIZE
-NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_bounds bounds, int32_t zero_point) {
-  vf32 high = vf_splat(bounds.high - (float)zero_point);
-  __m256i words[2];
-  NNK_UNROLL
-  for (int i = 0; i < 4; i += 2) {
-    __m256i both = _mm256_packs_epi32(_mm256_cvtps_epi32(vf_min(high, values[i])),
-                                      _mm256_cvtps_epi32(vf_min(high, values[i + 1])));
-    words[i / 2] = _mm256_adds_epi16(both, _mm256_set1_epi16((int16_t)zero_point));
-  }
-  __m256i bytes = _mm256_max_epu8(_mm256_packus_epi16(words[0], words[1]),
-                                  _mm256_set1_epi8((char)(int)bounds.low));
-  vi32 order = {0, 4, 1, 5, 2, 6, 3, 7};  // packing works within halves
-  vi_store(to, (vi32)_mm256_permutevar8x32_epi32(bytes, (__m256i)order));
-}
+#define X86(name) _mm256_##name
+#define X86_BITS __m256i
+#define UNPACK_ORDER(bytes) \
+  _mm256_permutevar8x32_epi32(bytes, (__m256i)(vi32){0, 4, 1, 5, 2, 6, 3, 7})
+#include "kernels/x86/conv_requantize.h"

@@ -9,7 +9,7 @@
 NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) {
   __asm__("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %0, %0"
           : "+x"(sums)
-          : "xm"(a), "x"(b)
+          : "x"(a), "x"(b)
           : "xmm15");
   return sums;
 }

@@ -14,5 +14,18 @@ NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
   return vi_load_u8(from) | vi_load_u8(below) << 16;
 }
 
+#define X86(name) _mm512_##name
+#define X86_BITS __m512i
+#define UNPACK_ORDER(bytes)                                                                       \
+  _mm512_permutexvar_epi32((__m512i)(vi32){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, \
+                           bytes)
+#include "kernels/x86/conv_requantize.h"
+
+// gcc 12 converts a vector in two halves.
+#ifndef NNK_SIMDE
+#define OWN_WIDEN
+#define widen(from) ((vu16)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)(from))))
+#endif
+
 #include "kernels/conv/template.h"
 #endif
