@@ -94,7 +94,8 @@ NNK_INLINE void vf_stream_end(void) { _mm_sfence(); }
 // As in avx_vnni.h.
 NNK_INLINE vi32 vi_dot_u8_i8(vi32 sum, vi32 a, vi32 b) {
 #ifdef NNK_SIMDE
-  sum = (vi32)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+  vu32 products = (vu32)_mm512_dpbusd_epi32((__m512i)(vi32){0}, (__m512i)a, (__m512i)b);
+  sum = (vi32)((vu32)sum + products);  // wraps, as the instruction does
 #else
   __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #endif
@@ -102,7 +103,8 @@ NNK_INLINE vi32 vi_dot_u8_i8(vi32 sum, vi32 a, vi32 b) {
 }
 NNK_INLINE vi32 vi_dot_i16_i16(vi32 sum, vi32 a, vi32 b) {
 #ifdef NNK_SIMDE
-  sum = (vi32)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+  vu32 products = (vu32)_mm512_dpwssd_epi32((__m512i)(vi32){0}, (__m512i)a, (__m512i)b);
+  sum = (vi32)((vu32)sum + products);  // wraps, as the instruction does
 #else
   __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #endif

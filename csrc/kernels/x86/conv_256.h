@@ -24,6 +24,7 @@ NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
 
 #define X86(name) _mm256_##name
 #define X86_BITS __m256i
-#define UNPACK_ORDER(bytes) \
-  _mm256_permutevar8x32_epi32(bytes, (__m256i)(vi32){0, 4, 1, 5, 2, 6, 3, 7})
+NNK_INLINE __m256i unpack_order(__m256i bytes) {
+  return _mm256_permutevar8x32_epi32(bytes, (__m256i)(vi32){0, 4, 1, 5, 2, 6, 3, 7});
+}
 #include "kernels/x86/conv_requantize.h"

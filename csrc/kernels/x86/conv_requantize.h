@@ -1,5 +1,5 @@
 // requantize_4 (kernels/conv/finish_template.h) at either width: X86(name) is an intrinsic,
-// X86_BITS its integer type, and UNPACK_ORDER reorders what was packed within each 128 bits.
+// X86_BITS its integer type, and unpack_order reorders what was packed within each 128 bits.
 #pragma once
 
 #include "kernels/conv/microkernels.h"
@@ -16,5 +16,5 @@ NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_bounds bounds, in
   X86_BITS bytes = X86(packus_epi16)(words[0], words[1]);
   bytes = X86(max_epu8)(bytes, X86(set1_epi8)((char)(int)bounds.low));
   bytes = X86(min_epu8)(bytes, X86(set1_epi8)((char)(int)bounds.high));
-  vi_store(to, (vi32)UNPACK_ORDER(bytes));
+  vi_store(to, (vi32)unpack_order(bytes));
 }
