@@ -7,9 +7,8 @@
 
 enum { BLOCK = 32, OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B };
 
-#if defined(__clang__) && defined(__riscv)  // where the baseline has no vectors
-#define INDEPENDENT
-#elif defined(__clang__)
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"  // not every loop vectorizes on every CPU
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 8")
@@ -20,8 +19,9 @@ LOOSE(u8, uint8_t)
 LOOSE(u16, uint16_t)
 LOOSE(u32, uint32_t)
 LOOSE(u64, uint64_t)
-LOOSE(i8, int8_t) LOOSE(i16, int16_t) LOOSE(i32, int32_t) LOOSE(i64, int64_t) LOOSE(f32, float)
-    LOOSE(f64, double)
+LOOSE(i8, int8_t)
+LOOSE(i16, int16_t)
+LOOSE(i32, int32_t) LOOSE(i64, int64_t) LOOSE(f32, float) LOOSE(f64, double)
 
     // The part of a row that is done in whole blocks.
     NNK_INLINE nnk_span blocks_of(const nnk_strided_tile *t, const unsigned char *out,
@@ -117,18 +117,18 @@ NNK_KERNEL __attribute__((noinline)) void run_rows(const nnk_strided_tile *t, ro
       ((type *)to)[done] = (type)(formula);                                                    \
     }                                                                                          \
     break;
-#define WIDEN(name, type, more_cases)                                                        \
-  NNK_KERNEL void name(void *to, const void *from, nnk_dtype dtype, int64_t count) {         \
-    int64_t done = 0;                                                                        \
-    switch (dtype) {                                                                         \
-      WIDEN_CASE(NNK_BOOL, u8, type, x != 0)                                                 \
-      WIDEN_CASE(NNK_U8, u8, type, x)                                                        \
-      WIDEN_CASE(NNK_I8, i8, type, x)                                                        \
-      WIDEN_CASE(NNK_U16, u16, type, x)                                                      \
-      WIDEN_CASE(NNK_I16, i16, type, x)                                                      \
-      WIDEN_CASE(NNK_U32, u32, type, x) WIDEN_CASE(NNK_I32, i32, type, x) more_cases default \
-          : break;                                                                           \
-    }                                                                                        \
+#define WIDEN(name, type, more_cases)                                                \
+  NNK_KERNEL void name(void *to, const void *from, nnk_dtype dtype, int64_t count) { \
+    int64_t done = 0;                                                                \
+    switch (dtype) {                                                                 \
+      WIDEN_CASE(NNK_BOOL, u8, type, x != 0)                                         \
+      WIDEN_CASE(NNK_U8, u8, type, x)                                                \
+      WIDEN_CASE(NNK_I8, i8, type, x)                                                \
+      WIDEN_CASE(NNK_U16, u16, type, x)                                              \
+      WIDEN_CASE(NNK_I16, i16, type, x)                                              \
+      WIDEN_CASE(NNK_U32, u32, type, x)                                              \
+      WIDEN_CASE(NNK_I32, i32, type, x) more_cases default : break;                  \
+    }                                                                                \
   }
 
 NNK_INLINE float from_bf16(uint16_t half) {
