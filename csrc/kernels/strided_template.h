@@ -14,18 +14,21 @@ enum { BLOCK = 32, OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B }
 #define INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 8")
 #endif
 
-#define LOOSE(name, type) typedef type name __attribute__((aligned(1), may_alias));
-LOOSE(u8, uint8_t)
-LOOSE(u16, uint16_t)
-LOOSE(u32, uint32_t)
-LOOSE(u64, uint64_t)
-LOOSE(i8, int8_t)
-LOOSE(i16, int16_t)
-LOOSE(i32, int32_t) LOOSE(i64, int64_t) LOOSE(f32, float) LOOSE(f64, double)
+#define LOOSE(name, type) typedef type name __attribute__((aligned(1), may_alias))
+LOOSE(u8, uint8_t);
+LOOSE(u16, uint16_t);
+LOOSE(u32, uint32_t);
+LOOSE(u64, uint64_t);
+LOOSE(i8, int8_t);
+LOOSE(i16, int16_t);
+LOOSE(i32, int32_t);
+LOOSE(i64, int64_t);
+LOOSE(f32, float);
+LOOSE(f64, double);
 
-    // The part of a row that is done in whole blocks.
-    NNK_INLINE nnk_span blocks_of(const nnk_strided_tile *t, const unsigned char *out,
-                                  ptrdiff_t size, ptrdiff_t out_size) {
+// The part of a row that is done in whole blocks.
+NNK_INLINE nnk_span blocks_of(const nnk_strided_tile *t, const unsigned char *out, ptrdiff_t size,
+                              ptrdiff_t out_size) {
   if (t->step[OUT] != out_size || (t->step[A] && t->step[A] != size) ||
       (t->step[B] && t->step[B] != size))
     return (nnk_span){0, 0};
@@ -116,18 +119,21 @@ NNK_KERNEL __attribute__((noinline)) void run_rows(const nnk_strided_tile *t, ro
       source x = ((const source *)from)[done];                                                 \
       ((type *)to)[done] = (type)(formula);                                                    \
     }                                                                                          \
-    break;
+    break
 #define WIDEN(name, type, more_cases)                                                \
   NNK_KERNEL void name(void *to, const void *from, nnk_dtype dtype, int64_t count) { \
     int64_t done = 0;                                                                \
     switch (dtype) {                                                                 \
-      WIDEN_CASE(NNK_BOOL, u8, type, x != 0)                                         \
-      WIDEN_CASE(NNK_U8, u8, type, x)                                                \
-      WIDEN_CASE(NNK_I8, i8, type, x)                                                \
-      WIDEN_CASE(NNK_U16, u16, type, x)                                              \
-      WIDEN_CASE(NNK_I16, i16, type, x)                                              \
-      WIDEN_CASE(NNK_U32, u32, type, x)                                              \
-      WIDEN_CASE(NNK_I32, i32, type, x) more_cases default : break;                  \
+      WIDEN_CASE(NNK_BOOL, u8, type, x != 0);                                        \
+      WIDEN_CASE(NNK_U8, u8, type, x);                                               \
+      WIDEN_CASE(NNK_I8, i8, type, x);                                               \
+      WIDEN_CASE(NNK_U16, u16, type, x);                                             \
+      WIDEN_CASE(NNK_I16, i16, type, x);                                             \
+      WIDEN_CASE(NNK_U32, u32, type, x);                                             \
+      WIDEN_CASE(NNK_I32, i32, type, x);                                             \
+      more_cases;                                                                    \
+      default:                                                                       \
+        break;                                                                       \
     }                                                                                \
   }
 
@@ -155,9 +161,9 @@ LOOP(greater_signed, u64, u8, ((int64_t)y < 0) | (x > y))
 LOOP(greater_equal_signed, u64, u8, ((int64_t)y < 0) | (x >= y))
 
 WIDEN(widen_u8, u8, ) WIDEN(widen_u16, u16, ) WIDEN(widen_u32, u32, ) WIDEN(widen_u64, u64, )
-WIDEN(widen_f64, f64, WIDEN_CASE(NNK_F32, f32, f64, x) WIDEN_CASE(NNK_I64, i64, f64, x)
+WIDEN(widen_f64, f64, WIDEN_CASE(NNK_F32, f32, f64, x); WIDEN_CASE(NNK_I64, i64, f64, x);
                       WIDEN_CASE(NNK_U64, u64, f64, x))
-WIDEN(widen_f32_plainly, f32, WIDEN_CASE(NNK_BF16, u16, f32, from_bf16(x))
+WIDEN(widen_f32_plainly, f32, WIDEN_CASE(NNK_BF16, u16, f32, from_bf16(x));
                               WIDEN_CASE(NNK_F16, u16, f32, nnk_f16_to_f32(x)))
 // NOLINTEND(bugprone-branch-clone, bugprone-signed-char-misuse, misc-redundant-expression, bugprone-sizeof-expression)
 
