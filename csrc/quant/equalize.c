@@ -115,8 +115,7 @@ static nnk_status add_passage(equalizer *e, nnk_node *node) {
   return NNK_OK;
 }
 
-static bool divides_gains_out(const equalizer *e, const nnk_node *reader, int index) {
-  if (nnk_is(reader, map)) return nnk_can_unscale_operands(e->q, reader);
+static bool weights_absorb(const equalizer *e, const nnk_node *reader, int index) {
   if (!nnk_is_layer(reader) || reader->keep_float || !nnk_has_weights(reader)) return false;
   nnk_weight_layout layout = nnk_weight_layout_of(reader);
   return !layout.batched && nnk_notes_of(e->q, reader->inputs[index])->axis == layout.channel_axis;
@@ -126,12 +125,13 @@ static nnk_status find_families(equalizer *e) {
   const nnk_graph *graph = e->q->graph;
   NNK_FOR_NODES(node, graph) {
     bool passes = false;
+    int spare = nnk_spare_multiplies(node) - 1;  // one is kept for its own result
     for (int i = 0; i < node->input_count; i++) {
       member *from = e->members[node->inputs[i]->id];
       if (!from) continue;
       if (passed_input(e, node, i)) {
         passes = true;
-      } else if (!divides_gains_out(e, node, i)) {
+      } else if (!weights_absorb(e, node, i) && spare-- <= 0) {
         pin(from);
       } else if (!NNK_PUSH(&e->arena, &from->readers, node)) {
         return nnk_out_of_memory(e->q->diag);

@@ -133,7 +133,7 @@ nnk_range nnk_node_range(const nnk_quantizer *q, nnk_node *node,
 // ---- equalize.c chooses node->gains, and rescale.c changes constants and maps to match.
 nnk_status nnk_equalize(nnk_quantizer *q);
 bool nnk_can_scale_result(const nnk_quantizer *q, const nnk_node *node, bool *costs_a_step);
-bool nnk_can_unscale_operands(const nnk_quantizer *q, const nnk_node *map);
+int nnk_spare_multiplies(const nnk_node *node);  // by new operands, that a map has room for
 nnk_status nnk_apply_gains(nnk_quantizer *q);
 
 // ---- sites.c

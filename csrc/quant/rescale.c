@@ -75,21 +75,16 @@ static nnk_node *carrier_of(const nnk_quantizer *q, const nnk_node *map) {
   return NULL;
 }
 
-bool nnk_can_unscale_operands(const nnk_quantizer *q, const nnk_node *map) {
-  int more = 1;  // for the result
-  for (int i = 0; i < map->input_count; i++) {
-    const nnk_node *x = map->inputs[i];
-    bool epilogue = !nnk_notes_of(q, x)->rounded && (nnk_is_layer(x) || nnk_is(x, map));
-    more += x->input_count > 0 && !epilogue;  // it may come with gains
-  }
-  return !map->keep_float && map->input_count + more <= NNK_EXPR_MAX_OPERANDS &&
-         map->expr->step_count + more <= NNK_EXPR_MAX_STEPS;
+int nnk_spare_multiplies(const nnk_node *node) {
+  if (!nnk_is(node, map) || node->keep_float) return 0;
+  return (int)nnk_min(NNK_EXPR_MAX_OPERANDS - node->input_count,
+                      NNK_EXPR_MAX_STEPS - node->expr->step_count);
 }
 
 bool nnk_can_scale_result(const nnk_quantizer *q, const nnk_node *node, bool *costs_a_step) {
   if (!nnk_is(node, map)) return layer_takes_gains(node);
   *costs_a_step = !carrier_of(q, node);
-  return nnk_can_unscale_operands(q, node);
+  return nnk_spare_multiplies(node) > 0;
 }
 
 static nnk_node *gain_constant(nnk_builder *b, const nnk_node *of, bool inverse) {
