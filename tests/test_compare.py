@@ -63,10 +63,16 @@ def test_layer_figures_match_onnxruntime(program, model, samples):
     assert (layers["b"].name, layers["b"].op) == ("b0_node + b_node", "Conv+PRelu")
     kept = program.simulate(x, keep=["a", "b"]).tensors
     assert layers["b"].psnr == pytest.approx(psnr(kept["b"], inner(model, x, "b")[0]), abs=0.01)
-    typed = onnx.shape_inference.infer_shapes(model)
-    alone = onnx.utils.Extractor(typed).extract_model(["a"], ["b"])
-    own = psnr(kept["b"], reference(alone, kept["a"])[0])
-    assert layers["b"].own_psnr == pytest.approx(own, abs=0.01)
+    alone = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model)).extract_model(
+        ["a"], ["b"]
+    )
+    plain = nnkit.compile(model, calibration=samples, precision="int8", **PLAIN)
+    part = nnkit.compile(alone, scheme={"a": {"range": plain.scheme["a"].range}})
+    a, b = inner(model, samples[0], "a", "b")
+    own = next(
+        y for y in nnkit.compare(plain, model, samples[0]).layers if y.tensor == "b"
+    ).own_psnr
+    assert own == pytest.approx(psnr(part.run(a)[0], b), abs=0.1)  # but for rounding the result
     high = program.scheme["x"].range[1]
     assert layers["x"].saturated == pytest.approx(np.mean(x > high), abs=0.005)
 
@@ -83,6 +89,11 @@ def test_a_damaged_layer_is_found(model, samples, weights, node, precision):
     worst, second = nnkit.compare(program, model, samples[0]).worst(2)
     assert node in worst.name
     assert second.own_psnr > worst.own_psnr + 10
+
+
+def test_the_reader_of_uneven_channels_is_found(model, samples):
+    program = nnkit.compile(model, calibration=samples, precision="int8", **PLAIN)
+    assert nnkit.compare(program, model, samples[0]).worst(1)[0].tensor == "b"
 
 
 def test_a_loaded_program_compares_the_same(program, model, samples, tmp_path):

@@ -307,6 +307,76 @@ def test_odd_models_quantize_and_give_the_same_bits_everywhere(name, precision, 
     np.testing.assert_array_equal(simulated.outputs[0], program.run(samples[0])[0])
 
 
+def test_rare_outliers_are_given_up_when_the_output_barely_sees_them(rng):
+    model = net(
+        "(float[1,2,64,64] x) => (float[] y)",
+        "a = Conv(x, w1)  b = Conv(a, w2)  y = Tanh(b)",
+        w1=np.eye(2)[..., None, None],
+        w2=kernel(rng, 2, 2, 3, 3),
+    )
+    samples = [rng.normal(size=(1, 2, 64, 64)).astype("f") for _ in range(6)]
+    for x in samples:
+        x[0, 0, 9, 9] = 1000
+    by_error, by_extremes = (int8(model, samples[:4], ranges=how) for how in ("auto", "minmax"))
+    assert closeness(by_error, model, samples[4:]) > closeness(by_extremes, model, samples[4:]) + 10
+
+
+def random_model(rng):
+    """Return a tangle of layers, chains, views and joins, whose channels are very uneven."""
+    sizes, lines, constants = {"x": np.ones(3)}, [], {"last": [-1], "first": [-99], "one": [1]}
+    for index in range(rng.integers(4, 12)):
+        a, b, name = (
+            list(sizes)[-rng.integers(1, 3) if index else 0],
+            rng.choice([*sizes]),
+            f"t{index}",
+        )
+        size, kind = sizes[a], rng.integers(9)
+        if kind < 3 or index == 0:
+            size = 10 ** rng.uniform(-1, 1, rng.integers(1, 7))
+            weights = kernel(rng, len(size), len(sizes[a]), 3, 3)
+            constants[f"w{index}"] = weights * (size[:, None] / sizes[a])[..., None, None]
+            text = f"Conv {SAME} ({a}, w{index})"
+        elif kind == 3:
+            text, size = f"Concat <axis = 1> ({a}, {b})", np.concatenate([size, sizes[b]])
+        elif kind == 4:
+            text, size = f"Slice({a}, last, first, one, last)", size[::-1]
+        elif kind == 5:
+            text = (
+                f"{rng.choice(['MaxPool', 'AveragePool'])} <kernel_shape = [3, 3], {SAME[1:]} ({a})"
+            )
+        elif kind == 6 and len(sizes[b]) in (1, len(size)):
+            text, size = f"Add({a}, {b})", size + sizes[b]
+        elif kind == 7:
+            lines.append(f"m{index} = GlobalAveragePool({a})")
+            text = f"Add({a}, m{index})"
+        else:
+            text = f"{rng.choice(['Relu', 'LeakyRelu', 'Abs', 'Transpose <perm = [0, 1, 3, 2]>'])} ({a})"
+        lines.append(f"{name} = {text}")
+        sizes[name] = size
+    constants["w"] = kernel(rng, 3, len(size), 1, 1) / size[:, None, None]
+    body = "\n".join([*lines, f"y = Conv({name}, w)"])
+    return net("(float[1,3,16,16] x) => (float[] y)", body, **constants)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_models_keep_their_function_and_their_scheme(seed):
+    rng = np.random.default_rng(seed)
+    model, samples = random_model(rng), pictures(rng, 4, (1, 3, 16, 16))
+    scheme = int8(model, samples, min_psnr=1).scheme
+    assert nnkit.compile(model, scheme=scheme).scheme == scheme
+    # With the same gains and 16 bits everywhere, little but a wrong gain could show.
+    wide = {
+        name: dataclasses.replace(
+            entry,
+            bits=16 if entry.range else 32,
+            weight_bits=entry.weight_bits and 16,
+            range=entry.range and (-8 * np.ptp(entry.range), 8 * np.ptp(entry.range)),
+        )
+        for name, entry in scheme.items()
+    }
+    assert closeness(nnkit.compile(model, scheme=wide), model, samples) > 50
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("model", zoo("enhance"), ids=str)
 def test_pretrained_enhancers_reach_40_db_on_unseen_photos(model):

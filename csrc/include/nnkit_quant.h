@@ -78,7 +78,7 @@ typedef struct nnk_layer_comparison {
   int bits;            // of its result: 8, 16, or 32 if that is not rounded
   int weight_bits;     // 8, 16 or 32; 0 if it has no weights
   nnk_closeness accumulated;
-  nnk_closeness own;  // against the model's layer, given the inputs that the program's layer got
+  nnk_closeness own;  // when it is given the model's inputs, which it rounds to its grids
   double saturated;   // the share of its values that lie outside the range of its grid
 } nnk_layer_comparison;
 

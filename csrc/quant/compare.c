@@ -1,6 +1,6 @@
 // Both graphs are cut at the tensors that they have in common, and run a layer at a time. The
-// model's layer runs twice: on the model's own values, which gives the accumulated error, and on
-// the program's, which gives the error of that layer alone.
+// program's layer runs twice: on the program's own values, which gives the accumulated error, and
+// on the model's, which gives the error of that layer alone.
 #include "quant/compare.h"
 
 #include <math.h>
@@ -37,9 +37,9 @@ typedef struct comparer {
   nnk_arena arena;
   nnk_pairing pairing;
   NNK_LIST(step) steps;
-  table got;          // the compiled graph's values
-  table plain, want;  // by the model's ids: those without their gains, and the model's own
-  void **local;       // by the model's ids: its layer's result from `plain`
+  table got, want;  // the compiled graph's values, and the model's
+  table ideal;      // by the compiled graph's ids: the model's values, times the gains
+  void **alone;     // by the same ids: a layer's result from `ideal`
   nnk_context *context;
   nnk_binding *bindings;  // the program's inputs, then its outputs
   const void **inputs, **model_inputs, **expected;
@@ -77,8 +77,9 @@ static nnk_status add_step(comparer *c, nnk_cutter cutters[2], nnk_node *node, n
   step *s = &c->steps.items[c->steps.count - 1];
   NNK_TRY(open_part(c, &cutters[0], &s->ours, node, &c->got));
   NNK_TRY(open_part(c, &cutters[1], &s->theirs, twin, &c->want));
+  if (s->ours.context && nnk_is(twin, input)) return NNK_OK;  // an image stage
   s->listed = node->grid.dtype != NNK_NO_DTYPE;
-  for (int64_t i = 0; i < s->ours.members.count && !nnk_is(twin, input); i++) {
+  for (int64_t i = 0; i < s->ours.members.count; i++) {
     const nnk_node *member = s->ours.members.items[i];
     s->listed |= member->input_count > 0 && (!nnk_moves_values(member) || nnk_is(member, pool));
   }
@@ -144,36 +145,39 @@ static void drop_all(const comparer *c) {
   for (int64_t i = 0; i < c->steps.count; i++) {
     const step *s = &c->steps.items[i];
     drop(c, c->got.values, s->node);
-    drop(c, c->plain.values, s->twin);
+    drop(c, c->ideal.values, s->node);
+    drop(c, c->alone, s->node);
     drop(c, c->want.values, s->twin);
-    drop(c, c->local, s->twin);
   }
 }
 
+// `values` are the node's, with gains, and `room` may be the same.
+static void add_error(nnk_tally *tally, const nnk_node *node, const void *values, const void *want,
+                      void *room) {
+  nnk_copy_without_gains(node, values, room);
+  nnk_round_as_loaded(node, room);
+  nnk_tally_add(tally, room, want, node->dtype, nnk_shape_elements(&node->shape));
+}
+
 static nnk_status run_step(comparer *c, step *s) {
-  if (!give_room(c, c->got.values, s->node) || !give_room(c, c->plain.values, s->twin) ||
-      !give_room(c, c->want.values, s->twin) || !give_room(c, c->local, s->twin)) {
+  const nnk_node *node = s->node;
+  if (!give_room(c, c->got.values, node) || !give_room(c, c->ideal.values, node) ||
+      !give_room(c, c->alone, node) || !give_room(c, c->want.values, s->twin)) {
     return nnk_out_of_memory(c->diag);
   }
-  void *got = c->got.values[s->node->id], *plain = c->plain.values[s->twin->id];
-  void *want = c->want.values[s->twin->id], *local = c->local[s->twin->id];
+  void *got = c->got.values[node->id], *alone = c->alone[node->id];
+  void *want = c->want.values[s->twin->id];
   if (s->ours.context) NNK_TRY(nnk_part_run(&s->ours, c->got.values, c->got.values, c->diag));
-  if (s->theirs.context) {
-    NNK_TRY(nnk_part_run(&s->theirs, c->want.values, c->want.values, c->diag));
-    NNK_TRY(nnk_part_run(&s->theirs, c->plain.values, c->local, c->diag));
-  } else {
-    if (nnk_is(s->twin, input)) nnk_copy_without_gains(s->node, got, want);
-    local = want;
-  }
-  nnk_copy_without_gains(s->node, got, plain);
-  nnk_round_as_loaded(s->node, plain);
+  if (s->theirs.context) NNK_TRY(nnk_part_run(&s->theirs, c->want.values, c->want.values, c->diag));
+  if (nnk_is(s->twin, input)) nnk_copy_without_gains(node, got, want);
   if (s->listed) {
-    int64_t count = nnk_shape_elements(&s->node->shape);
-    nnk_tally_add(&s->accumulated, plain, want, s->node->dtype, count);
-    nnk_tally_add(&s->own, plain, local, s->node->dtype, count);
-    s->saturated += (double)nnk_count_saturated(s->node, local) / (double)nnk_max(count, 1);
+    if (s->ours.context) NNK_TRY(nnk_part_run(&s->ours, c->ideal.values, c->alone, c->diag));
+    add_error(&s->own, node, s->ours.context ? alone : got, want, alone);
+    add_error(&s->accumulated, node, got, want, alone);
   }
-  drop(c, c->local, s->twin);
+  nnk_copy_with_gains(node, want, c->ideal.values[node->id]);
+  s->saturated += nnk_saturated_share(node, c->ideal.values[node->id]);
+  drop(c, c->alone, node);
   return NNK_OK;
 }
 
@@ -214,7 +218,7 @@ static nnk_status run_sample(comparer *c) {
                          c->options.samples.count * c->steps.count, c->diag));
     NNK_TRY(run_step(c, s));
     drop_finished(c, &c->got, &s->ours, s->node, i);
-    drop_finished(c, &c->plain, &s->theirs, s->twin, i);
+    drop_finished(c, &c->ideal, &s->ours, s->node, i);
     drop_finished(c, &c->want, &s->theirs, s->twin, i);
   }
   return judge_outputs(c);
@@ -226,13 +230,13 @@ static nnk_status prepare(comparer *c, const nnk_program *program) {
   int64_t inputs = c->compiled->inputs.count, outputs = c->compiled->outputs.count;
   c->got = (table){NNK_NEW(arena, void *, ours), NNK_NEW(arena, int64_t, ours)};
   c->want = (table){NNK_NEW(arena, void *, theirs), NNK_NEW(arena, int64_t, theirs)};
-  c->plain = (table){NNK_NEW(arena, void *, theirs), c->want.last_step};
-  c->local = NNK_NEW(arena, void *, theirs);
+  c->ideal = (table){NNK_NEW(arena, void *, ours), c->got.last_step};
+  c->alone = NNK_NEW(arena, void *, ours);
   c->bindings = NNK_NEW(arena, nnk_binding, inputs + outputs);
   c->inputs = NNK_NEW(arena, const void *, 2 * inputs + outputs);
   c->outputs = NNK_NEW(arena, output, outputs);
   if (!c->got.values || !c->got.last_step || !c->want.values || !c->want.last_step ||
-      !c->plain.values || !c->local || !c->bindings || !c->inputs || !c->outputs) {
+      !c->ideal.values || !c->alone || !c->bindings || !c->inputs || !c->outputs) {
     return nnk_out_of_memory(c->diag);
   }
   c->model_inputs = c->inputs + inputs;

@@ -92,15 +92,23 @@ nnk_status nnk_pair_graphs(const nnk_graph *compiled, const nnk_graph *model, nn
   return pair_ports(compiled, model, scratch, pairing, diag);
 }
 
-void nnk_copy_without_gains(const nnk_node *node, const void *from, void *to) {
+static void copy_scaled(const nnk_node *node, const void *from, void *to, bool divide) {
   if (to != from && nnk_node_bytes(node) > 0) memcpy(to, from, nnk_node_bytes(node));
   if (!node->gains) return;
   nnk_channel_view view = nnk_view_around(&node->shape, node->gain_axis);
   float *values = to;
   for (int64_t run = 0; run < view.outer * view.channels; run++) {
-    float gain = node->gains[run % view.channels];
-    for (int64_t i = 0; i < view.inner; i++) *values++ /= gain;
+    float gain = node->gains[run % view.channels], factor = divide ? 1 / gain : gain;
+    for (int64_t i = 0; i < view.inner; i++) *values++ *= factor;
   }
+}
+
+void nnk_copy_with_gains(const nnk_node *node, const void *from, void *to) {
+  copy_scaled(node, from, to, false);
+}
+
+void nnk_copy_without_gains(const nnk_node *node, const void *from, void *to) {
+  copy_scaled(node, from, to, true);
 }
 
 static nnk_range stored_range(nnk_format grid) {
@@ -119,16 +127,12 @@ void nnk_round_as_loaded(const nnk_node *node, void *values) {
   }
 }
 
-int64_t nnk_count_saturated(const nnk_node *node, const float *values) {
+double nnk_saturated_share(const nnk_node *node, const float *values) {
   nnk_format grid = nnk_grid_of(node);
-  if (grid.dtype == NNK_NO_DTYPE) return 0;
+  int64_t count = nnk_shape_elements(&node->shape), beyond = 0;
+  if (grid.dtype == NNK_NO_DTYPE || count == 0) return 0;
   nnk_range steps = stored_range(grid);
-  nnk_channel_view view = nnk_view_around(&node->shape, node->gains ? node->gain_axis : -1);
-  int64_t count = 0;
-  for (int64_t run = 0; run < view.outer * view.channels; run++) {
-    double step = (double)grid.scale / (node->gains ? node->gains[run % view.channels] : 1);
-    double low = (steps.low - 0.5) * step, high = (steps.high + 0.5) * step;
-    for (int64_t i = 0; i < view.inner; i++, values++) count += *values < low || *values > high;
-  }
-  return count;
+  double low = (steps.low - 0.5) * grid.scale, high = (steps.high + 0.5) * grid.scale;
+  for (int64_t i = 0; i < count; i++) beyond += values[i] < low || values[i] > high;
+  return (double)beyond / (double)count;
 }

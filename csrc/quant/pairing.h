@@ -13,9 +13,10 @@ typedef struct nnk_pairing {
 nnk_status nnk_pair_graphs(const nnk_graph *compiled, const nnk_graph *model, nnk_arena *arena,
                            nnk_pairing *pairing, nnk_diag *diag);
 
-// Copies a node's values, dividing out its gains. `to` may be `from`.
+// Each copies a node's values, multiplying by its gains or dividing them out. `to` may be `from`.
+void nnk_copy_with_gains(const nnk_node *node, const void *from, void *to);
 void nnk_copy_without_gains(const nnk_node *node, const void *from, void *to);
 // Rounds the values of a graph input to its grid, if it has one, as loading them does.
 void nnk_round_as_loaded(const nnk_node *node, void *values);
-// How many of the values that a node should have, without gains, its grid cannot reach.
-int64_t nnk_count_saturated(const nnk_node *node, const float *values);
+// The share of `values` that the node's grid cannot reach.
+double nnk_saturated_share(const nnk_node *node, const float *values);

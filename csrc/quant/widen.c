@@ -66,7 +66,7 @@ static nnk_status price_candidates(const knapsack *k) {
       item->cycles = total / (double)timed;
       continue;
     }
-    NNK_TRY(nnk_progress(k->q->env, "pricing layers", i, nnk_min(most, k->count), k->q->diag));
+    NNK_TRY(nnk_progress(k->q->env, "pricing layers", timed, nnk_min(most, k->count), k->q->diag));
     item->site->bits = 16;
     NNK_TRY(nnk_time_trial(k->q, &item->cycles));
     item->site->bits = 8;

@@ -28,8 +28,9 @@ class ComparedLayer:
     """One layer's result against the model's. ``tensor`` is the name to use in ``overrides``.
 
     ``psnr``, ``cosine`` and ``max_error`` have the error of all earlier layers in them.
-    ``own_psnr`` is against the model's layer given the same inputs. ``saturated`` is the share of
-    values outside the result's range. ``bits`` is 32 for float; ``weight_bits`` is 0 for none.
+    ``own_psnr`` is for this layer alone, with its rounding of inputs, weights and result.
+    ``saturated`` is the share of values outside the result's range. ``bits`` is 32 for float;
+    ``weight_bits`` is 0 for none.
     """
 
     name: str

@@ -48,9 +48,10 @@ def _draw_layers(axes: Axes, comparison: Comparison) -> None:
     ticks = [place for place, layer in enumerate(layers) if layer in named]
     labels = [layers[place].tensor[-28:] for place in ticks]
     axes.set_xticks(ticks, labels, rotation=30, ha="right", fontsize=8, parse_math=False)
-    axes.set(ylabel="PSNR (dB)", title=f"{comparison.psnr:.1f} dB at the output")
+    axes.set_ylabel("PSNR (dB)")
+    axes.set_title(f"{comparison.psnr:.1f} dB at the output", loc="left")
     axes.set_ylim(bottom=max(min([*own, *accumulated], default=0) - 10, 0))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
 
 
 def _picture(array: Array) -> Array:

@@ -63,6 +63,32 @@ static nnk_model enhancer(void) {
                      .input_count = 1};
 }
 
+static nnk_status count_bytes(void *user, const nnk_tensor_info *tensor, const void *values,
+                              nnk_diag *diag) {
+  (void)diag;
+  EXPECT(isfinite(*(const float *)values));
+  *(size_t *)user += tensor->bytes;
+  return NNK_OK;
+}
+
+// Compares a quantized program with its model, and keeps its output and a tensor that was fused.
+static nnk_status look_inside(const nnk_program *program, const nnk_graph *graph,
+                              const nnk_env *env, nnk_diag *diag) {
+  static const char *const NAMES[] = {"bright", "/tail/Conv_output_0", "/se1/Mul_output_0"};
+  size_t bytes = 0;
+  nnk_binding input = {dark, sizeof dark};
+  nnk_keep_options keep = {sizeof keep, &input, NAMES, 3, graph, &bytes, count_bytes};
+  nnk_compare_options options = {sizeof options, {dark, read_sample, 1}};
+  nnk_comparison *comparison = NULL;
+  nnk_status status = nnk_compare(program, graph, &options, env, &comparison, diag);
+  if (!status) status = nnk_keep(program, &keep, env, diag);
+  EXPECT(status || (nnk_comparison_output(comparison, 0)->closeness.psnr > 35 &&
+                    !nnk_comparison_output(comparison, 1) &&
+                    nnk_comparison_layer(comparison, 1)->own.psnr > 35 && bytes > 2 * sizeof dark));
+  nnk_comparison_release(comparison);
+  return status;
+}
+
 // Compiles, saves, loads, runs into `ran`, and simulates, which must agree.
 static nnk_status journey(ledger *book, const nnk_quantize_options *quantize, float *ran) {
   nnk_env env = {sizeof env, book, allocate, release, count_line, progress};
@@ -80,6 +106,7 @@ static nnk_status journey(ledger *book, const nnk_quantize_options *quantize, fl
   nnk_compile_options options = {.size = sizeof options, .target = target, .quantize = quantize};
   if (!status) status = nnk_graph_load(&model, &env, &graph, &diag);
   if (!status) status = nnk_compile(graph, &options, &env, &compiled, &diag);
+  if (!status && quantize) status = look_inside(compiled, graph, &env, &diag);
   nnk_graph_release(graph);
   nnk_target_release(target);
   if (!status) status = nnk_program_save(compiled, path, NULL, &env, &diag);
@@ -161,6 +188,9 @@ int main(int argc, char **argv) {
       .size = sizeof quantize, .samples = {dark, read_sample, 1}, .precision = NNK_QUANT_INT8};
   test_journey(NULL, trials, exact);
   test_journey(&quantize, 1 + trials / 4, rounded);
+  quantize.precision = NNK_QUANT_AUTO;
+  quantize.min_psnr = 70;  // out of reach, so that all is tried
+  test_journey(&quantize, 1 + trials / 10, rounded);
   for (int i = 0; i < ELEMENTS; i++)
     EXPECT(exact[i] > dark[i] && fabsf(exact[i] - rounded[i]) < 0.03F);
   test_check();
