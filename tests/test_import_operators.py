@@ -90,6 +90,12 @@ def test_nearest_resize_by_a_scale_that_float32_rounds(scale, normal):
     agrees("Resize", normal(1, 1, 13, 15), None, np.float32([1, 1, scale, scale]), **style)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("scales", [(0.6, 0.4), (0.75, 2.5), (1.5, 3)])
+def test_resize_of_opset_ten(mode, scales, normal):
+    agrees("Resize", normal(1, 2, 7, 9), np.float32([1, 1, *scales]), mode=mode, opset=10)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32])
 def test_nearest_resize_of_integers_is_exact(dtype, rng):
     x = rng.integers(0, np.iinfo(dtype).max, (1, 2, 3, 5), dtype)

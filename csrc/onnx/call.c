@@ -144,8 +144,11 @@ static void *list_room(nnk_call *c, int64_t count) {
 nnk_integers nnk_read_integers(nnk_call *c, const char *attribute, int input) {
   const nnk_attribute *given = nnk_attr(c, attribute);
   const nnk_node *x = given ? NULL : nnk_known_operand(c, input);
-  if (given && !given->integers && (given->count || !given->reals))
-    nnk_invalid(c, "the attribute '%s' must hold integers", attribute);
+  if (given && !given->integers) {
+    bool empty_list = given->reals && !given->count;  // whose type a writer cannot tell
+    if (!empty_list) nnk_invalid(c, "the attribute '%s' must hold integers", attribute);
+    return (nnk_integers){empty_list ? list_room(c, 0) : NULL, 0};
+  }
   if (!nnk_ok(c) || (!given && !x)) return (nnk_integers){0};
   int64_t count = given ? given->count : nnk_shape_elements(&x->shape);
   int64_t *values = list_room(c, count);

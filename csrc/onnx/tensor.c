@@ -166,7 +166,7 @@ static nnk_node *densify(nnk_builder *b, const nnk_node *values, const nnk_node 
   void *room = NULL;
   nnk_node *dense = nnk_blank_constant(b, values->dtype, shape, &room);
   size_t size = nnk_dtype_size(values->dtype);
-  for (int64_t i = 0; dense && i < count; i++) {
+  for (int64_t i = 0; room && i < count; i++) {
     int64_t position = sparse_position(indices, i, shape);
     if (position < 0 || position >= nnk_shape_elements(shape))
       return nnk_refuse(b, NNK_BAD_MODEL,

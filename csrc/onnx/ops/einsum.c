@@ -103,7 +103,7 @@ static void simplify(nnk_call *c, term *t, label_set needed) {
       nnk_node *same = nnk_binary(b, NNK_X_EQUAL, rows, nnk_iota(b, NNK_I32, size, axis, t->rank));
       t->node = nnk_masked(b, same, t->node, 0);
     }
-    t->node = nnk_reduction(b, t->node, NNK_REDUCE_SUM, INT64_C(1) << axis, false);
+    t->node = nnk_reduction(b, t->node, NNK_REDUCE_SUM, (int64_t)bit(axis), false);
     drop_label(t, axis);
   }
 }

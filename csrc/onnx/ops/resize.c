@@ -8,6 +8,7 @@ typedef struct resize_plan {
   nnk_shape shape;           // the result's
   double scales[NNK_MAX_RANK], roi_begin[NNK_MAX_RANK], roi_end[NNK_MAX_RANK];
   int axes[NNK_MAX_RANK], axis_count;  // those that the operands speak of
+  bool legacy;                         // Upsample, or Resize before opset 11
 } resize_plan;
 
 static bool is_crop(const resize_plan *plan) {
@@ -93,8 +94,15 @@ static bool changes(const resize_plan *plan, const nnk_node *x, int axis) {
          plan->roi_end[axis] != 1;
 }
 
+// Before opset 11, the nearest pixel is the next one along an axis that shrinks.
+static int64_t tie_of(const resize_plan *plan, int axis) {
+  bool shrinks = plan->legacy && plan->style.filter == NNK_NEAREST && plan->scales[axis] < 1;
+  return shrinks ? NNK_CEIL : plan->style.tie;
+}
+
 static void add_axis(const resize_plan *plan, int axis, nnk_resample_attrs *attrs) {
   int64_t i = attrs->axis_count++;
+  attrs->tie = tie_of(plan, axis);
   attrs->axes[i] = axis;
   attrs->sizes[i] = plan->shape.dims[axis];
   attrs->scales[i] = plan->scales[axis];
@@ -107,10 +115,12 @@ static nnk_node *filter_axes(nnk_call *c, const resize_plan *plan, nnk_node *x) 
   int axes[NNK_MAX_RANK], count = 0;
   for (int i = 0; i < plan->shape.rank; i++)
     if (changes(plan, c->x, i)) axes[count++] = i;
-  for (; count > 0; count -= 2) {
+  while (count > 0) {
     nnk_resample_attrs attrs = plan->style;
-    if (count > 1) add_axis(plan, axes[count - 2], &attrs);
-    add_axis(plan, axes[count - 1], &attrs);
+    int last = axes[--count];
+    if (count && tie_of(plan, axes[count - 1]) == tie_of(plan, last))
+      add_axis(plan, axes[--count], &attrs);
+    add_axis(plan, last, &attrs);
     x = nnk_resize(c->b, x, &attrs);
   }
   return x;
@@ -160,7 +170,7 @@ static nnk_node *mask_outside(nnk_call *c, const resize_plan *plan, nnk_node *x,
 
 static nnk_node *resize(nnk_call *c) {
   bool legacy = c->op->variant || c->opset < 11;
-  resize_plan plan = {.style = read_style(c, legacy), .shape = c->x->shape};
+  resize_plan plan = {.style = read_style(c, legacy), .shape = c->x->shape, .legacy = legacy};
   nnk_integers axes = nnk_read_integers(c, "axes", NNK_NO_INPUT);
   plan.axis_count = nnk_axis_list(c, axes, plan.shape.rank, plan.axes);
   read_roi(c, &plan);
