@@ -12,7 +12,7 @@ typedef struct term {
   int rank, labels[NNK_MAX_RANK];
 } term;
 
-static label_set bit(int label) { return (label_set)1 << label; }
+static label_set bit(int label) { return (label_set)1 << (label & 63); }
 
 static label_set labels_of(const term *t) {
   label_set set = 0;
