@@ -214,6 +214,7 @@ def test_a_simulation_adds_up(on_npu, picture, tmp_path):
     assert_close(result.outputs, on_npu.run(picture), 0)
     assert result.fps == pytest.approx(on_npu.target.clock_hz / result.cycles)
     assert sum(layer.dram_bytes for layer in result.layers) == result.dram_bytes
+    assert 0 < max(result.engine_cycles.values()) <= result.cycles
     assert [layer.name for layer in result.layers] == [layer.name for layer in on_npu.layers]
     assert json.loads(json.dumps(result.to_dict())) == json.loads(
         json.dumps(on_npu.estimate().to_dict())

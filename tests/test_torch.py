@@ -66,6 +66,18 @@ def test_a_constant_fixes_a_parameter(rng, given):
     assert_close(program.run([x, x]), [2 * x, np.ones_like(x)], 1e-6)
 
 
+def test_outputs_may_repeat_be_read_or_be_an_input(rng):
+    class Many(nn.Module):
+        def forward(self, x):
+            y = x.exp()
+            return y, {"again": y, "next": y + 1}, x
+
+    x = rng.random(4, np.float32)
+    program = nnkit.compile(Many(), x)
+    assert [info.name for info in program.outputs] == [f"output_{index}" for index in range(4)]
+    assert_close(program.run(x), [np.exp(x), np.exp(x), np.exp(x) + 1, x], 1e-6)
+
+
 def test_layers_know_their_module():
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Sequential(nn.Conv2d(4, 4, 3)))
     layers = nnkit.compile(module, shapes={"input": (1, 3, 8, 8)}).layers

@@ -35,24 +35,15 @@ static PyObject *events(const nnk_timing *timing) {
   return rows;
 }
 
-static PyObject *engine_cycles(const nnk_timing *timing) {
-  PyObject *rows = PyList_New(0);
-  for (int i = 0; rows && i < NNK_ENGINE_COUNT; i++)
-    nnk_py_append(&rows, Py_BuildValue("sL", nnk_engine_name((nnk_engine)i),
-                                       (long long)timing->engine_cycles[i]));
-  return rows;
-}
-
 static PyObject *timing_to_python(const nnk_timing *timing, const nnk_program *program) {
   nnk_bytes trace = nnk_bytes_make((nnk_allocator){0});
   nnk_timing_trace(timing, program, &trace);
-  return Py_BuildValue("{sL sd sL sL sL sL sN sN sN sN sN}", "cycles", (long long)timing->cycles,
-                       "seconds", timing->seconds, "dram_bytes", (long long)timing->dram_bytes,
-                       "dram_footprint", (long long)timing->dram_footprint, "scratchpad_peak",
-                       (long long)timing->scratchpad_peak, "first_not_finite",
-                       (long long)timing->first_not_finite, "layers", layer_costs(timing), "groups",
-                       group_costs(timing), "events", events(timing), "engine_cycles",
-                       engine_cycles(timing), "trace", nnk_py_take_text(&trace));
+  return Py_BuildValue(
+      "{sL sd sL sL sL sL sN sN sN sN}", "cycles", (long long)timing->cycles, "seconds",
+      timing->seconds, "dram_bytes", (long long)timing->dram_bytes, "dram_footprint",
+      (long long)timing->dram_footprint, "scratchpad_peak", (long long)timing->scratchpad_peak,
+      "first_not_finite", (long long)timing->first_not_finite, "layers", layer_costs(timing),
+      "groups", group_costs(timing), "events", events(timing), "trace", nnk_py_take_text(&trace));
 }
 
 static PyObject *time_program(const nnk_program *program, nnk_timing_options options) {

@@ -102,7 +102,6 @@ class Timing(TypedDict):
     layers: list[tuple[int, int, int]]  # compute cycles, memory cycles, DRAM bytes
     groups: list[tuple[int, int, int]]  # begin, end, scratchpad bytes
     events: list[tuple[str, int, int, int, int]]  # lane, layer, begin, end, busy
-    engine_cycles: list[tuple[str, int]]
     trace: str
 
 def simulate(

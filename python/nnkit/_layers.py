@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nnkit._target import Target
 
 _MOST_LABEL = 36
+_VIEWS = {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,13 @@ class Layer:
 
 
 def label(layer: Layer) -> str:
-    """Return a name that fits a table: the first node's, and how many more there are."""
-    first, *others = layer.name.split(" + ")
+    """Return a name that fits a table: the first working node's, and how many more there are."""
+    names = layer.name.split(" + ")
+    pairs = zip(names, layer.op.split("+"), strict=False)
+    first = next((name for name, op in pairs if op not in _VIEWS), names[0])
     if len(first) > _MOST_LABEL:
         first = "..." + first[3 - _MOST_LABEL :]
-    return f"{first} +{len(others)}" if others else first
+    return f"{first} +{len(names) - 1}" if len(names) > 1 else first
 
 
 def operators(layer: Layer) -> str:

@@ -77,7 +77,7 @@ def _time_axis(axes: Axes, result: Simulation) -> float:
 def _timeline(axes: Axes, result: Simulation, colours: dict[int, str]) -> None:
     """Draw, for each group, the share of its time that each layer keeps each engine busy."""
     tick = _time_axis(axes, result)
-    engines = sorted({event[0] for event in result._timing["events"]}, reverse=True)
+    engines = list(result.engine_cycles)[::-1]
     groups = result._timing["groups"]
     busy: dict[tuple[int, str], dict[int, int]] = {}
     for engine, layer, _, _, cycles in result._timing["events"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -46,7 +47,7 @@ class Simulation(Summarized):
         dram_bytes: Read and written.
         dram_footprint: Bytes of weights and spilled tensors, without inputs and outputs.
         scratchpad_peak: The most bytes in use at once.
-        engine_cycles: How long each engine is busy.
+        engine_cycles: How long each engine in use is busy; DMA has two channels, in and out.
         first_not_finite: With ``watch_finite``, the first layer that gave NaN or Inf.
     """
 
@@ -131,6 +132,9 @@ def make_simulation(
         )
         for layer, (compute, memory, moved) in zip(layers, timing["layers"], strict=True)
     )
+    busy: Counter[str] = Counter()
+    for lane, _, _, _, cycles in timing["events"]:
+        busy[lane] += cycles
     first = timing["first_not_finite"]
     return Simulation(
         target=target,
@@ -141,7 +145,7 @@ def make_simulation(
         dram_bytes=timing["dram_bytes"],
         dram_footprint=timing["dram_footprint"],
         scratchpad_peak=timing["scratchpad_peak"],
-        engine_cycles=dict(timing["engine_cycles"]),
+        engine_cycles=dict(sorted(busy.items())),
         layers=costed,
         first_not_finite=costed[first] if first >= 0 else None,
         _timing=timing,

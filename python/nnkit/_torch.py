@@ -44,7 +44,7 @@ def export(
             _expect_to_run(module, named)
             model = _capture(module, named)
     _restore_inputs(onnx, model.graph, named)
-    _name_outputs(model.graph)
+    _name_outputs(onnx, model.graph)
     return bytes(model.SerializeToString())
 
 
@@ -186,15 +186,25 @@ def _restore_inputs(onnx: Any, graph: Any, named: Mapping[str, Any]) -> None:
             )
 
 
-def _name_outputs(graph: Any) -> None:
+def _name_outputs(onnx: Any, graph: Any) -> None:
     """Call them "output", or "output_0" and so on; the exporters give numbers or operators."""
     taken = {info.name for info in (*graph.input, *graph.initializer)}
     taken |= {name for node in graph.node for name in node.output}
     names: Sequence[str] = [f"output_{index}" for index in range(len(graph.output))]
     for info, name in zip(graph.output, names if len(names) > 1 else ["output"], strict=False):
         if name not in taken:
-            graph.node.add(op_type="Identity", name=name, input=[info.name], output=[name])
+            _rename(onnx, graph, info.name, name)
             info.name = name
+
+
+def _rename(onnx: Any, graph: Any, old: str, new: str) -> None:
+    """Rename a tensor where it is made. Its readers, in subgraphs too, get an alias."""
+    for index, node in enumerate(graph.node):
+        if old in node.output:
+            node.output[list(node.output).index(old)] = new
+            graph.node.insert(index + 1, onnx.helper.make_node("Identity", [new], [old]))
+            return
+    graph.node.append(onnx.helper.make_node("Identity", [old], [new]))
 
 
 @contextlib.contextmanager
