@@ -94,7 +94,7 @@ def test_scheme_has_every_tensor_and_no_convolution_is_16_bits_twice(mock, tmp_p
     assert {name for node in model.graph.node for name in node.output} <= scheme.keys()
     layers = [node for node in model.graph.node if node.op_type == "Conv"]
     types = [tuple(scheme[name]["DataType"] for name in node.input[:2]) for node in layers]
-    assert set(types) <= {("u8", "u8"), ("i16", "u8"), ("u8", "i16")}
+    assert set(types) <= {("u8", "u8"), ("i16", "u8"), ("u8", "i16"), ("f32", "u8")}
     assert (types[0] == ("u8", "u8")) == (min_psnr == 20)
     for node in model.graph.node:
         if node.op_type in ("Add", "Mul", "Div"):

@@ -30,9 +30,9 @@ typedef struct preparation {
 
 // nncase leaves a layer with two 16-bit operands on the CPU. That suits a tiny one, as in a gate.
 static bool needs_halves(const nnk_node *layer) {
-  enum { MOST_CPU_MACS = 1 << 16 };
   return nnk_is_layer(layer) && layer->inputs[1]->weights.bits == 16 &&
-         nnk_grid_of(layer->inputs[0]).dtype == NNK_I16 && nnk_node_macs(layer) > MOST_CPU_MACS;
+         nnk_grid_of(layer->inputs[0]).dtype == NNK_I16 &&
+         nnk_node_macs(layer) > NNK_NNCASE_CPU_MACS;
 }
 
 // layer(x, w) => layer(x, high) + layer(x, w - high), where `high` is w at nncase's 8 bits.
@@ -44,6 +44,10 @@ static nnk_status halve_weights(nnk_rewriter *rw, nnk_node *layer) {
   NNK_TRY(nnk_round_weights(layer, &(nnk_weights){w->data}, NNK_SPANNING_BITS, 1, NULL, rw->scratch,
                             &rounded, b->diag));
   nnk_node *high = nnk_constant(b, NNK_F32, &w->shape, rounded.values, NULL);
+  nnk_weight_layout layout = nnk_weight_layout_of(layer);
+  if (layout.inputs * layout.taps == 1) {  // a lone weight is at the end of its steps, and exact
+    return nnk_replace(rw, layer, nnk_rebuild_with(rw, layer, 1, high));
+  }
   nnk_bounds bounds = *nnk_bounds_of(&part);
   *nnk_bounds_of(&part) = (nnk_bounds){-INFINITY, INFINITY};
   part.grid = (nnk_format){NNK_NO_DTYPE};
@@ -59,7 +63,8 @@ static nnk_status halve_weights(nnk_rewriter *rw, nnk_node *layer) {
 
 static nnk_status rewrite(preparation *p) {
   static const nnk_pass halving = {"halve-weights", .rewrite = halve_weights};
-  static const nnk_pass *const last[] = {&halving, &nnk_pass_legalize_gates};
+  static const nnk_pass *const last[] = {&halving, &nnk_pass_legalize_gates,
+                                         &nnk_pass_legalize_wide_means};
   nnk_target wider = *p->passes.target;
   wider.has.int16_both = 1;
   NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
@@ -101,6 +106,13 @@ static void narrow_second_factor(const preparation *p, const nnk_node *layer) {
   if (first->dtype != NNK_U8 && second->dtype != NNK_U8) *second = (nnk_format){NNK_U8};
 }
 
+// A tiny layer that wants 16 bits gets float, on the CPU, rather than 12.
+static void free_tiny_layer(const preparation *p, const nnk_node *layer) {
+  if (!nnk_is_layer(layer) || nnk_node_macs(layer) > NNK_NNCASE_CPU_MACS) return;
+  const nnk_node *x = layer->inputs[0];
+  if (x->uses == 1 && p->grids[x->id].dtype != NNK_U8) p->grids[x->id].dtype = NNK_F32;
+}
+
 static nnk_status take_marks(preparation *p) {
   p->grids = NNK_NEW(&p->graph->arena, nnk_format, p->graph->id_count);
   p->weights = NNK_NEW(&p->graph->arena, nnk_scheme_entry, p->graph->id_count);
@@ -112,7 +124,10 @@ static nnk_status take_marks(preparation *p) {
     note_weights(p, node);
   }
   NNK_FOR_NODES(node, p->graph) p->grids[node->id] = nnk_grid_of(node);
-  NNK_FOR_NODES(node, p->graph) narrow_second_factor(p, node);
+  NNK_FOR_NODES(node, p->graph) {
+    narrow_second_factor(p, node);
+    free_tiny_layer(p, node);
+  }
   NNK_FOR_NODES(node, p->graph) {
     node->grid = (nnk_format){NNK_NO_DTYPE};
     node->weights = (nnk_weight_grid){0};
@@ -142,7 +157,7 @@ static nnk_scheme_entry entry_for(const preparation *p, const nnk_node *node, co
   if (nnk_is_known(node) || nnk_is(node, softmax)) headroom = 1;
   nnk_range range = nnk_range_union((nnk_range){0, 0}, (nnk_range){seen.low, seen.high});
   range = (nnk_range){range.low * headroom, range.high * headroom};
-  bool exact = marked && nnk_is_gate_part(marked);
+  bool exact = marked && (nnk_is_gate_part(marked) || p->grids[marked->id].dtype == NNK_F32);
   bool overflows = fmax(-range.low, range.high) > most_float16;
   return (nnk_scheme_entry){name, exact || overflows ? "f32" : "i16", range.low, range.high};
 }
@@ -153,12 +168,22 @@ static bool add_entry(const preparation *p, nnk_scheme_entry entry) {
   return entry.name && NNK_PUSH(arena, &p->job->scheme, entry);
 }
 
+// nncase takes a maximum at 8 bits, so no steps are spent on values below the least maximum.
+static void narrow_to_maxima(const nnk_graph *graph, float *low) {
+  for (const nnk_node *node = graph->last; node; node = node->previous) {
+    bool maximum = (nnk_is(node, pool) && node->attrs.pool.kind == NNK_POOL_MAX) ||
+                   (nnk_is(node, reduce) && node->attrs.reduce.kind == NNK_REDUCE_MAX);
+    if (maximum && node->inputs[0]->uses == 1) low[node->inputs[0]->id] = low[node->id];
+  }
+}
+
 static nnk_status write_scheme(const preparation *p) {
   nnk_graph *file = p->job->graph;
   float *low = NNK_NEW(&file->arena, float, file->id_count);
   float *high = NNK_NEW(&file->arena, float, file->id_count);
   if (!low || !high) return nnk_out_of_memory(p->diag);
   NNK_TRY(nnk_measure_ranges(file, &p->options->samples, p->passes.env, low, high, p->diag));
+  narrow_to_maxima(file, low);
   nnk_names tensors = {0};
   NNK_TRY(nnk_name_tensors(file, &file->arena, &tensors, p->diag));
   bool room = true;

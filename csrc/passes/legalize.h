@@ -27,6 +27,8 @@ bool nnk_breaks_transpose_rank(const nnk_node *node);
 bool nnk_breaks_pad(const nnk_node *node);
 bool nnk_breaks_cpu_only(const nnk_node *node);
 
+// An average or sum pool, as depthwise convolutions (legalize_pools.c).
+nnk_node *nnk_average_by_filtering(nnk_builder *b, const nnk_node *node);
 // Whether a node is exp(-x), or one more than that, as legalize-gates writes them.
 bool nnk_is_gate_part(const nnk_node *node);
 

@@ -105,7 +105,7 @@ static nnk_window along(const nnk_window *window, int axis) {
   return part;
 }
 
-static nnk_node *average_by_filtering(nnk_builder *b, const nnk_node *node) {
+nnk_node *nnk_average_by_filtering(nnk_builder *b, const nnk_node *node) {
   const nnk_window *window = &node->attrs.pool.window;
   bool average = node->attrs.pool.kind == NNK_POOL_AVERAGE;
   nnk_node *y = node->inputs[0];
@@ -180,7 +180,7 @@ static nnk_status legalize_pool(nnk_rewriter *rw, nnk_node *node) {
   nnk_node *staged = pool_blocks_first(b, node);
   if (staged) return nnk_replace(rw, node, staged);
   if (node->attrs.pool.kind != NNK_POOL_MAX) {
-    return nnk_replace(rw, node, average_by_filtering(b, node));
+    return nnk_replace(rw, node, nnk_average_by_filtering(b, node));
   }
   if (strays(window)) return nnk_decline(rw, node, "a window holds nothing but padding");
   if (is_dilated(window)) return nnk_replace(rw, node, maximum_of_taps(b, node));

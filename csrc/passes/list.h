@@ -40,6 +40,7 @@
   X(legalize_pads) \
   X(legalize_biases) \
   X(legalize_gates) \
+  X(legalize_wide_means) \
   X(decompose_depthwise_backprop) \
   X(decompose_conv_transpose) \
   X(decompose_attention) \

@@ -12,6 +12,7 @@
 #define NNK_NNCASE_SIDE 65535        // of any axis there
 #define NNK_NNCASE_CHANNELS 4096     // of an elementwise operator
 #define NNK_NNCASE_GATE_VALUES 4096  // of a sigmoid that is better left to the CPU
+#define NNK_NNCASE_CPU_MACS 65536    // of a 16-bit layer that is, too
 
 typedef enum nnk_nncase_rule_id {
   NNK_NNCASE_POOL_WINDOW,
