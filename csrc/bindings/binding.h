@@ -22,6 +22,7 @@
   X(quantize)           \
   X(compare)            \
   X(nncase)             \
+  X(image)              \
   X(program)            \
   X(context)            \
   X(simulate)

@@ -105,8 +105,8 @@ void nnk_graph_release(nnk_graph *graph) {
 nnk_status nnk_export_model(const nnk_graph *graph, int opset, nnk_bytes *out, nnk_diag *diag) {
   nnk_graph *swept = NULL;
   NNK_TRY(nnk_graph_clone(graph, true, &swept, diag));
-  const nnk_pass *to_standard = &nnk_pass_decompose_depthwise_backprop;
-  nnk_status status = nnk_run_passes(swept, &to_standard, 1, NULL, NULL, diag);
+  const nnk_pass *to_standard[] = {&nnk_pass_decompose_depthwise_backprop, &nnk_pass_expand_frames};
+  nnk_status status = nnk_run_passes(swept, to_standard, NNK_COUNT(to_standard), NULL, NULL, diag);
   if (status == NNK_OK) status = nnk_onnx_export(swept, opset, out, diag);
   nnk_graph_destroy(swept);
   return status;

@@ -3,6 +3,7 @@
 #ifndef NNKIT_H
 #define NNKIT_H
 
+#include "nnkit_image.h"
 #include "nnkit_quant.h"
 #include "nnkit_runtime.h"
 
@@ -58,6 +59,13 @@ NNK_API nnk_status nnk_graph_save(const nnk_graph *graph, const char *path, nnk_
 NNK_API size_t nnk_graph_input_count(const nnk_graph *graph);
 // All zeros for an index past the count. A dynamic size is negative, and makes `bytes` 0.
 NNK_API nnk_tensor_info nnk_graph_input(const nnk_graph *graph, size_t index);
+
+// These make an input or an output a frame, converted inside the program. A NULL name is the only
+// one. The tensor's shape must be fixed.
+NNK_API nnk_status nnk_graph_preprocess(nnk_graph *graph, const char *input,
+                                        const nnk_image_spec *spec, nnk_diag *diag);
+NNK_API nnk_status nnk_graph_postprocess(nnk_graph *graph, const char *output,
+                                         const nnk_image_spec *spec, nnk_diag *diag);
 
 // ---- Checking
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/shape.h"
+#include "kernels/frame.h"
 #include "kernels/host.h"
 #include "kernels/pool.h"
 #include "kernels/reduce.h"
@@ -131,5 +132,6 @@ typedef union nnk_attrs {
   nnk_pad_attrs pad;
   nnk_axis_attrs along;
   nnk_normalize_attrs normalize;
+  nnk_frame frame;
   nnk_host_call host;  // of the primitives that only the host has
 } nnk_attrs;

@@ -26,6 +26,10 @@ static inline bool nnk_same_format(nnk_format a, nnk_format b) {
   return a.dtype == b.dtype && a.zero_point == b.zero_point && a.scale == b.scale;
 }
 
+static inline bool nnk_is_activation(int64_t dtype) {
+  return dtype == NNK_F32 || dtype == NNK_U8 || dtype == NNK_I16;
+}
+
 typedef struct nnk_span {
   int64_t begin, end;
 } nnk_span;

@@ -31,6 +31,10 @@ static void write_node(nnk_writer *w, const nnk_node *node) {
   w->values[node->id] = value;
 }
 
+// The pass expand-frames puts standard operators in their place first.
+nnk_out_value *nnk_write_decode_frame(nnk_writer *w) { return nnk_out_refuse(w, "decode_frame"); }
+nnk_out_value *nnk_write_encode_frame(nnk_writer *w) { return nnk_out_refuse(w, "encode_frame"); }
+
 nnk_out_value *nnk_write_input(nnk_writer *w) { return w->values[w->node->id]; }
 
 static void write_graph(nnk_writer *w) {

@@ -59,6 +59,8 @@ nnk_status nnk_legalize_graph(nnk_graph *graph, const nnk_pass_options *options,
   }
   nnk_graph_sweep(graph);
   NNK_TRY(nnk_graph_expect_static(graph, diag));
+  const nnk_pass *frames = &nnk_pass_expand_frames;
+  NNK_TRY(nnk_run_passes(graph, &frames, 1, options, NULL, diag));
   NNK_TRY(nnk_fold_layers(graph, options, diag));
   bool changed = false;
   NNK_TRY(nnk_run_passes(graph, layers, NNK_COUNT(layers), options, &changed, diag));

@@ -44,6 +44,7 @@
   X(decompose_depthwise_backprop) \
   X(decompose_conv_transpose) \
   X(decompose_attention) \
+  X(expand_frames) \
   X(decompose_softmax) \
   X(decompose_normalize)
 // clang-format on

@@ -2,12 +2,16 @@
 
 #include <string.h>
 
-static nnk_status check_binding(const nnk_tensor_info *port, const nnk_binding *binding,
-                                const char *role, nnk_diag *diag) {
-  if (binding->row_stride)
-    return nnk_fail_named(diag, port->name, NNK_BAD_INPUT,
-                          "%s '%s' is not an image frame, so its row_stride must be 0", role,
-                          port->name);
+#include "runtime/frames.h"
+
+static nnk_status check_binding(const nnk_program *program, nnk_memory memory, int64_t index,
+                                const nnk_binding *binding, nnk_diag *diag) {
+  const char *role = memory == NNK_INPUT ? "input" : "output";
+  const nnk_tensor_info *port =
+      &(memory == NNK_INPUT ? program->inputs.items : program->outputs.items)[index];
+  if (binding->row_stride && nnk_check_strided_binding(program, memory, index, binding, diag))
+    return nnk_fail_named(diag, port->name, NNK_BAD_INPUT, "%s '%s': %s", role, port->name,
+                          diag ? diag->message : "");
   if (binding->bytes < port->bytes || (port->bytes && !binding->data))
     return nnk_fail_named(diag, port->name, NNK_BAD_INPUT, "%s '%s' needs %zu bytes, but has %zu",
                           role, port->name, port->bytes, binding->data ? binding->bytes : 0);
@@ -24,9 +28,9 @@ nnk_status nnk_check_bindings(const nnk_program *program, const nnk_binding *inp
     return nnk_fail(diag, NNK_BAD_INPUT, "the program needs %lld input and %lld output bindings",
                     (long long)program->inputs.count, (long long)program->outputs.count);
   for (int64_t i = 0; i < program->inputs.count; i++)
-    NNK_TRY(check_binding(&program->inputs.items[i], &inputs[i], "input", diag));
+    NNK_TRY(check_binding(program, NNK_INPUT, i, &inputs[i], diag));
   for (int64_t i = 0; i < program->outputs.count; i++)
-    NNK_TRY(check_binding(&program->outputs.items[i], &outputs[i], "output", diag));
+    NNK_TRY(check_binding(program, NNK_OUTPUT, i, &outputs[i], diag));
   return NNK_OK;
 }
 
@@ -55,6 +59,13 @@ static unsigned char *memory_of(const nnk_executor *executor, const nnk_buffer *
     default:
       return executor->program->constants;
   }
+}
+
+static ptrdiff_t frame_stride(const nnk_memories *memories, const nnk_buffer *frame) {
+  const nnk_binding *ports = NULL;
+  if (frame && frame->memory == NNK_INPUT) ports = memories->inputs;
+  if (frame && frame->memory == NNK_OUTPUT) ports = memories->outputs;
+  return ports ? (ptrdiff_t)ports[frame->port].row_stride : 0;
 }
 
 static bool contains(nnk_span outer, nnk_span inner) {
@@ -117,6 +128,7 @@ static nnk_status issue(nnk_executor *executor, int index, nnk_box box, nnk_diag
   command.shared = memories->shared ? memories->shared + stage->plan->shared_offset : NULL;
   command.own = memories->own ? memories->own + stage->plan->private_offset : NULL;
   command.workspace = memories->workspace;
+  command.frame_stride = frame_stride(memories, nnk_frame_buffer(group, stage));
   state->opened = true;
 
   nnk_box written = box;

@@ -9,6 +9,7 @@
 
 #include "kernels/conv.h"
 #include "kernels/expr.h"
+#include "kernels/frame.h"
 #include "kernels/host.h"
 #include "kernels/pool.h"
 #include "kernels/reduce.h"
@@ -84,6 +85,7 @@ typedef union nnk_parameters {  // a record
   nnk_pad_stage pad;
   nnk_rearrange_stage rearrange;
   nnk_host_stage host;
+  nnk_frame frame;
 } nnk_parameters;
 
 // What loading works out for a stage on this CPU.

@@ -8,7 +8,7 @@
 // clang-format off
 #define NNK_STAGE_KINDS(X)                                                               \
   X(copy) X(rearrange) X(pad) X(map) X(conv) X(pool) X(resample) X(reduce_channels)      \
-  X(accumulate) X(flush) X(finish) X(requantize) X(host)
+  X(accumulate) X(flush) X(finish) X(requantize) X(host) X(decode) X(encode)
 // clang-format on
 
 // One stage, on one box. Tiles are in their operands' own coordinates: channel 0 is first_channel.
@@ -24,6 +24,7 @@ typedef struct nnk_command {
   const unsigned char *shared;  // the stage's own parts of these three; see nnk_stage_plan
   unsigned char *own;
   void *workspace;
+  ptrdiff_t frame_stride;  // of the caller's frame, if the stage has one
 } nnk_command;
 
 typedef struct nnk_stage_kind {
@@ -31,6 +32,7 @@ typedef struct nnk_stage_kind {
   nnk_engine engine;
   bool takes_any_view;  // its buffers need not be plain
   bool over_operand;    // it walks its first operand rather than its result
+  bool whole_channels;  // it cannot be cut along the channels
   bool ends_job;        // it runs once, after a job's last tile
 
   // Whether `run` is safe for every box, given that the buffers and operands exist.
@@ -99,8 +101,4 @@ static inline bool nnk_has_extents(const nnk_group *group, const nnk_operand *op
                                    int64_t columns, int64_t channels) {
   const int64_t *shape = nnk_buffer_of(group, operand)->shape;
   return shape[NNK_Y] == rows && shape[NNK_X] == columns && operand->channels == channels;
-}
-
-static inline bool nnk_is_activation(nnk_format format) {
-  return format.dtype == NNK_F32 || format.dtype == NNK_U8 || format.dtype == NNK_I16;
 }

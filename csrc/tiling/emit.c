@@ -19,6 +19,7 @@ static const char *precision_of(const nnk_draft *draft) {
   nnk_dtype first = (draft->operand_count ? draft->operands : &draft->out)->plane->format.dtype;
   if (draft->kind == &nnk_stage_conv && first == NNK_U8)
     return draft->operands[1].plane->format.dtype == NNK_I16 ? "int8w16" : "int8";
+  if (draft->layer->node->keep_float) return nnk_dtype_name(NNK_F32);
   bool narrow = false;
   for (int i = -1; i < draft->operand_count && draft->kind != &nnk_stage_conv; i++) {
     nnk_dtype dtype = (i < 0 ? &draft->out : &draft->operands[i])->plane->format.dtype;

@@ -111,7 +111,8 @@ static void describe_stages(nnk_profiler *p) {
       nnk_ring_profile *ring = &p->rings[(i < 0 ? &stage->out : &stage->operands[i])->buffer];
       ring->first = (int)nnk_min(ring->first, s);
       ring->last = s;
-      ring->transfers |= stage->kind == &nnk_stage_copy && profile->rate.dram_bytes > 0;
+      ring->transfers |= stage->kind->engine == NNK_ENGINE_DMA && !stage->kind->ends_job &&
+                         profile->rate.dram_bytes > 0;
       ring->sums |= i < 0 && stage->kind == &nnk_stage_accumulate;
     }
   }

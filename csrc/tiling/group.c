@@ -90,7 +90,8 @@ static int read_view(nnk_candidate *c, nnk_draft *draft, const nnk_access *acces
 
 static nnk_operand read_operand(nnk_candidate *c, nnk_draft *draft, const nnk_access *access) {
   nnk_plane *plane = access->plane;
-  bool is_load = draft->kind == &nnk_stage_copy && draft->out.aligned;
+  bool is_load =
+      draft->kind == &nnk_stage_decode || (draft->kind == &nnk_stage_copy && draft->out.aligned);
   nnk_operand operand = {plane->use.ring, access->first_channel, access->shape[NNK_C]};
   if (!access->aligned) {
     operand.buffer = read_view(c, draft, access, is_load);

@@ -103,6 +103,8 @@ static const struct {
     {&nnk_op_tile, nnk_lower_tile},
     {&nnk_op_concat, nnk_lower_concat},
     {&nnk_op_pad, nnk_lower_pad},
+    {&nnk_op_decode_frame, nnk_lower_decode_frame},
+    {&nnk_op_encode_frame, nnk_lower_encode_frame},
 };
 
 static nnk_value lower_primitive(nnk_lowering *lw) {

@@ -21,6 +21,9 @@ nnk_value nnk_lower_concat(nnk_lowering *lw);
 nnk_value nnk_lower_pad(nnk_lowering *lw);
 nnk_value nnk_lower_resample(nnk_lowering *lw);
 
+nnk_value nnk_lower_decode_frame(nnk_lowering *lw);
+nnk_value nnk_lower_encode_frame(nnk_lowering *lw);
+
 // Runs a stage into a new plane that holds a tensor of this shape in `space`.
 nnk_value nnk_compute(nnk_lowering *lw, nnk_draft draft, nnk_format format, const nnk_space *space,
                       const nnk_shape *shape);

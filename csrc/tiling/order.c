@@ -44,7 +44,7 @@ static void measure(orderer *o) {
     for (int k = 0; k < draft->operand_count; k++)
       FOR_WRITERS(writer, draft->operands[k].plane) o->entries[writer->position].needed = true;
     bool sink = draft->kind == &nnk_stage_accumulate ||
-                (draft->kind == &nnk_stage_copy && !draft->out.aligned);
+                (draft->kind->engine == NNK_ENGINE_DMA && !draft->out.aligned);
     if (!sink || !draft->operands[0].aligned || !draft->operands[0].plane->writers) continue;
     entry *first = &o->entries[draft->operands[0].plane->writers->position];
     o->entries[i].next_follower = first->follower;

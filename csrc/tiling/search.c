@@ -132,7 +132,7 @@ static double search_cpu(search *s, nnk_choice choice) {
 // Chunks of channels make sense only if every sink has the same channels.
 static bool can_cut_channels(const nnk_group *group) {
   for (const nnk_stage *stage = group->stages; stage < group->stages + group->stage_count; stage++)
-    if (stage->kind == &nnk_stage_host ||
+    if (stage->kind->whole_channels ||
         (nnk_is_sink(group, stage) && stage->out.channels != group->tiling.extent[NNK_C]))
       return false;
   return true;

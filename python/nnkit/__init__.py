@@ -6,7 +6,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from nnkit import _core, ops
+from nnkit import _core, image, ops
 from nnkit._arrays import Outputs, TensorInfo
 from nnkit._check import Finding, Report, check
 from nnkit._compare import ComparedLayer, ComparedOutput, Comparison, compare
@@ -21,6 +21,7 @@ from nnkit._errors import (
     VendorError,
 )
 from nnkit._graph import Graph, Value
+from nnkit._image_spec import ImageSpec
 from nnkit._kmodel import KModel, build_kmodel
 from nnkit._layers import Layer
 from nnkit._legalize import legalize
@@ -41,6 +42,7 @@ __all__ = [
     "FileError",
     "Finding",
     "Graph",
+    "ImageSpec",
     "InputError",
     "KModel",
     "Layer",
@@ -64,6 +66,7 @@ __all__ = [
     "check",
     "compare",
     "compile",
+    "image",
     "legalize",
     "load",
     "ops",

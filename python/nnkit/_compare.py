@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from nnkit import _core
 from nnkit._arrays import Array, Inputs, dtype_named
 from nnkit._display import Summarized, Summary
 from nnkit._errors import InputError
+from nnkit._frames import Pictures, model_inputs, only_input_spec
 from nnkit._graph import Graph
 from nnkit._model import Constants, Model, is_module
 from nnkit._samples import Calibration, Samples
@@ -145,9 +147,11 @@ def compare(
     if samples is None:
         several = len(program.inputs) == 1 and isinstance(inputs, list)
         samples = inputs if several else [inputs]
-    source = Samples(samples, program.inputs, again=False)
     final = program._final_graph()
-    tensors = program.inputs
+    if isinstance(samples, (str, os.PathLike)):
+        samples = Pictures(samples, only_input_spec(final))
+    source = Samples(samples, program.inputs, again=False)
+    tensors = model_inputs(final)
     judge = None
     if is_module(model):
         from nnkit._torch_reference import TorchReference

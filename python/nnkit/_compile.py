@@ -9,7 +9,7 @@ from typing import Literal, Unpack
 from nnkit import _core
 from nnkit._arrays import Inputs
 from nnkit._errors import FileError, expect_one_of
-from nnkit._graph import Graph
+from nnkit._frames import Specs, load_framed
 from nnkit._model import Constants, Model, Shapes
 from nnkit._program import Program
 from nnkit._quantize import Tuning, expect_known, quantize_options
@@ -27,6 +27,8 @@ def compile(
     target: TargetLike = "cpu",
     shapes: Shapes | None = None,
     constants: Constants | None = None,
+    preprocess: Specs = None,
+    postprocess: Specs = None,
     calibration: Calibration | None = None,
     precision: str | None = None,
     min_psnr: float = 40.0,
@@ -42,6 +44,8 @@ def compile(
         target: "cpu", "k230", "ethos-u65", the path of a TOML file, or a ``Target``.
         shapes: Input shapes by name.
         constants: Inputs to fix now, by name, to an array or a fill value.
+        preprocess: An ``ImageSpec``, or a dict of them by input name: the program takes frames.
+        postprocess: The same for outputs: the program gives frames.
         calibration: Samples, each in the form that ``Program.run`` takes, or a folder of pictures.
         precision: "float32", "int8", "int16" or "auto". The default is "auto" with calibration,
             and otherwise what the model already is. "int8" or "int16" without calibration gives a
@@ -59,7 +63,7 @@ def compile(
     expect_known(tuning)
     expect_one_of("optimize", optimize, GOALS)
     expect_one_of("precision", "auto" if precision is None else precision, PRECISIONS)
-    graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
+    graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
     quantize = None
     if precision != "float32" and any(
         x is not None for x in (precision, calibration, *tuning.values())

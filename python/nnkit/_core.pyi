@@ -167,3 +167,23 @@ def prepare_for_nncase(
 def steps(graph: Graph, /) -> list[tuple[str, str]]: ...
 def extract_steps(graph: Graph, begin: int, end: int, /) -> Graph: ...
 def nncase_rules() -> list[tuple[str, str, str, str, str]]: ...
+
+# ---- Frames
+
+# Format, size, mean, std, then the indices of order, layout, matrix, full_range and fit.
+ImageFields: TypeAlias = tuple[
+    int, tuple[int, int], tuple[float, ...], tuple[float, ...], *tuple[int, ...]
+]
+
+def convert_image(
+    spec: ImageFields,
+    frame: NDArray[Any],
+    tensor: NDArray[Any],
+    scale: float,
+    zero_point: int,
+    encoding: bool,
+    /,
+) -> None: ...
+def add_frame(graph: Graph, name: str | None, spec: ImageFields, output: bool, /) -> None: ...
+def program_frame(program: Program, index: int, output: bool, /) -> ImageFields | None: ...
+def graph_frame(graph: Graph, index: int, /) -> tuple[ImageFields, tuple[int, int], int] | None: ...

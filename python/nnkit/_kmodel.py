@@ -15,7 +15,7 @@ from nnkit._arrays import Array, Inputs, Outputs, TensorInfo, bind_inputs
 from nnkit._compile import compile, make_folder
 from nnkit._display import Summarized, Summary, quantity
 from nnkit._errors import InputError, VendorError
-from nnkit._graph import Graph
+from nnkit._frames import Specs, load_framed
 from nnkit._model import Constants, Model, Shapes
 from nnkit._nncase import Job, Runner
 from nnkit._observer import logger
@@ -72,6 +72,8 @@ def build_kmodel(
     target: TargetLike = "k230",
     shapes: Shapes | None = None,
     constants: Constants | None = None,
+    preprocess: Specs = None,
+    postprocess: Specs = None,
     timeout: float = 3600.0,
     dump_dir: str | os.PathLike[str] | None = None,
     **tuning: Unpack[Tuning],
@@ -90,7 +92,7 @@ def build_kmodel(
         VendorError: nncase is missing, or failed; then it has the node, the log and a reproducer.
     """
     runner = Runner(timeout)
-    graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
+    graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
     reference = compile(graph)
     samples = calibration_samples(graph, calibration)
     first = samples.read(0)

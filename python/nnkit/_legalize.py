@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nnkit import _core
 from nnkit._arrays import Inputs
+from nnkit._frames import Specs, load_framed
 from nnkit._graph import Graph, wrap_graph
 from nnkit._model import Constants, Model, Shapes
 from nnkit._target import Target, TargetLike
@@ -16,6 +17,8 @@ def legalize(
     target: TargetLike = "k230",
     shapes: Shapes | None = None,
     constants: Constants | None = None,
+    preprocess: Specs = None,
+    postprocess: Specs = None,
 ) -> Graph:
     """Return an equivalent static graph that nncase compiles, gets right, and keeps on the NPU.
 
@@ -23,5 +26,5 @@ def legalize(
     needed. ``check`` says what is rewritten, and why. The arguments are as for ``compile``.
     """
     machine = Target.get(target)
-    graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
+    graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
     return wrap_graph(_core.legalize(graph._handle, machine))

@@ -8,9 +8,10 @@ from typing import Literal, TypedDict, Unpack
 from nnkit import _core
 from nnkit._arrays import Inputs
 from nnkit._errors import InputError, expect_one_of
+from nnkit._frames import Pictures, Specs, load_framed, only_input_spec
 from nnkit._graph import Graph, wrap_graph
 from nnkit._model import Constants, Model, Shapes
-from nnkit._samples import Calibration, Samples, is_folder
+from nnkit._samples import Calibration, Samples
 from nnkit._scheme import Overrides, choices
 from nnkit._target import Target, TargetLike
 
@@ -41,6 +42,8 @@ def quantize(
     target: TargetLike = "cpu",
     shapes: Shapes | None = None,
     constants: Constants | None = None,
+    preprocess: Specs = None,
+    postprocess: Specs = None,
     **tuning: Unpack[Tuning],
 ) -> Graph:
     """Return a quantized graph, for ``compile``; it gives the same bits on any target.
@@ -65,7 +68,7 @@ def quantize(
     machine = Target.get(target)
     if calibration is None and tuning.get("scheme") is None:
         raise InputError("quantize needs `calibration` samples, or a `scheme`")
-    graph = Graph.load(model, example_inputs, shapes=shapes, constants=constants)
+    graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
     options = quantize_options(graph, calibration, precision, min_psnr, tuning)
     return wrap_graph(_core.quantize(graph._handle, machine, options))
 
@@ -107,9 +110,6 @@ def expect_known(tuning: Tuning) -> None:
 
 
 def calibration_samples(graph: Graph, calibration: Calibration) -> Samples:
-    if is_folder(calibration):
-        raise InputError(
-            f"reading pictures from '{calibration}' needs `preprocess`, an ImageSpec that gives "
-            "the model's range and layout"
-        )
+    if isinstance(calibration, (str, os.PathLike)):
+        calibration = Pictures(calibration, only_input_spec(graph._handle))
     return Samples(calibration, graph.inputs)

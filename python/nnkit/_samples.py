@@ -90,10 +90,6 @@ class Samples:
         return arrays
 
 
-def is_folder(source: object) -> bool:
-    return isinstance(source, (str, os.PathLike))
-
-
 def _bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 

@@ -66,6 +66,13 @@ typedef struct nnk_filter_row {
   int64_t origin;  // the position of the first input pixel
 } nnk_filter_row;
 
+// offset + the sum, in order, of `count` sources times their weights; then clamped, NaN to `low`.
+typedef struct nnk_mix {
+  int count;
+  const float *sources[3];
+  float weights[3], offset, low, high;
+} nnk_mix;
+
 typedef struct nnk_row_kernels {
   int lanes;
   nnk_step_fn *steps[NNK_STEP_OP_COUNT];
@@ -90,6 +97,7 @@ typedef struct nnk_row_kernels {
   void (*combine)(float *to, const float *a, const float *b, nnk_fold fold, int64_t count);
   void (*blend)(float *to, const float *a, float a_weight, const float *b, float b_weight,
                 int64_t count);
+  void (*mix)(float *to, const nnk_mix *recipe, int64_t count);  // `to` may be a source
   // Folds the runs, at most NNK_MAX_FOLDED_RUNS, into `width` results. Exact for integers.
   void (*fold)(double *to, double *squares, const nnk_runs *runs, nnk_fold fold);
   // Folds each run of the first row, NNK_MAX_LANES to NNK_MAX_FOLDED_RUNS wide, into one result.
@@ -103,10 +111,6 @@ typedef struct nnk_row_kernels {
 
 NNK_DECLARE_BY_ISA(nnk_row_kernels, nnk_rows);
 const nnk_row_kernels *nnk_rows_for(nnk_isa isa);
-
-static inline bool nnk_is_activation(int64_t dtype) {
-  return dtype == NNK_F32 || dtype == NNK_U8 || dtype == NNK_I16;
-}
 
 // `count` pixels of `channels` contiguous elements.
 typedef struct nnk_pixels {

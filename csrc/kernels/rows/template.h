@@ -3,6 +3,7 @@
 
 #include "kernels/rows/convert.h"
 #include "kernels/rows/folds.h"
+#include "kernels/rows/mix.h"
 #include "kernels/rows/moves.h"
 #include "kernels/rows/steps.h"
 
@@ -18,6 +19,7 @@ const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
     .transpose = transpose,
     .combine = combine,
     .blend = blend,
+    .mix = mix,
     .fold = fold_across,
     .fold_along = fold_along,
     .spread = spread,

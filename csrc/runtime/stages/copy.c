@@ -13,8 +13,8 @@ static bool valid(const nnk_group *group, const nnk_stage *stage) {
   for (int axis = NNK_Y; axis < NNK_AXES; axis++)
     if (!nnk_same_extent(group, in, out, axis)) return false;
   nnk_format from = nnk_format_of(group, in), to = nnk_format_of(group, out);
-  bool converts = (from.dtype == NNK_F32 && nnk_is_activation(to)) ||
-                  (to.dtype == NNK_F32 && nnk_is_activation(from));
+  bool converts = (from.dtype == NNK_F32 && nnk_is_activation(to.dtype)) ||
+                  (to.dtype == NNK_F32 && nnk_is_activation(from.dtype));
   return (converts || nnk_same_format(from, to)) &&
          (nnk_buffer_is_plain(nnk_buffer_of(group, in)) ||
           nnk_buffer_is_plain(nnk_buffer_of(group, out)));

@@ -46,5 +46,9 @@ static nnk_status run(const nnk_command *command, nnk_diag *diag) {
   return nnk_fail_in(diag, command->program, stage->layer, status, "%s", diag->message);
 }
 
-const nnk_stage_kind nnk_stage_host = {
-    .name = "host", .engine = NNK_ENGINE_HOST, .valid = valid, .reads = reads, .run = run};
+const nnk_stage_kind nnk_stage_host = {.name = "host",
+                                       .engine = NNK_ENGINE_HOST,
+                                       .whole_channels = true,
+                                       .valid = valid,
+                                       .reads = reads,
+                                       .run = run};

@@ -27,8 +27,8 @@ static bool channels_valid(const nnk_group *group, const nnk_stage *stage) {
   const nnk_operand *in = &stage->operands[0];
   return holds_values(group, stage) && nnk_same_extent(group, in, &stage->out, NNK_Y) &&
          nnk_same_extent(group, in, &stage->out, NNK_X) && stage->out.channels == 1 &&
-         nnk_is_activation(nnk_format_of(group, in)) &&
-         nnk_is_activation(nnk_format_of(group, &stage->out));
+         nnk_is_activation(nnk_format_of(group, in).dtype) &&
+         nnk_is_activation(nnk_format_of(group, &stage->out).dtype);
 }
 
 static nnk_span channels_reads(const nnk_stage *stage, int operand, int axis, nnk_span out,
@@ -122,7 +122,7 @@ static bool combines_sums(const nnk_group *group, const nnk_stage *stage) {
   return stage->operand_count >= 1 && nnk_reduce_valid(reduce) &&
          holds_sums(group, reduce, &stage->operands[0]) &&
          nnk_has_extents(group, &stage->out, 1, 1, stage->operands[0].channels) &&
-         nnk_is_activation(nnk_format_of(group, &stage->out));
+         nnk_is_activation(nnk_format_of(group, &stage->out).dtype);
 }
 
 static bool finish_valid(const nnk_group *group, const nnk_stage *stage) {

@@ -8,8 +8,8 @@ static bool valid(const nnk_group *group, const nnk_stage *stage) {
   return stage->operand_count == 1 && nnk_resample_valid(resample) &&
          nnk_has_extents(group, in, axes[0].in_size, axes[1].in_size, stage->out.channels) &&
          nnk_has_extents(group, &stage->out, axes[0].out_size, axes[1].out_size, in->channels) &&
-         nnk_is_activation(nnk_format_of(group, in)) &&
-         nnk_is_activation(nnk_format_of(group, &stage->out));
+         nnk_is_activation(nnk_format_of(group, in).dtype) &&
+         nnk_is_activation(nnk_format_of(group, &stage->out).dtype);
 }
 
 static nnk_span reads(const nnk_stage *stage, int operand, int axis, nnk_span out, int64_t extent) {

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dump-dir", type=Path, metavar="DIR", help="write the files given to nncase there"
     )
+    _options.add_frames(parser)
     _options.add_quantization(parser)
 
 
@@ -39,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
         timeout=args.timeout,
         dump_dir=args.dump_dir,
         **_options.model_options(args),
+        **_options.frame_options(args),
         **_options.quantization_options(args),
     )
     kmodel.save(path)

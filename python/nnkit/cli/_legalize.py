@@ -14,6 +14,7 @@ from nnkit.cli import _options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_model(parser, "k230")
+    _options.add_frames(parser)
     parser.add_argument(
         "-o", "--output", type=Path, help="default: the model's name, with .legal.onnx"
     )
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     path = _options.output_path(args, ".legal.onnx")
-    nnkit.legalize(args.model, **_options.model_options(args)).save(path)
+    options = _options.model_options(args) | _options.frame_options(args)
+    nnkit.legalize(args.model, **options).save(path)
     print(f"Wrote {path} ({path.stat().st_size:,} bytes)")
     return 0

@@ -77,6 +77,20 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"target": target(args), "shapes": dict(args.shape or ()), "constants": constants}
 
 
+def add_frames(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "image stages",
+        "SPEC is a frame format, then any of ImageSpec's settings: "
+        "nv12,size=720x1280,mean=127.5,std=58/57/57,layout=nhwc,full_range",
+    )
+    group.add_argument("--preprocess", type=_spec, metavar="SPEC", help="take frames or pictures")
+    group.add_argument("--postprocess", type=_spec, metavar="SPEC", help="give frames or pictures")
+
+
+def frame_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {"preprocess": args.preprocess, "postprocess": args.postprocess}
+
+
 def output_path(args: argparse.Namespace, suffix: str) -> Path:
     """Return the file that -o names, or else the model's name with ``suffix``."""
     path: Path = args.output or args.model.parent / (args.model.stem + suffix)
@@ -121,6 +135,7 @@ def quantization_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_compilation(parser: argparse.ArgumentParser) -> None:
+    add_frames(parser)
     add_quantization(parser)
     parser.add_argument("--optimize", choices=GOALS, help="what to minimise (default: time)")
     parser.add_argument(
@@ -135,6 +150,7 @@ def compile_model(args: argparse.Namespace, example_inputs: Inputs = None) -> nn
         optimize=args.optimize or "time",
         dump_dir=args.dump_dir,
         **model_options(args),
+        **frame_options(args),
         **quantization_options(args),
     )
 
@@ -150,7 +166,7 @@ def program(args: argparse.Namespace, example_inputs: Inputs = None) -> nnkit.Pr
     if args.model.suffix.lower() != ".nnk":
         return compile_model(args, example_inputs)
     flags = "target shape constant calibration precision min_psnr optimize dump_dir"
-    flags += " ranges rounding no_equalize scheme"
+    flags += " ranges rounding no_equalize scheme preprocess postprocess"
     if given := [flag for flag in flags.split() if getattr(args, flag) is not None]:
         flag = "--" + given[0].replace("_", "-")
         raise nnkit.InputError(f"{args.model} is compiled already; {flag} needs the ONNX file")
@@ -228,6 +244,23 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not re.fullmatch(r"(\d+([x,]\d+)*)?", sizes):
         raise argparse.ArgumentTypeError(f"expected sizes like 1x3x360x640, not {sizes!r}")
     return name, tuple(map(int, re.findall(r"\d+", sizes)))
+
+
+def _spec(text: str) -> nnkit.ImageSpec:
+    kind, *items = text.split(",")
+    settings: dict[str, Any] = {}
+    try:
+        for name, _, value in (item.partition("=") for item in items):
+            settings[name] = value
+            if name == "size":
+                settings[name] = tuple(map(int, value.split("x")))
+            elif name in ("mean", "std"):
+                settings[name] = tuple(map(float, value.split("/")))
+            elif name == "full_range":
+                settings[name] = {"": True, "true": True, "false": False}.get(value, value)
+        return nnkit.ImageSpec(kind, **settings)
+    except (TypeError, ValueError, nnkit.InputError) as error:
+        raise argparse.ArgumentTypeError(f"in {text!r}: {error}") from error
 
 
 def _number_or_array(text: str) -> Any:

@@ -1,5 +1,7 @@
 """Run a program on this machine.
 
+nnkit run model.nnk photo.jpg -o out.png
+nnkit run model.onnx photos/ -o enhanced/ --preprocess rgb --postprocess rgb
 nnkit run model.nnk input.npy -o output.npy
 nnkit run model.onnx input.npy --profile
 """
@@ -10,25 +12,32 @@ import argparse
 from pathlib import Path
 
 from nnkit._display import printable
-from nnkit.cli import _options
+from nnkit.cli import _options, _pictures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_program(parser, "cpu")
     parser.add_argument(
-        "inputs", nargs="+", type=Path, help="a .npy file for each input, or one .npz file"
+        "inputs",
+        nargs="+",
+        type=Path,
+        help="pictures or a folder; or a .npy for each input, or one .npz",
     )
-    parser.add_argument("-o", "--output", type=Path, help="a .npy file, or .npz for many outputs")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="a picture or a folder; a .npy, or .npz for many outputs"
+    )
     parser.add_argument("--threads", type=int, metavar="N", help="default: the cores available")
     parser.add_argument("--profile", action="store_true", help="time each layer on one thread")
 
 
 def run(args: argparse.Namespace) -> int:
+    if _pictures.are_pictures(args.inputs):
+        return _pictures.run(args)
     inputs = _options.read_inputs(args.inputs)
     program = _options.program(args, inputs)
     outputs = program.run(inputs, threads=args.threads)
     if args.output:
-        _options.write_outputs(args.output, outputs)
+        _pictures.write_result(args.output, program, outputs)
     for info, array in zip(program.outputs, outputs, strict=True):
         extent = (
             f", from {float(array.min()):.6g} to {float(array.max()):.6g}" if array.size else ""

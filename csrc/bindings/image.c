@@ -1,0 +1,106 @@
+// Frames: converting them, putting them on a graph, and asking a program about its own.
+#include "bindings/binding.h"
+
+#define SPEC_FIELDS "i(LL)(fff)(fff)iiiii"
+
+static int read_spec(PyObject *fields, void *result) {
+  nnk_image_spec *s = result;
+  long long height = 0, width = 0;
+  int format = 0, matrix = 0, fit = 0;
+  *s = (nnk_image_spec){.size = sizeof *s};
+  if (!PyArg_ParseTuple(fields, SPEC_FIELDS, &format, &height, &width, &s->mean[0], &s->mean[1],
+                        &s->mean[2], &s->std[0], &s->std[1], &s->std[2], &s->bgr, &s->channels_last,
+                        &matrix, &s->full_range, &fit))
+    return 0;
+  s->format = (nnk_pixel_format)format;
+  s->height = height;
+  s->width = width;
+  s->matrix = (nnk_color_matrix)matrix;
+  s->fit = (nnk_fit)fit;
+  return 1;
+}
+
+static PyObject *write_spec(nnk_image_spec s) {
+  return Py_BuildValue(SPEC_FIELDS, (int)s.format, (long long)s.height, (long long)s.width,
+                       s.mean[0], s.mean[1], s.mean[2], s.std[0], s.std[1], s.std[2], s.bgr,
+                       s.channels_last, (int)s.matrix, s.full_range, (int)s.fit);
+}
+
+// convert_image(spec, frame, tensor, scale, zero_point, encoding); both arrays are dense.
+static PyObject *convert_image(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_image_spec spec;
+  PyArrayObject *frame = NULL, *array = NULL;
+  nnk_image_tensor tensor = {.size = sizeof tensor};
+  int encoding = 0, zero_point = 0;
+  if (!PyArg_ParseTuple(args, "O&O!O!fip", read_spec, &spec, &PyArray_Type, &frame, &PyArray_Type,
+                        &array, &tensor.scale, &zero_point, &encoding))
+    return NULL;
+  if (PyArray_NDIM(array) != 4 || PyArray_DIM(array, 0) != 1 || !PyArray_ISCARRAY_RO(array) ||
+      !PyArray_ISCARRAY_RO(frame) || !PyArray_ISWRITEABLE(encoding ? frame : array))
+    return PyErr_Format(PyExc_TypeError, "expected dense arrays");
+  tensor.data = PyArray_DATA(array);
+  tensor.dtype = nnk_py_dtype_of(array);
+  tensor.zero_point = zero_point;
+  tensor.channels = PyArray_DIM(array, spec.channels_last ? 3 : 1);
+  tensor.height = PyArray_DIM(array, spec.channels_last ? 1 : 2);
+  tensor.width = PyArray_DIM(array, spec.channels_last ? 2 : 3);
+  nnk_binding binding = {PyArray_DATA(frame), (size_t)PyArray_NBYTES(frame)};
+  nnk_diag diag;
+  PyThreadState *thread = PyEval_SaveThread();
+  nnk_status status = encoding ? nnk_image_to_frame(&spec, &tensor, &binding, NULL, &diag)
+                               : nnk_image_to_tensor(&spec, &binding, &tensor, NULL, &diag);
+  PyEval_RestoreThread(thread);
+  return status == NNK_OK ? Py_NewRef(Py_None) : nnk_py_raise(&diag);
+}
+
+static PyObject *add_frame(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_graph *graph = NULL;
+  const char *name = NULL;
+  nnk_image_spec spec;
+  int output = 0;
+  if (!PyArg_ParseTuple(args, "O&zO&p", nnk_py_graph, (void *)&graph, &name, read_spec, &spec,
+                        &output))
+    return NULL;
+  nnk_diag diag;
+  nnk_status status =
+      (output ? nnk_graph_postprocess : nnk_graph_preprocess)(graph, name, &spec, &diag);
+  return status == NNK_OK ? Py_NewRef(Py_None) : nnk_py_raise(&diag);
+}
+
+static PyObject *program_frame(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_program *program = NULL;
+  Py_ssize_t index = 0;
+  int output = 0;
+  if (!PyArg_ParseTuple(args, "O&np", nnk_py_program, (void *)&program, &index, &output))
+    return NULL;
+  nnk_image_spec s = {.size = sizeof s};
+  if (!(output ? nnk_program_output_frame : nnk_program_input_frame)(program, (size_t)index, &s))
+    Py_RETURN_NONE;
+  return write_spec(s);
+}
+
+// If a graph's input is a frame: its spec, and the size and channels of the tensor that it becomes.
+static PyObject *graph_frame(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_graph *graph = NULL;
+  Py_ssize_t index = 0;
+  if (!PyArg_ParseTuple(args, "O&n", nnk_py_graph, (void *)&graph, &index)) return NULL;
+  if (index < 0 || index >= graph->inputs.count) Py_RETURN_NONE;
+  NNK_FOR_NODES(node, graph) {
+    if (!nnk_is(node, decode_frame) || node->inputs[0] != graph->inputs.items[index].node) continue;
+    const nnk_frame *frame = &node->attrs.frame;
+    nnk_image_spec spec = {.size = sizeof spec};
+    nnk_frame_to_spec(frame, &spec);
+    return Py_BuildValue("N(LL)L", write_spec(spec), (long long)frame->tensor_size[0],
+                         (long long)frame->tensor_size[1], (long long)frame->channels);
+  }
+  Py_RETURN_NONE;
+}
+
+int nnk_py_add_image(PyObject *module) {
+  static PyMethodDef functions[] = {{"convert_image", convert_image, METH_VARARGS},
+                                    {"add_frame", add_frame, METH_VARARGS},
+                                    {"program_frame", program_frame, METH_VARARGS},
+                                    {"graph_frame", graph_frame, METH_VARARGS},
+                                    {0}};
+  return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,139 @@
+// Putting image stages on a graph's inputs and outputs.
+#include <string.h>
+
+#include "compiler/compiler.h"
+
+typedef struct {
+  nnk_builder b;
+  nnk_frame frame;
+  int rows, channels;  // axes of the tensor
+  int64_t frame_size[2], tensor_size[2];
+  nnk_port *port;
+} staging;
+
+static nnk_status find_port(nnk_port *ports, int64_t count, const char *role, const char *name,
+                            nnk_port **port, nnk_diag *diag) {
+  if (!name && count != 1)
+    return nnk_fail(diag, NNK_BAD_INPUT,
+                    "the model has %lld %ss, so say by name which is a picture", (long long)count,
+                    role);
+  for (*port = ports; count && *port < ports + count; ++*port)
+    if (!name || !strcmp((*port)->name, name)) return NNK_OK;
+  return nnk_fail_named(diag, name, NNK_BAD_INPUT, "the model has no %s '%s'", role, name);
+}
+
+static nnk_status begin(staging *s, const char *stage, const nnk_image_spec *spec, nnk_diag *diag) {
+  nnk_graph *graph = s->b.graph;
+  const nnk_node *tensor = s->port->node;
+  const char *name = s->port->name;
+  nnk_image_spec given;
+  nnk_read_options(&given, sizeof given, spec);
+  s->rows = given.channels_last ? 1 : 2;
+  s->channels = given.channels_last ? 3 : 1;
+  if (!nnk_dtype_is_float(tensor->dtype) || tensor->shape.rank != 4 ||
+      !nnk_shape_is_static(&tensor->shape) || tensor->shape.dims[0] != 1)
+    return nnk_fail_named(diag, name, NNK_BAD_INPUT,
+                          "%s of '%s': a picture's tensor is float, with four fixed sizes and a "
+                          "batch of 1, but this is %s%s; give its shape, or the spec a size",
+                          stage, name, nnk_dtype_name(tensor->dtype),
+                          nnk_shape_format(&graph->symbols, &tensor->shape).text);
+  memcpy(s->tensor_size, tensor->shape.dims + s->rows, sizeof s->tensor_size);
+  if (nnk_frame_from_spec(&given, tensor->shape.dims[s->channels], s->tensor_size[0],
+                          s->tensor_size[1], &s->frame, diag) != NNK_OK)
+    return nnk_fail_named(diag, name, NNK_BAD_INPUT, "%s of '%s': %s", stage, name,
+                          diag ? diag->message : "");
+  s->frame_size[0] = s->frame.height;
+  s->frame_size[1] = s->frame.width;
+  nnk_source *source = NNK_NEW(&graph->arena, nnk_source, 1);
+  const nnk_source **sources = NNK_NEW(&graph->arena, const nnk_source *, 1);
+  const char *title = nnk_arena_printf(&graph->arena, "%s %s", stage, name);
+  if (!source || !sources || !title) return nnk_out_of_memory(diag);
+  *source = (nnk_source){title, nnk_frame_layout_of(&s->frame).name, "", "", graph->source_count++};
+  sources[0] = source;
+  s->b.origin = (nnk_origin){1, sources};
+  return NNK_OK;
+}
+
+// The bars are black, which may be another number in each channel.
+static nnk_node *add_bars(staging *s, nnk_node *x, nnk_pad_attrs *pad) {
+  const nnk_frame *f = &s->frame;
+  bool alike = true;
+  for (int c = 0; c < f->channels; c++) alike &= f->mean[c] / f->std[c] == f->mean[0] / f->std[0];
+  nnk_node *parts[3] = {0};
+  for (int c = 0; c < (alike ? 1 : 3); c++) {
+    pad->value = 0 - f->mean[c] / f->std[c];
+    parts[c] = nnk_pad(&s->b, alike ? x : nnk_slice_axis(&s->b, x, s->channels, c, 1, 1), pad);
+  }
+  return alike ? parts[0] : nnk_concat(&s->b, parts, 3, s->channels);
+}
+
+static nnk_node *fit(staging *s, nnk_node *x, const int64_t *from, const int64_t *to) {
+  nnk_fitting fitting = nnk_fit_picture(s->frame.fit, from, to);
+  nnk_resample_attrs resize = {
+      .filter = NNK_LINEAR, .coordinates = NNK_HALF_PIXEL, .axis_count = 2};
+  nnk_pad_attrs pad = {NNK_PAD_CONSTANT};
+  bool resized = false, barred = false;
+  for (int i = 0; i < 2; i++) {
+    int axis = s->rows + i;
+    x = nnk_slice_axis(&s->b, x, axis, fitting.from[i].begin, nnk_length(fitting.from[i]), 1);
+    resize.axes[i] = axis;
+    resize.sizes[i] = nnk_length(fitting.to[i]);
+    pad.begin[axis] = fitting.to[i].begin;
+    pad.end[axis] = to[i] - fitting.to[i].end;
+    resized |= resize.sizes[i] != nnk_length(fitting.from[i]);
+    barred |= resize.sizes[i] != to[i];
+  }
+  if (resized) x = nnk_resize(&s->b, x, &resize);
+  return barred ? add_bars(s, x, &pad) : x;
+}
+
+static nnk_node *convert(staging *s, const nnk_op *op, nnk_node *x) {
+  nnk_node draft = {.op = op, .inputs = &x, .input_count = 1};
+  draft.attrs.frame = s->frame;
+  return x ? nnk_emit(&s->b, &draft) : NULL;
+}
+
+static void keep_in_float(nnk_graph *graph, int first_id) {
+  NNK_FOR_NODES(node, graph) node->keep_float |= node->id >= first_id && node->input_count > 0;
+}
+
+nnk_status nnk_graph_preprocess(nnk_graph *graph, const char *input, const nnk_image_spec *spec,
+                                nnk_diag *diag) {
+  staging s = {.b = {graph, graph->first, .diag = diag}};
+  NNK_TRY(find_port(graph->inputs.items, graph->inputs.count, "input", input, &s.port, diag));
+  NNK_TRY(begin(&s, "preprocess", spec, diag));
+  nnk_node *old = s.port->node;
+  nnk_frame_layout layout = nnk_frame_layout_of(&s.frame);
+  nnk_node draft = {.op = &nnk_op_input};
+  draft.attrs.type = (nnk_type_attrs){layout.dtype, layout.rank};
+  memcpy(draft.attrs.type.dims, layout.shape, (size_t)layout.rank * sizeof *layout.shape);
+  int first_id = graph->id_count;
+  nnk_node *stored = nnk_emit(&s.b, &draft);
+  nnk_node *x = fit(&s, convert(&s, &nnk_op_decode_frame, stored), s.frame_size, s.tensor_size);
+  x = nnk_cast(&s.b, x, old->dtype);
+  keep_in_float(graph, first_id);
+  if (old->grid.dtype) x = nnk_round_to(&s.b, x, old->grid);
+  if (!x || !stored) return s.b.status;
+  stored->name = old->name;
+  s.port->node = stored;
+  // A sweep keeps every input, so the old one becomes something that it removes.
+  old->op = &nnk_op_fill;
+  old->name = NULL;
+  old->replacement = x;
+  nnk_graph_sweep(graph);
+  return NNK_OK;
+}
+
+nnk_status nnk_graph_postprocess(nnk_graph *graph, const char *output, const nnk_image_spec *spec,
+                                 nnk_diag *diag) {
+  staging s = {.b = {graph, .diag = diag}};
+  NNK_TRY(find_port(graph->outputs.items, graph->outputs.count, "output", output, &s.port, diag));
+  NNK_TRY(begin(&s, "postprocess", spec, diag));
+  int first_id = graph->id_count;
+  nnk_node *x = fit(&s, nnk_cast(&s.b, s.port->node, NNK_F32), s.tensor_size, s.frame_size);
+  if (!(x = convert(&s, &nnk_op_encode_frame, x))) return s.b.status;
+  keep_in_float(graph, first_id);
+  s.port->node = x;
+  nnk_graph_sweep(graph);
+  return NNK_OK;
+}

@@ -1,0 +1,76 @@
+// Between camera or display frames and tensors. Part of the runtime library; the conventions of
+// nnkit_runtime.h hold, and docs/images.md has the formulas.
+#ifndef NNKIT_IMAGE_H
+#define NNKIT_IMAGE_H
+
+#include "nnkit_runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// With a row stride, each plane follows the last row of the one before; I420's chroma rows have
+// half the stride.
+typedef enum nnk_pixel_format {
+  NNK_PIXELS_RGB = 0,
+  NNK_PIXELS_BGR = 1,
+  NNK_PIXELS_RGBA = 2,
+  NNK_PIXELS_BGRA = 3,
+  NNK_PIXELS_GRAY = 4,
+  NNK_PIXELS_PLANAR = 5,  // a plane each of red, green and blue
+  NNK_PIXELS_NV12 = 6,
+  NNK_PIXELS_NV21 = 7,
+  NNK_PIXELS_I420 = 8,
+  NNK_PIXELS_RGB565 = 9,  // uint16, with red in the top bits
+} nnk_pixel_format;
+
+typedef enum nnk_color_matrix { NNK_BT601 = 0, NNK_BT709 = 1 } nnk_color_matrix;
+
+// How a picture goes into one of another size. Resizing is bilinear.
+typedef enum nnk_fit {
+  NNK_FIT_STRETCH = 0,
+  NNK_FIT_LETTERBOX = 1,  // all of it, centred between black bars
+  NNK_FIT_CROP = 2,       // its centre, with no bars
+} nnk_fit;
+
+// tensor = (pixel - mean) / std, with pixels from 0 to 255.
+typedef struct nnk_image_spec {
+  size_t size;
+  nnk_pixel_format format;
+  int64_t height, width;  // of the frame; 0 for the tensor's
+  float mean[3], std[3];  // for each of the tensor's channels; a std of 0 means 255
+  int bgr;                // the tensor's channels are blue, green, red
+  int channels_last;      // the tensor is NHWC rather than NCHW
+  nnk_color_matrix matrix;
+  int full_range;  // luma runs from 0 to 255 rather than from 16 to 235
+  nnk_fit fit;
+} nnk_image_spec;
+
+// A dense tensor of one picture. An integer q stands for (q - zero_point) * scale.
+typedef struct nnk_image_tensor {
+  size_t size;
+  void *data;
+  nnk_dtype dtype;   // NNK_F32, NNK_U8, NNK_I8 or NNK_I16
+  int64_t channels;  // 3, or 1 for luma alone
+  int64_t height, width;
+  float scale;  // 0 means 1
+  int32_t zero_point;
+} nnk_image_tensor;
+
+// These allocate only to resize, and then a few rows.
+NNK_API nnk_status nnk_image_to_tensor(const nnk_image_spec *spec, const nnk_binding *frame,
+                                       const nnk_image_tensor *tensor, const nnk_env *env,
+                                       nnk_diag *diag);
+NNK_API nnk_status nnk_image_to_frame(const nnk_image_spec *spec, const nnk_image_tensor *tensor,
+                                      const nnk_binding *frame, const nnk_env *env, nnk_diag *diag);
+
+// Each returns whether that input or output is a frame, and if so fills `spec`, whose `size` the
+// caller has set.
+NNK_API int nnk_program_input_frame(const nnk_program *program, size_t index, nnk_image_spec *spec);
+NNK_API int nnk_program_output_frame(const nnk_program *program, size_t index,
+                                     nnk_image_spec *spec);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

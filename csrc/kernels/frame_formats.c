@@ -1,0 +1,229 @@
+// What each pixel format means.
+#include <math.h>
+#include <string.h>
+
+#include "kernels/frame.h"
+
+enum { LARGEST_SIDE = 1 << 17 };
+
+static const struct {
+  const char *name;
+  int components, block;
+  int pixel_elements;  // in a row of the first plane
+  bool reversed;       // blue comes before red, or V before U
+} FORMATS[] = {
+    [NNK_PIXELS_RGB] = {"rgb", 3, 1, 3},   [NNK_PIXELS_BGR] = {"bgr", 3, 1, 3, true},
+    [NNK_PIXELS_RGBA] = {"rgba", 4, 1, 4}, [NNK_PIXELS_BGRA] = {"bgra", 4, 1, 4, true},
+    [NNK_PIXELS_GRAY] = {"gray", 1, 1, 1}, [NNK_PIXELS_PLANAR] = {"planar", 3, 1, 1},
+    [NNK_PIXELS_NV12] = {"nv12", 3, 2, 1}, [NNK_PIXELS_NV21] = {"nv21", 3, 2, 1, true},
+    [NNK_PIXELS_I420] = {"i420", 3, 2, 1}, [NNK_PIXELS_RGB565] = {"rgb565", 3, 1, 1},
+};
+
+nnk_frame_layout nnk_frame_layout_of(const nnk_frame *frame) {
+  int64_t height = frame->height, width = frame->width;
+  int elements = FORMATS[frame->format].pixel_elements, block = FORMATS[frame->format].block;
+  nnk_frame_layout layout = {FORMATS[frame->format].name,
+                             frame->format == NNK_PIXELS_RGB565 ? NNK_U16 : NNK_U8,
+                             FORMATS[frame->format].components,
+                             block,
+                             elements > 1 ? 3 : 2,
+                             {block == 2 ? height / 2 * 3 : height, width, elements}};
+  layout.row_bytes = width * elements * (int64_t)nnk_dtype_size(layout.dtype);
+  layout.bytes = layout.shape[0] * layout.row_bytes;
+  if (frame->format == NNK_PIXELS_PLANAR) {
+    layout.rank = 3;
+    layout.shape[0] = 3;
+    layout.shape[1] = height;
+    layout.shape[2] = width;
+    layout.bytes *= 3;
+  }
+  return layout;
+}
+
+nnk_status nnk_frame_check(const nnk_frame *frame, nnk_diag *diag) {
+  if ((uint64_t)frame->format >= NNK_COUNT(FORMATS) || (uint64_t)frame->matrix > NNK_BT709 ||
+      (uint64_t)frame->fit > NNK_FIT_CROP)
+    return nnk_fail(diag, NNK_BAD_INPUT, "an image spec has an unknown format, matrix or fit");
+  long long height = frame->height, width = frame->width;
+  if (height < 1 || width < 1 || height > LARGEST_SIDE || width > LARGEST_SIDE)
+    return nnk_fail(diag, NNK_BAD_INPUT, "a picture is %lldx%lld, but its sides must be 1 to %d",
+                    height, width, LARGEST_SIDE);
+  if (FORMATS[frame->format].block == 2 && (height % 2 || width % 2))
+    return nnk_fail(diag, NNK_BAD_INPUT,
+                    "the height and width of an %s frame must be even, but are %lldx%lld; give "
+                    "the spec an even size",
+                    FORMATS[frame->format].name, height, width);
+  if (frame->channels != 1 && frame->channels != 3)
+    return nnk_fail(diag, NNK_BAD_INPUT,
+                    "a picture's tensor has 3 channels, or 1 for luma, but this has %lld; is the "
+                    "spec's layout right?",
+                    (long long)frame->channels);
+  for (int c = 0; c < 3; c++)
+    if (!(fabs(frame->mean[c]) < 1e15 && fabs(frame->std[c]) < 1e15 && fabs(frame->std[c]) > 1e-15))
+      return nnk_fail(diag, NNK_BAD_INPUT,
+                      "an image spec needs a finite mean, and a std that is finite and not 0");
+  return NNK_OK;
+}
+
+nnk_status nnk_frame_from_spec(const nnk_image_spec *spec, int64_t channels, int64_t height,
+                               int64_t width, nnk_frame *frame, nnk_diag *diag) {
+  nnk_image_spec s;
+  nnk_read_options(&s, sizeof s, spec);
+  *frame = (nnk_frame){.format = NNK_PIXELS_RGB,
+                       .height = height,
+                       .width = width,
+                       .channels = channels,
+                       .bgr = s.bgr != 0,
+                       .channels_last = s.channels_last != 0,
+                       .matrix = s.matrix,
+                       .full_range = s.full_range != 0,
+                       .fit = s.fit,
+                       .tensor_size = {height, width}};
+  for (int c = 0; c < 3; c++) {
+    frame->mean[c] = s.mean[c];
+    frame->std[c] = s.std[c] == 0 ? 255 : s.std[c];
+  }
+  NNK_TRY(nnk_frame_check(frame, diag));  // the tensor's side of it
+  frame->format = s.format;
+  if (s.height || s.width) {
+    frame->height = s.height;
+    frame->width = s.width;
+  }
+  return nnk_frame_check(frame, diag);
+}
+
+void nnk_frame_to_spec(const nnk_frame *frame, nnk_image_spec *spec) {
+  nnk_image_spec ours = {.size = spec->size,
+                         .format = (nnk_pixel_format)frame->format,
+                         .height = frame->height,
+                         .width = frame->width,
+                         .bgr = frame->bgr != 0,
+                         .channels_last = frame->channels_last != 0,
+                         .matrix = (nnk_color_matrix)frame->matrix,
+                         .full_range = frame->full_range != 0,
+                         .fit = (nnk_fit)frame->fit};
+  for (int c = 0; c < 3; c++) {
+    ours.mean[c] = (float)frame->mean[c];
+    ours.std[c] = (float)frame->std[c];
+  }
+  memcpy(spec, &ours, spec->size < sizeof ours ? spec->size : sizeof ours);
+}
+
+nnk_status nnk_frame_check_binding(const nnk_frame *frame, const nnk_binding *binding,
+                                   nnk_diag *diag) {
+  nnk_frame_layout layout = nnk_frame_layout_of(frame);
+  uint64_t packed = (uint64_t)layout.row_bytes, rows = (uint64_t)layout.bytes / packed;
+  uint64_t stride = binding->row_stride ? binding->row_stride : packed;
+  bool halved = frame->format == NNK_PIXELS_I420, paired = halved || layout.dtype == NNK_U16;
+  if (stride < packed || stride > INT32_MAX || (paired && stride % 2))
+    return nnk_fail(diag, NNK_BAD_INPUT,
+                    "the row stride of this %s frame is %llu, but must be %sat least %llu",
+                    layout.name, (unsigned long long)stride, paired ? "even and " : "",
+                    (unsigned long long)packed);
+  uint64_t needed = rows * stride - (stride - packed) / (halved ? 2 : 1);
+  if (!binding->data || binding->bytes < needed ||
+      (uintptr_t)binding->data % nnk_dtype_size(layout.dtype))
+    return nnk_fail(diag, NNK_BAD_INPUT, "this %s frame needs %llu aligned bytes, but has %zu",
+                    layout.name, (unsigned long long)needed, binding->data ? binding->bytes : 0);
+  return NNK_OK;
+}
+
+// ---- Colours. Each map goes by way of red, green and blue from 0 to 255.
+
+typedef struct {
+  double rows[4][4];
+} affine;
+
+static nnk_color_map composed(const affine *second, const affine *first) {
+  nnk_color_map map;
+  for (int i = 0; i < 4; i++) {
+    for (int j = 0; j < 4; j++) {
+      double sum = j == 3 ? second->rows[i][3] : 0;
+      for (int k = 0; k < 3; k++) sum += second->rows[i][k] * first->rows[k][j];
+      map.weights[i][j] = fabs(sum) < 1e-9 ? 0 : (float)sum;  // what should cancel, does
+    }
+  }
+  return map;
+}
+
+typedef struct {
+  double red, green, blue;               // in luma
+  double black, luma_span, chroma_span;  // as stored; the spans are shares of 255
+} standard;
+
+static standard standard_of(const nnk_frame *frame) {
+  double red = frame->matrix == NNK_BT709 ? 0.2126 : 0.299;
+  double blue = frame->matrix == NNK_BT709 ? 0.0722 : 0.114;
+  if (frame->full_range) return (standard){red, 1 - red - blue, blue, 0, 1, 1};
+  return (standard){red, 1 - red - blue, blue, 16, 219.0 / 255, 224.0 / 255};
+}
+
+// Three channels in either order, each `scales` times RGB's; or one, which is luma.
+static affine from_rgb(const standard *s, int64_t channels, bool reversed, const double *scales) {
+  if (channels == 1) return (affine){{{s->red, s->green, s->blue}}};
+  affine map = {.rows[3][3] = 255};  // opaque
+  for (int i = 0; i < 3; i++) map.rows[i][reversed ? 2 - i : i] = scales[i];
+  return map;
+}
+
+static affine to_rgb(int64_t channels, bool reversed, const double *scales) {
+  affine map = {0};
+  for (int i = 0; i < 3; i++) map.rows[i][channels == 1 ? 0 : reversed ? 2 - i : i] = 1 / scales[i];
+  return map;
+}
+
+static const double WHOLE[] = {1, 1, 1}, BITS_565[] = {31.0 / 255, 63.0 / 255, 31.0 / 255};
+
+nnk_color_map nnk_decoding_map(const nnk_frame *frame) {
+  standard s = standard_of(frame);
+  bool reversed = FORMATS[frame->format].reversed;
+  affine rgb = to_rgb(FORMATS[frame->format].components, reversed,
+                      frame->format == NNK_PIXELS_RGB565 ? BITS_565 : WHOLE);
+  if (FORMATS[frame->format].block == 2) {
+    double v = (2 - 2 * s.red) / s.chroma_span, u = (2 - 2 * s.blue) / s.chroma_span;
+    double of_u[] = {0, -u * s.blue / s.green, u}, of_v[] = {v, -v * s.red / s.green, 0};
+    for (int i = 0; i < 3; i++) {
+      rgb.rows[i][0] = 1 / s.luma_span;
+      rgb.rows[i][1 + reversed] = of_u[i];
+      rgb.rows[i][2 - reversed] = of_v[i];
+      rgb.rows[i][3] = -s.black / s.luma_span - 128 * (of_u[i] + of_v[i]);
+    }
+  }
+  affine tensor = from_rgb(&s, frame->channels, frame->bgr, WHOLE);
+  return composed(&tensor, &rgb);
+}
+
+nnk_color_map nnk_encoding_map(const nnk_frame *frame) {
+  standard s = standard_of(frame);
+  bool reversed = FORMATS[frame->format].reversed;
+  affine stored = from_rgb(&s, FORMATS[frame->format].components, reversed,
+                           frame->format == NNK_PIXELS_RGB565 ? BITS_565 : WHOLE);
+  if (FORMATS[frame->format].block == 2) {
+    const double luma[] = {s.red, s.green, s.blue};
+    stored = (affine){{{[3] = s.black}, {[3] = 128}, {[3] = 128}}};
+    for (int i = 0; i < 3; i++) {
+      stored.rows[0][i] = luma[i] * s.luma_span;
+      stored.rows[1 + reversed][i] = ((i == 2) - luma[i]) * s.chroma_span / (2 - 2 * s.blue);
+      stored.rows[2 - reversed][i] = ((i == 0) - luma[i]) * s.chroma_span / (2 - 2 * s.red);
+    }
+  }
+  affine rgb = to_rgb(frame->channels, frame->bgr, WHOLE);
+  return composed(&stored, &rgb);
+}
+
+// ---- Sizes
+
+// The centred part of `outer` that has the proportions of `shape`.
+static void inscribe(const int64_t *shape, const int64_t *outer, nnk_span *part) {
+  int tight = shape[0] * outer[1] > shape[1] * outer[0] ? 0 : 1, loose = 1 - tight;
+  int64_t length = nnk_max((2 * shape[loose] * outer[tight] / shape[tight] + 1) / 2, 1);
+  part[loose].begin = (outer[loose] - length) / 2;
+  part[loose].end = part[loose].begin + length;
+}
+
+nnk_fitting nnk_fit_picture(int64_t fit, const int64_t *from, const int64_t *to) {
+  nnk_fitting fitting = {{{0, from[0]}, {0, from[1]}}, {{0, to[0]}, {0, to[1]}}};
+  if (fit == NNK_FIT_LETTERBOX) inscribe(from, to, fitting.to);
+  if (fit == NNK_FIT_CROP) inscribe(to, from, fitting.from);
+  return fitting;
+}

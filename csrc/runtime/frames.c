@@ -1,0 +1,43 @@
+#include "runtime/frames.h"
+
+static bool is_port(const nnk_buffer *buffer, nnk_memory memory, int64_t port) {
+  return buffer && buffer->memory == memory && buffer->port == port;
+}
+
+nnk_status nnk_check_strided_binding(const nnk_program *program, nnk_memory memory, int64_t port,
+                                     const nnk_binding *binding, nnk_diag *diag) {
+  for (int64_t g = 0; g < program->groups.count; g++) {
+    const nnk_group *group = &program->groups.items[g];
+    for (const nnk_stage *s = group->stages; s < group->stages + group->stage_count; s++) {
+      for (int i = -1; i < s->operand_count; i++) {
+        const nnk_buffer *buffer = nnk_buffer_of(group, i < 0 ? &s->out : &s->operands[i]);
+        if (!is_port(buffer, memory, port)) continue;
+        if (buffer != nnk_frame_buffer(group, s))
+          return nnk_fail(diag, NNK_BAD_INPUT, "it is not a frame, so its row_stride must be 0");
+        NNK_TRY(nnk_frame_check_binding(&s->parameters->frame, binding, diag));
+      }
+    }
+  }
+  return NNK_OK;
+}
+
+static bool find_frame(const nnk_program *program, nnk_memory memory, size_t port,
+                       nnk_image_spec *spec) {
+  for (int64_t g = 0; g < program->groups.count; g++) {
+    const nnk_group *group = &program->groups.items[g];
+    for (const nnk_stage *s = group->stages; s < group->stages + group->stage_count; s++) {
+      if (!is_port(nnk_frame_buffer(group, s), memory, (int64_t)port)) continue;
+      nnk_frame_to_spec(&s->parameters->frame, spec);
+      return true;
+    }
+  }
+  return false;
+}
+
+int nnk_program_input_frame(const nnk_program *program, size_t index, nnk_image_spec *spec) {
+  return find_frame(program, NNK_INPUT, index, spec);
+}
+
+int nnk_program_output_frame(const nnk_program *program, size_t index, nnk_image_spec *spec) {
+  return find_frame(program, NNK_OUTPUT, index, spec);
+}

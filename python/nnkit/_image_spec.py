@@ -1,0 +1,142 @@
+"""How a frame and a tensor describe the same picture."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnkit._errors import InputError, expect_one_of
+
+if TYPE_CHECKING:
+    from nnkit._core import ImageFields
+
+# Each in the order of its values in nnkit_image.h.
+FORMATS = ("rgb", "bgr", "rgba", "bgra", "gray", "planar", "nv12", "nv21", "i420", "rgb565")
+_CHOICES = {
+    "order": ("rgb", "bgr"),
+    "layout": ("nchw", "nhwc"),
+    "matrix": ("bt601", "bt709"),
+    "full_range": (False, True),
+    "fit": ("stretch", "letterbox", "crop"),
+}
+_SUBSAMPLED = ("nv12", "nv21", "i420")
+_LARGEST_SIDE = 2**17
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    """A frame's format, and the tensor ``(pixel - mean) / std`` that a model takes or gives.
+
+    Attributes:
+        format: Of the frame, shaped as in OpenCV: "rgb", "bgr" (H,W,3); "rgba", "bgra" (H,W,4);
+            "gray" (H,W); "planar" (3,H,W); "nv12", "nv21", "i420" (H*3/2,W); "rgb565" (H,W) uint16.
+        size: The frame's height and width; by default the tensor's.
+        mean: One number, or one for each of the tensor's channels; pixels run from 0 to 255.
+        std: Likewise.
+        order: Of the tensor's channels: "rgb" or "bgr". A tensor of one channel is luma.
+        layout: Of the tensor: "nchw" or "nhwc".
+        matrix: "bt601" or "bt709".
+        full_range: Whether a YUV frame's luma runs from 0 to 255, rather than from 16 to 235.
+        fit: How a picture goes into another size: "stretch", "letterbox" or "crop".
+    """
+
+    format: str = "rgb"
+    _: KW_ONLY
+    size: tuple[int, int] | None = None
+    mean: float | Sequence[float] = 0.0
+    std: float | Sequence[float] = 255.0
+    order: str = "rgb"
+    layout: str = "nchw"
+    matrix: str = "bt601"
+    full_range: bool = False
+    fit: str = "stretch"
+
+    def __post_init__(self) -> None:
+        expect_one_of("format", self.format, FORMATS)
+        for name, choices in _CHOICES.items():
+            expect_one_of(name, getattr(self, name), choices)
+        for name in ("mean", "std"):
+            values = _per_channel(name, getattr(self, name))
+            object.__setattr__(self, name, values[0] if len(set(values)) == 1 else values)
+        if self.size is not None:
+            object.__setattr__(self, "size", picture_size(self.size))
+            frame_shape(self, self.size)
+
+
+def _per_channel(name: str, given: Any) -> tuple[float, ...]:
+    try:
+        values = tuple(np.broadcast_to(np.ravel(np.asarray(given, float)), 3).tolist())
+    except (TypeError, ValueError):
+        raise InputError(f"`{name}` must be one number or three, not {given!r}") from None
+    if not all(map(math.isfinite, values)) or (name == "std" and min(map(abs, values)) < 1e-15):
+        raise InputError(f"`mean` must be finite, and `std` finite and not 0; got {given!r}")
+    return values
+
+
+def picture_size(size: Any) -> tuple[int, int]:
+    try:
+        height, width = map(operator.index, size)
+    except (TypeError, ValueError):
+        raise InputError(f"`size` must be (height, width), not {size!r}") from None
+    if not 1 <= min(height, width) <= max(height, width) <= _LARGEST_SIDE:
+        raise InputError(f"a picture is {height}x{width}; its sides must be 1 to {_LARGEST_SIDE}")
+    return height, width
+
+
+def frame_dtype(spec: ImageSpec) -> np.dtype[Any]:
+    return np.dtype(np.uint16 if spec.format == "rgb565" else np.uint8)
+
+
+def frame_shape(spec: ImageSpec, size: tuple[int, int]) -> tuple[int, ...]:
+    height, width = size
+    if spec.format in _SUBSAMPLED:
+        if height % 2 or width % 2:
+            raise InputError(
+                f"the height and width of an {spec.format} frame must be even, not {height}x{width}"
+            )
+        return height * 3 // 2, width
+    if spec.format == "planar":
+        return 3, height, width
+    return size if spec.format in ("gray", "rgb565") else (*size, len(spec.format))
+
+
+def frame_size(spec: ImageSpec, shape: Sequence[int]) -> tuple[int, int]:
+    """Return the height and width of the picture in a frame of this shape."""
+    height, width = (*shape[spec.format == "planar" :], 0, 0)[:2]
+    if spec.format in _SUBSAMPLED:
+        height = 2 * height // 3
+    size = spec.size or (height, width)
+    if len(shape) < 2 or frame_shape(spec, size) != tuple(shape):
+        example = frame_shape(spec, spec.size or (480, 640))
+        wanted = f"{example}" if spec.size else f"like {example}, with even sides for 4:2:0"
+        raise InputError(f"a frame in {spec.format} must have a shape {wanted}, not {tuple(shape)}")
+    return picture_size(size)
+
+
+def tensor_shape(spec: ImageSpec, size: tuple[int, int], channels: int | None) -> tuple[int, ...]:
+    if channels is None:
+        channels = 1 if spec.format == "gray" else 3
+    return (1, channels, *size) if spec.layout == "nchw" else (1, *size, channels)
+
+
+def to_fields(spec: ImageSpec, size: tuple[int, int] | None = None) -> ImageFields:
+    """Return what the core takes."""
+    if not isinstance(spec, ImageSpec):
+        raise InputError(f"expected an ImageSpec, not {spec!r}")
+    choices = (options.index(getattr(spec, name)) for name, options in _CHOICES.items())
+    numbers = _per_channel("mean", spec.mean), _per_channel("std", spec.std)
+    return FORMATS.index(spec.format), size or spec.size or (0, 0), *numbers, *choices
+
+
+def from_fields(fields: ImageFields) -> ImageSpec:
+    kind, size, mean, std, *indices = fields
+    choices: dict[str, Any] = {
+        name: options[index]
+        for (name, options), index in zip(_CHOICES.items(), indices, strict=True)
+    }
+    return ImageSpec(FORMATS[kind], size=size, mean=mean, std=std, **choices)

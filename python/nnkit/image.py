@@ -1,0 +1,129 @@
+"""Between frames, tensors and picture files, on the kernels that programs use."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnkit import _core, _image_spec
+from nnkit._arrays import Array, as_array, dense, describe, dtype_named, is_float
+from nnkit._errors import FileError, InputError, expect_one_of
+from nnkit._image_spec import ImageSpec
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+__all__ = ["read", "to_frame", "to_tensor", "write"]
+
+
+def to_frame(
+    tensor: Any, spec: ImageSpec, *, scale: float | None = None, zero_point: int = 0
+) -> Array:
+    """Return the frame for a tensor with a batch axis of 1. NaN gives black.
+
+    An int8, uint8 or int16 tensor needs ``scale``: q stands for ``(q - zero_point) * scale``.
+    """
+    fields = _image_spec.to_fields(spec)
+    array = as_array(tensor)
+    if array.ndim != 4 or array.shape[0] != 1:
+        found = describe(array.dtype, array.shape)
+        raise InputError(f"a picture's tensor has four axes and a batch of 1, but this is {found}")
+    array = dense(array.astype(np.float32, copy=False) if is_float(array.dtype) else array)
+    own_size = array.shape[2:] if spec.layout == "nchw" else array.shape[1:3]
+    shape = _image_spec.frame_shape(spec, spec.size or _image_spec.picture_size(own_size))
+    frame = np.empty(shape, _image_spec.frame_dtype(spec))
+    _core.convert_image(fields, frame, array, _scale(array, scale), zero_point, True)
+    return frame
+
+
+def to_tensor(
+    frame: Any,
+    spec: ImageSpec,
+    size: tuple[int, int] | None = None,
+    *,
+    channels: int | None = None,
+    dtype: DTypeLike = "float32",
+    scale: float | None = None,
+    zero_point: int = 0,
+) -> Array:
+    """Return the tensor for a frame, resized to ``size`` (height, width) if that is given.
+
+    ``channels`` is 3, or 1 for luma alone, which is the default for "gray". A ``dtype`` of int8,
+    uint8 or int16 needs ``scale``, as for ``to_frame``.
+    """
+    _image_spec.to_fields(spec)
+    expect_one_of("channels", channels, (None, 1, 3))
+    array = as_array(frame)
+    wanted = _image_spec.frame_dtype(spec)
+    if array.dtype.newbyteorder("=") != wanted:
+        raise InputError(f"a frame in {spec.format} must be {wanted}, not {array.dtype}")
+    own_size = _image_spec.frame_size(spec, array.shape)
+    size = own_size if size is None else _image_spec.picture_size(size)
+    tensor = np.empty(_image_spec.tensor_shape(spec, size, channels), dtype_named(dtype))
+    fields = _image_spec.to_fields(spec, own_size)
+    _core.convert_image(fields, dense(array), tensor, _scale(tensor, scale), zero_point, False)
+    return tensor
+
+
+def read(path: str | os.PathLike[str], spec: ImageSpec) -> Array:
+    """Return a picture file as a frame, fitted to ``spec.size`` if there is one.
+
+    It is turned upright as its EXIF data says, and any alpha channel is dropped.
+    """
+    from PIL import Image, ImageOps
+
+    picture = _open(Path(path))
+    if spec.size is not None:
+        resize: Any = {"crop": ImageOps.fit, "letterbox": ImageOps.pad}.get(spec.fit)
+        picture = (resize or Image.Image.resize)(picture, spec.size[::-1])
+    return to_frame(np.asarray(picture)[None], _as_pixels(spec), scale=1)
+
+
+def write(path: str | os.PathLike[str], frame: Any, spec: ImageSpec) -> None:
+    """Write a frame as the kind of picture file that the suffix names, in one step."""
+    from PIL import Image
+
+    kind = Image.registered_extensions().get(Path(path).suffix.lower(), "")
+    if kind not in Image.SAVE:
+        raise InputError(f"'{path}' does not end in .png, .jpg or the like")
+    (pixels,) = to_tensor(frame, _as_pixels(spec), dtype=np.uint8, scale=1)
+    content = io.BytesIO()
+    try:
+        Image.fromarray(pixels[..., 0] if spec.format == "gray" else pixels).save(content, kind)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot write '{path}' as {kind}: {error}") from error
+    _core.write_file(os.fsencode(path), content.getvalue())
+
+
+def _scale(tensor: Array, scale: float | None) -> float:
+    if (scale is None) != is_float(tensor.dtype) or scale == 0:
+        raise InputError(
+            f"an integer tensor needs a positive `scale`, and a float one takes none; "
+            f"got {tensor.dtype} and {scale}"
+        )
+    return scale or 1.0
+
+
+def _as_pixels(spec: ImageSpec) -> ImageSpec:
+    return dataclasses.replace(spec, mean=0.0, std=1.0, order="rgb", layout="nhwc")
+
+
+def _open(path: Path) -> PIL.Image.Image:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path) as file:
+            picture = ImageOps.exif_transpose(file)
+        if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it
+            picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
+        return picture.convert("RGBA").convert("RGB")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        if getattr(error, "strerror", None):
+            raise FileError(f"cannot read '{path}': {error}") from error
+        raise InputError(f"'{path}' is not a whole picture that can be read: {error}") from error
