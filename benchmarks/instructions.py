@@ -71,7 +71,19 @@ def layer_cases(precision: str) -> dict[str, Case]:
     return {f"{precision} {name}": each for name, each in cases.items()}
 
 
-CASES = {**layer_cases("int8"), **layer_cases("float32")}
+def encoder(kind: str) -> nnkit.Program:
+    """Compile a program that only turns a float picture into a frame."""
+    graph = nnkit.Graph()
+    graph.output(graph.input("x", (1, 3, 8, 512), "float32"))
+    return nnkit.compile(graph, postprocess=nnkit.ImageSpec(kind))
+
+
+CASES = {
+    **layer_cases("int8"),
+    **layer_cases("float32"),
+    "float to NV12": Case(lambda: encoder("nv12"), 5),
+    "float to RGB": Case(lambda: encoder("rgb")),
+}
 
 
 def build_runner(platform: str, folder: Path) -> Path:
