@@ -95,17 +95,23 @@ def build_runner(platform: str, folder: Path) -> Path:
 
 
 def count_instructions(emulator: list[str], isa: str, command: list[str]) -> int:
-    """Run a command with one instruction in each translated block, and count the blocks run."""
-    # qemu 8.1 renamed the option, and ignores the variable that it does not know.
-    variables = {"NNKIT_ISA": isa, "QEMU_SINGLESTEP": "1", "QEMU_ONE_INSN_PER_TB": "1"}
+    """Add up the lengths of the blocks that qemu runs; it lists each just before its first run."""
+    lengths: dict[bytes, int] = {}
+    count = listed = 0
     with subprocess.Popen(
-        [*emulator, "-d", "nochain,exec", *command],
-        env=os.environ | variables,
+        [*emulator, "-d", "in_asm,exec,nochain", *command],
+        env=os.environ | {"NNKIT_ISA": isa},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
     ) as process:
         assert process.stderr
-        count = sum(line.startswith(b"Trace") for line in process.stderr)
+        for line in process.stderr:
+            if line.startswith(b"0x"):
+                listed += 1
+            elif line.startswith(b"Trace"):
+                if listed:
+                    lengths[line], listed = listed, 0
+                count += lengths[line]
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return count
