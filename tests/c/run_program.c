@@ -8,7 +8,7 @@ enum { MAX_TENSORS = 8 };
 static nnk_binding random_binding(const nnk_tensor_info *tensor) {
   unsigned char *data = allocate(tensor->bytes);
   int64_t count = (int64_t)(tensor->bytes / nnk_dtype_size(tensor->dtype));
-  fill_randomly(data, tensor->dtype, count);
+  if (tensor->dtype != NNK_F32) fill_randomly(data, tensor->dtype, count);
   for (int64_t i = 0; tensor->dtype == NNK_F32 && i < count; i++)
     ((float *)data)[i] = (float)draw(0, 1023) / 1024;
   return (nnk_binding){data, tensor->bytes};

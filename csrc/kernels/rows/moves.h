@@ -56,6 +56,9 @@ NNK_INLINE void move_runs(moves m, const nnk_taps *taps, int64_t origin) {
 
 NNK_KERNEL void move(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,
                      int64_t count, int64_t bytes) {
+#ifdef NNK_HAS_STRIDED_MOVES
+  if (move_strided(to, to_stride, from, from_stride, count, bytes)) return;
+#endif
   move_runs((moves){to, from, to_stride, from_stride, count, bytes}, NULL, 0);
 }
 
@@ -84,7 +87,7 @@ NNK_KERNEL void stream_end(void) { vf_stream_end(); }
 
 // ---- Transposing, in squares of 128-bit vectors: wider shuffles that cross lanes are no faster.
 
-#if NNK_LANES > 1 && (defined(__clang__) || __GNUC__ >= 12)
+#if NNK_LANES > 1 && !defined(NNK_HAS_STRIDED_MOVES) && (defined(__clang__) || __GNUC__ >= 12)
 typedef uint8_t bytes16 __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint16_t words8 __attribute__((vector_size(16), aligned(1), may_alias));
 typedef float reals4 __attribute__((vector_size(16), aligned(1), may_alias));
