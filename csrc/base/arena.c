@@ -6,6 +6,11 @@
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
+#ifdef NNK_ARENA_UNPOOLED
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(memory, bytes) ((void)0)
+#endif
 
 enum { BLOCK_BYTES = 64 * 1024, ITEM_ALIGNMENT = 16, HUGE_PAGE = 2 * 1024 * 1024 };
 
@@ -37,6 +42,7 @@ void *nnk_allocate(nnk_allocator allocator, size_t bytes) {
   if (!allocator.allocate) advise_huge_pages(raw, padded);
   size_t shift = NNK_ALIGNMENT - (uintptr_t)raw % NNK_ALIGNMENT;
   raw[shift - 1] = (unsigned char)shift;  // tells nnk_release where the block starts
+  ASAN_POISON_MEMORY_REGION(raw + shift + bytes, NNK_ALIGNMENT - shift);
   return raw + shift;
 }
 
@@ -66,6 +72,7 @@ static unsigned char *add_block(nnk_arena *arena, size_t bytes) {
   if (!block) return NULL;
   block->previous = arena->blocks;
   arena->blocks = block;
+  ASAN_POISON_MEMORY_REGION(block + 1, NNK_ALIGNMENT - sizeof *block);
   return (unsigned char *)block + NNK_ALIGNMENT;
 }
 
