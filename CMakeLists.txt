@@ -8,6 +8,7 @@ option(BUILD_SHARED_LIBS "Build shared libraries rather than static ones" OFF)
 option(NNK_THREADS "Run programs on a pool of threads" ON)
 option(NNK_COMPILER "Build the full library and the nnk tool, not the runtime alone" ON)
 option(NNK_TESTS "Build tests/c, for ctest" OFF)
+option(NNK_FUZZ "Build tests/fuzz, with clang's libFuzzer" OFF)
 set(NNK_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -35,6 +36,13 @@ if(NNK_SANITIZE)
   add_compile_options(-fsanitize=${NNK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${NNK_SANITIZE})
   add_compile_definitions(NNK_ARENA_UNPOOLED)
+endif()
+if(NNK_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_link_options(-fsanitize=fuzzer-no-link)
+  # Coverage of the inner loops would guide nothing, and would take most of the time.
+  file(GLOB inner_loops csrc/kernels/scalar/*.c csrc/kernels/x86/*.c csrc/kernels/arm/*.c)
+  set_source_files_properties(${inner_loops} PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
 endif()
 
 # Compiles the named folders of csrc once, for every library and test that needs them.
@@ -97,4 +105,11 @@ if(NNK_TESTS)
   endforeach()
   add_executable(run_program tests/c/run_program.c)  # for .ci/cross and benchmarks/instructions.py
   target_link_libraries(run_program PRIVATE runtime_objects ${system_libraries})
+endif()
+
+if(NNK_FUZZ)
+  foreach(fuzzer fuzz_onnx fuzz_program)
+    add_executable(${fuzzer} tests/fuzz/${fuzzer}.c tests/fuzz/harness.c)
+    target_link_libraries(${fuzzer} PRIVATE ${objects} ${system_libraries} -fsanitize=fuzzer)
+  endforeach()
 endif()

@@ -107,11 +107,15 @@ void nnk_program_encode(const nnk_program *program, const void *attachment, size
   for (int64_t i = 0; i < program->groups.count; i++) put_group(out, &program->groups.items[i]);
   nnk_put_blob(out, program->constants, (size_t)program->constant_bytes);
   nnk_put_blob(out, attachment, size);
-  if (out->failed) return;
-  header head = {.version = VERSION, .body_bytes = out->size - start - sizeof head};
+  if (!out->failed) nnk_program_seal(out->data + start, out->size - start);
+}
+
+void nnk_program_seal(unsigned char *file, size_t size) {
+  if (size < sizeof(header)) return;
+  header head = {.version = VERSION, .body_bytes = size - sizeof head};
   memcpy(head.magic, MAGIC, sizeof MAGIC);
-  head.checksum = checksum(out->data + start + sizeof head, (size_t)head.body_bytes);
-  memcpy(out->data + start, &head, sizeof head);
+  head.checksum = checksum(file + sizeof head, size - sizeof head);
+  memcpy(file, &head, sizeof head);
 }
 
 static nnk_status damaged(nnk_diag *diag) {
@@ -243,10 +247,8 @@ static nnk_status check_header(const unsigned char *bytes, size_t size, nnk_diag
                     "damaged program: it is truncated or padded (%zu bytes follow its header, not "
                     "%llu); copy it again",
                     size - sizeof head, (unsigned long long)head.body_bytes);
-#ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION  // a fuzzer must get behind the checksum
   if (head.checksum != checksum(bytes + sizeof head, size - sizeof head))
     return nnk_fail(diag, NNK_BAD_PROGRAM, "damaged program: its checksum is wrong; copy it again");
-#endif
   return NNK_OK;
 }
 

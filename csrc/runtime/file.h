@@ -6,6 +6,8 @@
 // `attachment` is opaque to the runtime; the compiler keeps the graph there. It may be empty.
 void nnk_program_encode(const nnk_program *program, const void *attachment, size_t size,
                         nnk_bytes *out);
+// Writes the header, with the length and the checksum of what follows it.
+void nnk_program_seal(unsigned char *file, size_t size);
 // The attachment of a program that was loaded from a file; it lives as long as the program.
 const void *nnk_program_attachment(const nnk_program *program, size_t *size);
 
