@@ -22,6 +22,12 @@ static inline bool nnk_box_is_empty(const nnk_box *box) {
   return nnk_length(box->y) <= 0 || nnk_length(box->x) <= 0 || nnk_length(box->c) <= 0;
 }
 
+static inline bool nnk_box_contains(const nnk_box *outer, const nnk_box *inner) {
+  return inner->y.begin >= outer->y.begin && inner->y.end <= outer->y.end &&
+         inner->x.begin >= outer->x.begin && inner->x.end <= outer->x.end &&
+         inner->c.begin >= outer->c.begin && inner->c.end <= outer->c.end;
+}
+
 static inline nnk_span nnk_shift(nnk_span span, int64_t by) {
   return (nnk_span){span.begin + by, span.end + by};
 }

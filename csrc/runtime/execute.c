@@ -68,10 +68,6 @@ static ptrdiff_t frame_stride(const nnk_memories *memories, const nnk_buffer *fr
   return ports ? (ptrdiff_t)ports[frame->port].row_stride : 0;
 }
 
-static bool contains(nnk_span outer, nnk_span inner) {
-  return inner.begin >= outer.begin && inner.end <= outer.end;
-}
-
 // Returns false if the ring has no room for the box, which only a damaged program can cause.
 static bool ring_tile(const nnk_buffer *buffer, const nnk_ring_state *ring, unsigned char *memory,
                       nnk_box box, nnk_tile *tile) {
@@ -84,8 +80,7 @@ static bool ring_tile(const nnk_buffer *buffer, const nnk_ring_state *ring, unsi
                      .format = nnk_buffer_format(buffer)};
   int64_t offset = buffer->offset;
   if (!nnk_box_is_empty(&box)) {
-    if (!contains(ring->held.y, box.y) || !contains(ring->held.x, box.x) ||
-        !contains(ring->held.c, box.c) || nnk_length(box.y) > buffer->slots ||
+    if (!nnk_box_contains(&ring->held, &box) || nnk_length(box.y) > buffer->slots ||
         nnk_length(ring->held.x) * pixel > buffer->row_bytes)
       return false;
     tile->first_slot = (ring->phase + box.y.begin - ring->held.y.begin) % buffer->slots;

@@ -1,7 +1,6 @@
 #include "runtime/walk.h"
 
 #include <math.h>
-#include <string.h>
 
 // Rows run past the image during warm-up. Holding them within this keeps access maps in range.
 #define FAR (INT64_C(1) << 40)
@@ -82,7 +81,7 @@ static void settle(const nnk_buffer *buffer, nnk_ring_state *ring, int64_t batch
   if (buffer->shape[NNK_N] == 1) batch = 0;
   int64_t rows = nnk_length(ring->held.y);
   if (ring->batch == batch && !buffer->shared && rows <= buffer->slots &&
-      !memcmp(&ring->held, &ring->needed, sizeof ring->held)) {
+      nnk_box_contains(&ring->held, &ring->needed)) {
     ring->needed = (nnk_box){0};
     return;
   }

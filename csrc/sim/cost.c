@@ -70,6 +70,10 @@ static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const
   double reading = stage->kind->work(group, stage) * weight_bytes * (blocked ? 4 : 1) *
                    has->clock_hz / has->scratchpad_bytes_per_second;
   rate->channel_cycles = reading;
+  // Each command stages, or transforms, every input channel.
+  if (conv->groups == 1)
+    rate->pixel_cycles = (double)(conv->group_inputs * window->stride[0] * window->stride[1]) *
+                         (blocked ? 0.8 : 0.15);
   if (blocked) {
     rate->cycles /= 3;
     rate->granule[0] = rate->granule[1] = 4;
@@ -134,6 +138,6 @@ nnk_cost nnk_command_cost(const nnk_rate *rate, double rows, double columns, dou
                   round_up(channels, rate->granule[2]);
   double runs = channels < rate->all_channels ? rows * columns : rows;
   return (nnk_cost){rate->fixed_cycles + rate->channel_cycles * channels + rate->cycles * padded +
-                        rate->run_cycles * runs,
+                        rate->pixel_cycles * rows * columns + rate->run_cycles * runs,
                     rate->dram_bytes * rows * columns * channels};
 }

@@ -10,6 +10,7 @@ enum { NNK_LANE_STORE = NNK_ENGINE_COUNT, NNK_LANE_COUNT };
 typedef struct nnk_rate {
   int lane;
   double fixed_cycles;    // for each command
+  double pixel_cycles;    // for each pixel of a command
   double channel_cycles;  // for each channel of a command
   double cycles;          // for each element, once the box is rounded up to `granule`
   double granule[3];      // rows, columns, channels

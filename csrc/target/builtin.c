@@ -17,7 +17,7 @@ static const entry CPU[] = {
     {"scratchpad_bytes", 512 * 1024, NOMINAL},
     {"scratchpad_bytes_per_second", 96e9, NOMINAL},
     {"dram_bytes_per_second", 20e9, NOMINAL},
-    {"launch_cycles", 300, NOMINAL},
+    {"launch_cycles", 800, NOMINAL},
     {"array_inputs", 2, NOMINAL},
     {"array_outputs", 8, NOMINAL},
     {"array_pixels", 1, NOMINAL},

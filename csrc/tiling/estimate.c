@@ -248,22 +248,23 @@ static nnk_cost cost_of_stage(const nnk_profiler *p, const nnk_tiling *t, const 
   return (nnk_cost){one.cycles * commands * times, rate->dram_bytes * *elements};
 }
 
+// `unshared` cycles fill rings that are kept from tile to tile, which every thread does again.
 static double cpu_cycles(const nnk_profiler *p, const nnk_tiling *t, const counts *n, double busy,
-                         double ring_traffic, double footprint) {
+                         double unshared, double ring_traffic, double footprint) {
   double cache = (double)p->target->has.scratchpad_bytes * (1 - CPU_STAGING_SHARE);
   double cores = (double)p->target->has.cores;
   double jobs = n->chunks * n->items * lesser((double)t->jobs, n->strips * n->bands);
   double cycles = busy + CPU_MISS_CYCLES * ring_traffic * greater(1 - cache / footprint, 0);
   double idle = whole_up(jobs / cores) * cores / jobs - 1;
-  return CPU_GROUP_CYCLES + cycles +
-         IDLE_CORE_WEIGHT * idle * greater(cycles - 10 * CPU_GROUP_CYCLES, 0);
+  double wasted = idle * (cycles - unshared) + (cores - 1) * unshared;
+  return CPU_GROUP_CYCLES + cycles + IDLE_CORE_WEIGHT * greater(wasted - 30 * CPU_GROUP_CYCLES, 0);
 }
 
 nnk_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice, double footprint) {
   const nnk_group *group = p->group;
   counts n = count(&choice->tiling);
-  double compute = 0, loading = 0, storing = 0, once = 0, dram_bytes = 0, once_bytes = 0,
-         traffic = 0;
+  double compute = 0, unshared = 0, loading = 0, storing = 0, once = 0, dram_bytes = 0,
+         once_bytes = 0, traffic = 0;
   for (int s = 0; s < group->stage_count; s++) {
     const nnk_stage *stage = &group->stages[s];
     double elements = 0;
@@ -277,6 +278,8 @@ nnk_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice, 
       *(p->stages[s].rate.dram_bytes > 0 ? &storing : &compute) += cost.cycles;
     } else if (lane != NNK_ENGINE_DMA) {
       compute += cost.cycles;
+      if (!nnk_is_sink(group, stage) && fillings(p, &n, stage->out.buffer) < n.tiles)
+        unshared += cost.cycles;
     } else if (out->memory == NNK_RING &&
                plan_ring(p, choice, &n, (int)stage->out.buffer).doubled) {
       loading += cost.cycles;
@@ -286,7 +289,7 @@ nnk_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice, 
     }
   }
   if (!p->target->has.is_npu)
-    return (nnk_estimate){cpu_cycles(p, &choice->tiling, &n, compute, traffic, footprint),
+    return (nnk_estimate){cpu_cycles(p, &choice->tiling, &n, compute, unshared, traffic, footprint),
                           dram_bytes};
   double moving =
       greater(greater(loading, storing), nnk_dram_cycles(p->target, dram_bytes - once_bytes));

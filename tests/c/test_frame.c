@@ -110,11 +110,6 @@ static nnk_tile decoded_box(const nnk_frame *frame, void *data, nnk_isa isa, nnk
   return tile;
 }
 
-static nnk_span random_span(int64_t size) {
-  int64_t begin = draw(0, size - 1);
-  return (nnk_span){begin, draw(begin + 1, size)};
-}
-
 static void test_boxes(const example *e) {
   const nnk_frame *f = &e->frame;
   void *data = random_bytes(e->frame_bytes);
