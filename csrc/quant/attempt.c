@@ -1,8 +1,5 @@
-// One attempt at 8 bits, and further ones that give up on outliers.
-//
-// Some channels keep within a small range but for a few values hundreds of times as large. Whether
-// those matter more than the rest shows only at the outputs. The answer changes gains as well as
-// ranges, so each one that is tried starts again from the graph as it was.
+// One attempt at 8 bits and, if that is not good enough, further ones: with gains that cost run
+// time, and giving up on outliers. Each changes gains, so it starts again from the graph as it was.
 #include <math.h>
 
 #include "quant/quantizer.h"
@@ -54,19 +51,14 @@ static nnk_status attempt(nnk_quantizer *q, nnk_trial_error *error) {
   return nnk_run_trial(q, q->trial_count, error);
 }
 
-nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *error) {
+// Some channels keep within a small range but for a few values hundreds of times as large. Whether
+// those matter more than the rest shows only at the outputs.
+static nnk_status try_reaches(nnk_quantizer *q, const snapshot *nodes, nnk_trial_error *error) {
   static const double reaches[] = {128, 64, 32, 16};
-  snapshot nodes = {0};
-  NNK_TRY(take_snapshot(q, &nodes));
-  q->reach = INFINITY;
-  NNK_TRY(attempt(q, error));
-  if (q->sample_count == 0 || q->options.ranges != NNK_RANGES_AUTO || error->worst <= goal ||
-      !has_outliers(q, 2 * reaches[0])) {
-    return NNK_OK;
-  }
+  if (q->options.ranges != NNK_RANGES_AUTO || !has_outliers(q, 2 * reaches[0])) return NNK_OK;
   double best = q->reach, least = error->total;
   for (size_t i = 0; i < NNK_COUNT(reaches) && error->total < 2 * least; i++) {
-    restore(q, &nodes);
+    restore(q, nodes);
     q->reach = reaches[i];
     NNK_TRY(attempt(q, error));
     nnk_log(q->env, NNK_LOG_DEBUG, "cutting channels at %g times their typical size gives %.2f dB",
@@ -77,7 +69,22 @@ nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *erro
     }
   }
   if (best == q->reach) return NNK_OK;
-  restore(q, &nodes);
+  restore(q, nodes);
   q->reach = best;
   return attempt(q, error);
+}
+
+nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *error) {
+  snapshot nodes = {0};
+  NNK_TRY(take_snapshot(q, &nodes));
+  q->reach = INFINITY;
+  NNK_TRY(attempt(q, error));
+  if (q->sample_count == 0) return NNK_OK;
+  // Gains are the cheapest remedy, so they are taken until the goal is 3 dB behind.
+  if (q->gains_declined && error->worst > goal / 2) {
+    restore(q, &nodes);
+    q->gains_may_cost = true;
+    NNK_TRY(attempt(q, error));
+  }
+  return error->worst > goal ? try_reaches(q, &nodes, error) : NNK_OK;
 }

@@ -315,6 +315,10 @@ static nnk_status choose_gains(equalizer *e, member *family) {
       best = quarters / 4.0;
     }
   }
+  if (best > 0 && threshold == costly_threshold && !e->q->gains_may_cost) {
+    e->q->gains_declined = true;
+    best = 0;
+  }
   set_gains(family, room, best);
   if (best > 0) {
     nnk_log(e->q->env, NNK_LOG_DEBUG, "evened out '%s' at strength %g, for %.1f dB less noise",

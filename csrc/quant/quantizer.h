@@ -81,6 +81,8 @@ typedef struct nnk_quantizer {
   NNK_LIST(nnk_site *) sites;
   double work;  // of one run, in MACs or the like
 
+  bool gains_may_cost;  // whether gains may add steps to maps
+  bool gains_declined;  // some would have helped, but they may not
   double reach;  // values more than this many times their channel's typical size are given up
 
   const void **inputs;  // the sample in hand

@@ -11,6 +11,7 @@ typedef struct candidate {
   double cycles;                    // that widening it adds
   bool barred;                      // the target cannot have it wide
   NNK_LIST(nnk_site *) exclusions;  // the target cannot have both wide
+  int saved_bits;
 } candidate;
 
 typedef struct knapsack {
@@ -39,6 +40,7 @@ static nnk_status list_candidates(knapsack *k) {
   if (!k->items) return nnk_out_of_memory(q->diag);
   for (int64_t i = 0; i < k->count; i++) {
     nnk_site *site = q->sites.items[i];
+    if (!site->is_weights) site->error *= 2;  // on unseen inputs, activations also clip
     bool possible = site->is_weights || q->target->has.int16_activations;
     k->items[i] = (candidate){.site = site, .barred = site->fixed || !possible};
   }
@@ -87,6 +89,13 @@ static double gain_of(const candidate *item) {
   return gain;
 }
 
+static void widen(const candidate *item) {
+  for (int64_t i = 0; i < item->exclusions.count; i++) {
+    if (item->exclusions.items[i]->bits == 16) item->exclusions.items[i]->bits = 8;
+  }
+  item->site->bits = 16;
+}
+
 static double predicted_error(const knapsack *k) {
   double error = 0;
   for (int64_t i = 0; i < k->count; i++) {
@@ -117,10 +126,7 @@ static bool widen_by(const knapsack *k, double share) {
     const candidate *best = best_candidate(k, error - goal, error / (20 * (double)k->count));
     if (!best) return changed;
     error -= gain_of(best);
-    for (int64_t i = 0; i < best->exclusions.count; i++) {
-      if (best->exclusions.items[i]->bits == 16) best->exclusions.items[i]->bits = 8;
-    }
-    best->site->bits = 16;
+    widen(best);
     changed = true;
   }
   for (int64_t i = k->count - 1; i >= 0; i--) {  // later steps may have made earlier ones needless
@@ -130,6 +136,35 @@ static bool widen_by(const knapsack *k, double share) {
     error += site->error;
   }
   return changed;
+}
+
+// Widens every activation that can be, narrowing weights for that if `displace`.
+static void widen_activations(const knapsack *k, bool displace) {
+  for (int64_t i = 0; i < k->count; i++) {
+    const candidate *item = &k->items[i];
+    bool possible = !item->barred && !item->site->is_weights;
+    for (int64_t j = 0; j < item->exclusions.count; j++) {
+      const nnk_site *other = item->exclusions.items[j];
+      possible &= other->bits != 16 || (displace && other->is_weights);
+    }
+    if (possible) widen(item);
+  }
+}
+
+// With the goal out of reach, headroom is what is left to gain: wide activations never clip an
+// unseen input, which the samples cannot show. So they win unless they measure clearly worse.
+static nnk_status settle_for_headroom(const knapsack *k, nnk_trial_error *error) {
+  nnk_quantizer *q = k->q;
+  for (int64_t i = 0; i < k->count; i++) k->items[i].saved_bits = k->items[i].site->bits;
+  double least_asked = pow(10, -q->options.min_psnr / 10);
+  double tolerable = 3 * error->worst;
+  if (error->worst <= least_asked) tolerable = fmin(tolerable, least_asked);
+  widen_activations(k, true);
+  NNK_TRY(nnk_run_trial(q, q->trial_count, error));
+  if (error->worst <= tolerable) return NNK_OK;
+  for (int64_t i = 0; i < k->count; i++) k->items[i].site->bits = k->items[i].saved_bits;
+  widen_activations(k, false);
+  return nnk_run_trial(q, q->trial_count, error);
 }
 
 nnk_status nnk_widen_sites(nnk_quantizer *q, double goal, nnk_trial_error *error) {
@@ -144,5 +179,5 @@ nnk_status nnk_widen_sites(nnk_quantizer *q, double goal, nnk_trial_error *error
     NNK_TRY(nnk_run_trial(q, q->trial_count, error));
     nnk_log(q->env, NNK_LOG_DEBUG, "after widening: %.2f dB", -10 * log10(error->worst));
   }
-  return NNK_OK;
+  return error->worst <= goal ? NNK_OK : settle_for_headroom(&k, error);
 }
