@@ -40,6 +40,7 @@ Call = Callable[[], object]
 Row = Sequence[str]
 ENHANCERS = ("se_enhancer", "plain_sr", "curve_net", "unet")
 PRECISIONS = ("int8", "float32")
+SIZES = ((360, 640), (2160, 3840))
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,7 @@ def size_scaling(options: Options) -> Iterator[Row]:
     saved, spawn = options.folder / "scale.nnk", multiprocessing.get_context("spawn")
     for model in options.workloads(("plain_sr", "curve_net")):
         for precision in PRECISIONS:
-            for height, width in ((360, 640), (2160, 3840)):
+            for height, width in SIZES:
                 x = np.resize(model.samples[0], (1, 3, height, width))
                 calibration = [x] if precision == "int8" else None
                 proto = at_any_size(model)
