@@ -41,8 +41,8 @@ class Layer:
 def label(layer: Layer) -> str:
     """Return a name that fits a table: the first working node's, and how many more there are."""
     names = layer.name.split(" + ")
-    pairs = zip(names, layer.op.split("+"), strict=False)
-    first = next((name for name, op in pairs if op not in _VIEWS), names[0])
+    views = _VIEWS.intersection(layer.op.split("+"))
+    first = next((name for name in names if not any(op in name for op in views)), names[0])
     if len(first) > _MOST_LABEL:
         first = "..." + first[3 - _MOST_LABEL :]
     return f"{first} +{len(names) - 1}" if len(names) > 1 else first

@@ -112,7 +112,8 @@ def _from_table(table: dict[str, Any], name: str) -> Target:
     base = table.pop("base", None)
     if base is not None and base not in _core.target_names():
         raise InputError(f"base must be one of {', '.join(_core.target_names())}, not {base!r}")
-    figures = (dataclasses.asdict(_builtin(base)) if base else {}) | {"name": name} | table
+    figures: dict[str, Any] = dataclasses.asdict(_builtin(base)) if base else {}
+    figures.update({"name": name, **table})
     required = [key for key, field in fields.items() if field.default is dataclasses.MISSING]
     if missing := [key for key in required if key not in figures]:
         raise InputError(f'missing {", ".join(missing)}; give them, or a base such as "k230"')
