@@ -15,8 +15,8 @@ nnk_engine nnk_engine_of(const char *primitive) {
       [NNK_ENGINE_ELEMENTWISE] = " map cast softmax normalize ",
       [NNK_ENGINE_RESAMPLE] = " resample ",
       [NNK_ENGINE_DMA] =
-          " input constant fill dims reshape transpose slice expand tile concat pad "
-          "decode_frame encode_frame ",
+          (" input constant fill dims reshape transpose slice expand tile concat pad "
+           "decode_frame encode_frame "),
   };
   char word[64];
   snprintf(word, sizeof word, " %s ", primitive);
