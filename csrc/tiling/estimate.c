@@ -12,7 +12,7 @@
 #define IDLE_CORE_WEIGHT 0.06
 // Kernels stage their operands in the cache too, and a miss in it costs this much for each byte.
 #define CPU_STAGING_SHARE 0.25
-#define CPU_MISS_CYCLES 0.1
+#define CPU_MISS_CYCLES 0.04
 
 static double lesser(double a, double b) { return a < b ? a : b; }
 static double greater(double a, double b) { return a > b ? a : b; }

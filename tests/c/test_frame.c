@@ -110,13 +110,18 @@ static nnk_tile decoded_box(const nnk_frame *frame, void *data, nnk_isa isa, nnk
   return tile;
 }
 
+static nnk_span part_of(int64_t size) {
+  int64_t begin = draw(0, size - 1);
+  return (nnk_span){begin, draw(begin + 1, size)};
+}
+
 static void test_boxes(const example *e) {
   const nnk_frame *f = &e->frame;
   void *data = random_bytes(e->frame_bytes);
   nnk_tile whole = decoded_box(f, data, NNK_ISA_SCALAR,
                                (nnk_box){{0, f->height}, {0, f->width}, {0, f->channels}});
   FOR_EACH_ISA(isa) {
-    nnk_box box = {random_span(f->height), random_span(f->width), random_span(f->channels)};
+    nnk_box box = {part_of(f->height), part_of(f->width), part_of(f->channels)};
     nnk_tile part = decoded_box(f, data, isa, box);
     FOR_BOX(box) {
       REQUIRE(*(float *)nnk_tile_at(&part, y, x, c) == *(float *)nnk_tile_at(&whole, y, x, c),
