@@ -131,7 +131,7 @@ def test_the_manual_follows_the_target(nnkit):
         (f"compile model.onnx {SHAPE} --precision int8", 1, "calibration"),
         (f"compile model.onnx {SHAPE} --calibration missing.npy", 1, "missing.npy"),
         (f"compile model.onnx {SHAPE} --dump-dir x.npy", 1, "x.npy"),
-        ("run model.onnx x.bin", 1, "x.bin"),
+        ("simulate model.onnx -i x.bin", 1, "x.bin"),
         ("run model.onnx x.npy --threads 0", 1, "threads"),
         ("simulate model.nnk -t k230", 1, "--target"),
         (f"simulate model.onnx {SHAPE} -o y.npy", 1, "--input"),
