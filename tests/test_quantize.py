@@ -362,7 +362,7 @@ def random_model(rng):
 def test_random_models_keep_their_function_and_their_scheme(seed):
     rng = np.random.default_rng(seed)
     model, samples = random_model(rng), pictures(rng, 4, (1, 3, 16, 16))
-    scheme = int8(model, samples, min_psnr=1).scheme
+    scheme = int8(model, samples, min_psnr=100).scheme  # so that every remedy is tried
     assert nnkit.compile(model, scheme=scheme).scheme == scheme
     # With the same gains and 16 bits everywhere, little but a wrong gain could show.
     wide = {

@@ -4,18 +4,16 @@
 
 #include "quant/quantizer.h"
 
-typedef NNK_LIST(nnk_node) snapshot;
-
-static nnk_status take_snapshot(nnk_quantizer *q, snapshot *nodes) {
+static nnk_status take_snapshot(nnk_quantizer *q) {
   NNK_FOR_NODES(node, q->graph) {
-    if (!NNK_PUSH(&q->arena, nodes, *node)) return nnk_out_of_memory(q->diag);
+    if (!NNK_PUSH(&q->arena, &q->snapshot, *node)) return nnk_out_of_memory(q->diag);
   }
   return NNK_OK;
 }
 
 // Equalization only adds constants, and points nodes at new data.
-static void restore(nnk_quantizer *q, const snapshot *nodes) {
-  const nnk_node *saved = nodes->items;
+static void restore(nnk_quantizer *q) {
+  const nnk_node *saved = q->snapshot.items;
   NNK_FOR_NODES(node, q->graph) {
     if (node->id != saved->id) continue;
     nnk_node *previous = node->previous, *next = node->next;
@@ -53,12 +51,12 @@ static nnk_status attempt(nnk_quantizer *q, nnk_trial_error *error) {
 
 // Some channels keep within a small range but for a few values hundreds of times as large. Whether
 // those matter more than the rest shows only at the outputs.
-static nnk_status try_reaches(nnk_quantizer *q, const snapshot *nodes, nnk_trial_error *error) {
+static nnk_status try_reaches(nnk_quantizer *q, nnk_trial_error *error) {
   static const double reaches[] = {128, 64, 32, 16};
   if (q->options.ranges != NNK_RANGES_AUTO || !has_outliers(q, 2 * reaches[0])) return NNK_OK;
   double best = q->reach, least = error->total;
   for (size_t i = 0; i < NNK_COUNT(reaches) && error->total < 2 * least; i++) {
-    restore(q, nodes);
+    restore(q);
     q->reach = reaches[i];
     NNK_TRY(attempt(q, error));
     nnk_log(q->env, NNK_LOG_DEBUG, "cutting channels at %g times their typical size gives %.2f dB",
@@ -69,22 +67,52 @@ static nnk_status try_reaches(nnk_quantizer *q, const snapshot *nodes, nnk_trial
     }
   }
   if (best == q->reach) return NNK_OK;
-  restore(q, nodes);
+  restore(q);
   q->reach = best;
   return attempt(q, error);
 }
 
 nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *error) {
-  snapshot nodes = {0};
-  NNK_TRY(take_snapshot(q, &nodes));
+  NNK_TRY(take_snapshot(q));
   q->reach = INFINITY;
   NNK_TRY(attempt(q, error));
   if (q->sample_count == 0) return NNK_OK;
   // Gains are the cheapest remedy, so they are taken until the goal is 3 dB behind.
   if (q->gains_declined && error->worst > goal / 2) {
-    restore(q, &nodes);
+    restore(q);
     q->gains_may_cost = true;
     NNK_TRY(attempt(q, error));
   }
-  return error->worst > goal ? try_reaches(q, &nodes, error) : NNK_OK;
+  return error->worst > goal ? try_reaches(q, error) : NNK_OK;
+}
+
+// Wide activations never clip an unseen input, which the samples cannot show. So they win over a
+// mix that misses its goal, unless they measure clearly worse.
+nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error) {
+  if (!q->target->has.int16_activations) return NNK_OK;
+  size_t bytes = (size_t)q->sites.count * sizeof(nnk_site *);
+  nnk_site *const *mix = nnk_arena_copy(&q->arena, (const void *)q->sites.items, bytes);
+  if (!mix) return nnk_out_of_memory(q->diag);
+  double asked = pow(10, -q->options.min_psnr / 10), reach = q->reach;
+  double tolerable = error->worst <= asked ? fmin(3 * error->worst, asked) : 3 * error->worst;
+  nnk_trial_error wide;
+  restore(q);
+  q->options.precision = NNK_QUANT_INT16;
+  q->reach = INFINITY;
+  NNK_TRY(attempt(q, &wide));
+  q->options.precision = NNK_QUANT_AUTO;
+  if (wide.worst <= tolerable) {
+    *error = wide;
+    return wide.worst > asked ? nnk_measure_sites(q, 0) : NNK_OK;
+  }
+  restore(q);
+  q->reach = reach;
+  NNK_TRY(attempt(q, &wide));  // which makes the same sites as before
+  for (int64_t i = 0; i < q->sites.count; i++) {
+    nnk_site *site = q->sites.items[i];
+    site->bits = mix[i]->bits;
+    site->narrow = mix[i]->narrow;
+    site->error = mix[i]->error;
+  }
+  return nnk_run_trial(q, q->trial_count, error);
 }

@@ -91,6 +91,7 @@ static nnk_status reach_quality(nnk_quantizer *q) {
   if (q->options.precision == NNK_QUANT_AUTO && error.worst > goal) {
     NNK_TRY(nnk_measure_sites(q, mending_budget));
     NNK_TRY(nnk_widen_sites(q, goal, &error));
+    if (error.worst > goal) NNK_TRY(nnk_attempt_wide(q, &error));
   } else if (error.worst > goal) {
     NNK_TRY(nnk_measure_sites(q, naming_budget));
   }

@@ -81,8 +81,9 @@ typedef struct nnk_quantizer {
   NNK_LIST(nnk_site *) sites;
   double work;  // of one run, in MACs or the like
 
-  bool gains_may_cost;  // whether gains may add steps to maps
-  bool gains_declined;  // some would have helped, but they may not
+  NNK_LIST(nnk_node) snapshot;  // the nodes before equalization
+  bool gains_may_cost;          // whether gains may add steps to maps
+  bool gains_declined;          // some would have helped, but they may not
   double reach;  // values more than this many times their channel's typical size are given up
 
   const void **inputs;  // the sample in hand
@@ -165,6 +166,8 @@ nnk_status nnk_time_trial(nnk_quantizer *q, double *cycles);
 
 // ---- attempt.c: all of the above, from equalization on. It tries harder while above `goal`.
 nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *error);
+// Starts again with 16-bit activations throughout, and keeps those or the present mix.
+nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error);
 
 // ---- blame.c: sets the `error` of each 8-bit site, within a budget of work.
 nnk_status nnk_measure_sites(nnk_quantizer *q, double budget);

@@ -11,7 +11,6 @@ typedef struct candidate {
   double cycles;                    // that widening it adds
   bool barred;                      // the target cannot have it wide
   NNK_LIST(nnk_site *) exclusions;  // the target cannot have both wide
-  int saved_bits;
 } candidate;
 
 typedef struct knapsack {
@@ -138,33 +137,16 @@ static bool widen_by(const knapsack *k, double share) {
   return changed;
 }
 
-// Widens every activation that can be, narrowing weights for that if `displace`.
-static void widen_activations(const knapsack *k, bool displace) {
+// With the goal out of reach, even an activation that loses nothing on the samples gains headroom.
+static void widen_the_rest(const knapsack *k) {
   for (int64_t i = 0; i < k->count; i++) {
     const candidate *item = &k->items[i];
     bool possible = !item->barred && !item->site->is_weights;
     for (int64_t j = 0; j < item->exclusions.count; j++) {
-      const nnk_site *other = item->exclusions.items[j];
-      possible &= other->bits != 16 || (displace && other->is_weights);
+      possible &= item->exclusions.items[j]->bits != 16;
     }
     if (possible) widen(item);
   }
-}
-
-// With the goal out of reach, headroom is what is left to gain: wide activations never clip an
-// unseen input, which the samples cannot show. So they win unless they measure clearly worse.
-static nnk_status settle_for_headroom(const knapsack *k, nnk_trial_error *error) {
-  nnk_quantizer *q = k->q;
-  for (int64_t i = 0; i < k->count; i++) k->items[i].saved_bits = k->items[i].site->bits;
-  double least_asked = pow(10, -q->options.min_psnr / 10);
-  double tolerable = 3 * error->worst;
-  if (error->worst <= least_asked) tolerable = fmin(tolerable, least_asked);
-  widen_activations(k, true);
-  NNK_TRY(nnk_run_trial(q, q->trial_count, error));
-  if (error->worst <= tolerable) return NNK_OK;
-  for (int64_t i = 0; i < k->count; i++) k->items[i].site->bits = k->items[i].saved_bits;
-  widen_activations(k, false);
-  return nnk_run_trial(q, q->trial_count, error);
 }
 
 nnk_status nnk_widen_sites(nnk_quantizer *q, double goal, nnk_trial_error *error) {
@@ -179,5 +161,7 @@ nnk_status nnk_widen_sites(nnk_quantizer *q, double goal, nnk_trial_error *error
     NNK_TRY(nnk_run_trial(q, q->trial_count, error));
     nnk_log(q->env, NNK_LOG_DEBUG, "after widening: %.2f dB", -10 * log10(error->worst));
   }
-  return error->worst <= goal ? NNK_OK : settle_for_headroom(&k, error);
+  if (error->worst <= goal) return NNK_OK;
+  widen_the_rest(&k);
+  return nnk_run_trial(q, q->trial_count, error);
 }
