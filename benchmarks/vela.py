@@ -12,13 +12,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-import workloads
-
 import nnkit
+import workloads
 
 # The bytes that Vela 5.2's commands move, and the goal for that over nnkit's.
 VELA = {
-    "se_block": (44_301_472, 0.99),
+    "se_block": (44_301_472, 0.75),  # a tie, but for the 8-bit copy that saves a second float read
     "se_enhancer": (249_902_320, 1.9),
     "plain_sr": (30_704_624, 4),
     "curve_net": (234_137_344, 100),

@@ -8,10 +8,10 @@ import os
 
 import numpy as np
 import pytest
-from random_graphs import random_model
-from support import assert_close, reference
 
 import nnkit
+from random_graphs import random_model
+from support import assert_close, reference
 
 SEEDS = range(int(os.environ.get("NNKIT_RANDOM_GRAPHS", "300")))
 GOALS = ("time", "traffic", "memory")

@@ -1,7 +1,7 @@
 // Frames: converting them, putting them on a graph, and asking a program about its own.
 #include "bindings/binding.h"
 
-#define SPEC_FIELDS "i(LL)(fff)(fff)iiiii"
+#define SPEC_FIELDS "i(LL)(fff)(fff)(iiiii)"
 
 static int read_spec(PyObject *fields, void *result) {
   nnk_image_spec *s = result;

@@ -4,6 +4,7 @@
 #include "ir/graph.h"
 
 // A graph file stores a primitive by its name.
+// clang-format off
 #define NNK_OPS(X)                                                                          \
   X(input) X(constant)                                                                      \
   X(fill) /* one value, in any shape */                                                     \
@@ -14,6 +15,7 @@
   X(depthwise_gradient) /* only until a pass makes it a conv_transpose */                   \
   X(decode_frame) X(encode_frame) /* image stages */ \
   X(integer) X(gather) X(gather_elements) X(scatter) X(scan) X(top_indices)
+// clang-format on
 
 typedef struct nnk_evaluation {
   const nnk_node *node;     // static, and not empty

@@ -6,6 +6,7 @@
 
 // X(name, operands, cost). The cost is in lane-cycles of an NPU's elementwise engine. Comparisons
 // give 0 or 1. New instructions go at the end: programs store their numbers.
+// clang-format off
 #define NNK_EXPR_OPS(X)                                                                   \
   X(CONST, 0, 0) /* k0 */                                                                 \
   X(ADD, 2, 1) X(SUB, 2, 1) X(MUL, 2, 1) X(DIV, 2, 4)                                     \
@@ -24,12 +25,13 @@
   X(SIGMOID, 1, 2) X(TANH, 1, 2) X(ERF, 1, 2) X(SOFTPLUS, 1, 2)                           \
   X(GELU, 1, 2) /* the exact form, by erf */                                              \
   X(SIN, 1, 2) X(COS, 1, 2) X(ATAN, 1, 2)
+// clang-format on
 
 typedef enum nnk_expr_op {
 #define X(name, operands, cost) NNK_X_##name,
   NNK_EXPR_OPS(X)
 #undef X
-  NNK_EXPR_OP_COUNT
+      NNK_EXPR_OP_COUNT
 } nnk_expr_op;
 
 enum { NNK_EXPR_MAX_OPERANDS = 8, NNK_EXPR_MAX_STEPS = 64 };
@@ -63,6 +65,7 @@ void nnk_map_prepare(nnk_map_plan *plan, const nnk_expr *expr, const nnk_format 
                      nnk_format out, nnk_isa isa);
 
 // Every operand has out's box, and broadcasts through strides of 0: a value for each channel, for
-// each pixel, or for each row. There may be no operands (a fill). Fast for any channel count, 1 too.
+// each pixel, or for each row. There may be no operands (a fill). Fast for any channel count, 1
+// too.
 void nnk_map(const nnk_map_plan *plan, const nnk_tile *operands, const nnk_tile *out,
              void *workspace);

@@ -70,6 +70,7 @@ static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const
   double reading = stage->kind->work(group, stage) * weight_bytes * (blocked ? 4 : 1) *
                    has->clock_hz / has->scratchpad_bytes_per_second;
   rate->channel_cycles = reading;
+  rate->fixed_cycles *= 2;  // it sets up its staging
   // Each command stages, or transforms, every input channel.
   if (conv->groups == 1)
     rate->pixel_cycles = (double)(conv->group_inputs * window->stride[0] * window->stride[1]) *

@@ -5,6 +5,7 @@
 
 // X(name, type, least, most, meaning). A limit of 0 is no limit. New figures go at the end, with 0
 // meaning what nnkit did without them: programs and target files outlive releases.
+// clang-format off
 #define NNK_TARGET_FIGURES(X)                                                                     \
   X(is_npu, FLAG, 0, 1, "Engines work from a scratchpad that DMA fills; otherwise it is a cache") \
   X(clock_hz, REAL, 1e3, 1e12, "Cycles a second")                                                 \
@@ -36,6 +37,7 @@
   X(max_resample_taps, WHOLE, 0, 1e9, "Filter taps along one axis: 2 is linear, 4 is cubic")      \
   X(native_depthwise_gradient, FLAG, 0, 1, "An engine takes DepthwiseConv2DBackpropInput whole")  \
   X(compiled_by_nncase, FLAG, 0, 1, "The real chip's compiler is nncase, so its rules apply")
+// clang-format on
 
 #define NNK_FIGURE_TYPE_FLAG int64_t
 #define NNK_FIGURE_TYPE_WHOLE int64_t

@@ -12,7 +12,8 @@
 #define IDLE_CORE_WEIGHT 0.06
 // Kernels stage their operands in the cache too, and a miss in it costs this much for each byte.
 #define CPU_STAGING_SHARE 0.25
-#define CPU_MISS_CYCLES 0.04
+#define CPU_MISS_CYCLES 0.08
+#define CPU_UNHIDDEN_SHARE 0.15
 
 static double lesser(double a, double b) { return a < b ? a : b; }
 static double greater(double a, double b) { return a > b ? a : b; }
@@ -228,7 +229,7 @@ static double mean_length(const nnk_growth *growth, int64_t extent, double parts
 }
 
 static nnk_cost cost_of_stage(const nnk_profiler *p, const nnk_tiling *t, const counts *n, int s,
-                              double *elements) {
+                              double *elements, double *at_once) {
   const nnk_stage *stage = &p->group->stages[s];
   const nnk_growth *along = p->stages[s].along;
   const nnk_rate *rate = &p->stages[s].rate;
@@ -244,17 +245,27 @@ static nnk_cost cost_of_stage(const nnk_profiler *p, const nnk_tiling *t, const 
     commands = rows / each + (rate->granule[0] > 1 ? 0.5 : 0);  // a band's ends are partial
   }
   nnk_cost one = nnk_command_cost(rate, each, columns, channels);
+  *at_once = each * columns * channels;
   *elements = times * rows * columns * channels;
   return (nnk_cost){one.cycles * commands * times, rate->dram_bytes * *elements};
 }
 
+// Rows are written and then read. They miss the cache if one command's operands and result overflow
+// it; if only all the rings together do, the prefetcher hides most of that.
+static double missed_bytes(const nnk_profiler *p, double size, double elements, double at_once,
+                           double footprint) {
+  double cache = (double)p->target->has.scratchpad_bytes * (1 - CPU_STAGING_SHARE);
+  double near = greater(1 - cache / (2 * at_once * size), 0),
+         far = greater(1 - cache / footprint, 0);
+  return 2 * elements * size * (near + CPU_UNHIDDEN_SHARE * far);
+}
+
 // `unshared` cycles fill rings that are kept from tile to tile, which every thread does again.
 static double cpu_cycles(const nnk_profiler *p, const nnk_tiling *t, const counts *n, double busy,
-                         double unshared, double ring_traffic, double footprint) {
-  double cache = (double)p->target->has.scratchpad_bytes * (1 - CPU_STAGING_SHARE);
+                         double unshared, double missed) {
   double cores = (double)p->target->has.cores;
   double jobs = n->chunks * n->items * lesser((double)t->jobs, n->strips * n->bands);
-  double cycles = busy + CPU_MISS_CYCLES * ring_traffic * greater(1 - cache / footprint, 0);
+  double cycles = busy + CPU_MISS_CYCLES * missed;
   double idle = whole_up(jobs / cores) * cores / jobs - 1;
   double wasted = idle * (cycles - unshared) + (cores - 1) * unshared;
   return CPU_GROUP_CYCLES + cycles + IDLE_CORE_WEIGHT * greater(wasted - 30 * CPU_GROUP_CYCLES, 0);
@@ -264,16 +275,16 @@ nnk_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice, 
   const nnk_group *group = p->group;
   counts n = count(&choice->tiling);
   double compute = 0, unshared = 0, loading = 0, storing = 0, once = 0, dram_bytes = 0,
-         once_bytes = 0, traffic = 0;
+         once_bytes = 0, missed = 0;
   for (int s = 0; s < group->stage_count; s++) {
     const nnk_stage *stage = &group->stages[s];
-    double elements = 0;
-    nnk_cost cost = cost_of_stage(p, &choice->tiling, &n, s, &elements);
+    double elements = 0, at_once = 0;
+    nnk_cost cost = cost_of_stage(p, &choice->tiling, &n, s, &elements, &at_once);
     int lane = p->stages[s].rate.lane;
     const nnk_buffer *out = nnk_buffer_of(group, &stage->out);
     dram_bytes += cost.dram_bytes;
-    if (out->memory == NNK_RING && !stage->kind->over_operand)
-      traffic += 2 * elements * (double)nnk_element_bytes(out);
+    if (out->memory == NNK_RING && !stage->kind->over_operand && !p->target->has.is_npu)
+      missed += missed_bytes(p, (double)nnk_element_bytes(out), elements, at_once, footprint);
     if (lane == NNK_LANE_STORE) {
       *(p->stages[s].rate.dram_bytes > 0 ? &storing : &compute) += cost.cycles;
     } else if (lane != NNK_ENGINE_DMA) {
@@ -289,7 +300,7 @@ nnk_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice, 
     }
   }
   if (!p->target->has.is_npu)
-    return (nnk_estimate){cpu_cycles(p, &choice->tiling, &n, compute, unshared, traffic, footprint),
+    return (nnk_estimate){cpu_cycles(p, &choice->tiling, &n, compute, unshared, missed),
                           dram_bytes};
   double moving =
       greater(greater(loading, storing), nnk_dram_cycles(p->target, dram_bytes - once_bytes));

@@ -172,7 +172,7 @@ def nncase_rules() -> list[tuple[str, str, str, str, str]]: ...
 
 # Format, size, mean, std, then the indices of order, layout, matrix, full_range and fit.
 ImageFields: TypeAlias = tuple[
-    int, tuple[int, int], tuple[float, ...], tuple[float, ...], *tuple[int, ...]
+    int, tuple[int, int], tuple[float, ...], tuple[float, ...], tuple[int, ...]
 ]
 
 def convert_image(

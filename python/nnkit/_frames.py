@@ -37,7 +37,7 @@ def load_framed(
     graph = Graph.load(model, examples, shapes=shapes, constants=constants)
     if not (before or after):
         return graph
-    sizes = {}
+    sizes: dict[str, tuple[int, ...]] = {}
     for info in graph.inputs:
         name = info.name if info.name in before else None
         if name in before and (spec := before[name]):

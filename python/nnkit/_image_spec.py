@@ -128,13 +128,13 @@ def to_fields(spec: ImageSpec, size: tuple[int, int] | None = None) -> ImageFiel
     """Return what the core takes."""
     if not isinstance(spec, ImageSpec):
         raise InputError(f"expected an ImageSpec, not {spec!r}")
-    choices = (options.index(getattr(spec, name)) for name, options in _CHOICES.items())
-    numbers = _per_channel("mean", spec.mean), _per_channel("std", spec.std)
-    return FORMATS.index(spec.format), size or spec.size or (0, 0), *numbers, *choices
+    choices = tuple(options.index(getattr(spec, name)) for name, options in _CHOICES.items())
+    mean, std = _per_channel("mean", spec.mean), _per_channel("std", spec.std)
+    return FORMATS.index(spec.format), size or spec.size or (0, 0), mean, std, choices
 
 
 def from_fields(fields: ImageFields) -> ImageSpec:
-    kind, size, mean, std, *indices = fields
+    kind, size, mean, std, indices = fields
     choices: dict[str, Any] = {
         name: options[index]
         for (name, options), index in zip(_CHOICES.items(), indices, strict=True)
