@@ -42,13 +42,21 @@ static nnk_target target_of(size_t variant) {
 
 static void compile_and_run(nnk_graph *graph, size_t variant, const nnk_env *env) {
   nnk_target target = target_of(variant);
+  NNK_FOR_NODES(node, graph) {  // millions of tiles would take seconds to plan
+    if (nnk_shape_is_static(&node->shape) && nnk_shape_elements(&node->shape) > 1 << 22)
+      target.has.scratchpad_bytes = 1 << 28;
+  }
   nnk_quantize_options placeholders = {.size = sizeof placeholders,
                                        .precision = variant % 7 ? NNK_QUANT_INT8 : NNK_QUANT_INT16};
   nnk_compile_options options = {sizeof options, &target, (nnk_optimize)(variant % 11 % 3),
                                  variant % 7 < 3 ? &placeholders : NULL};
   nnk_diag diag = {0};
   nnk_program *program = NULL;
-  if (!passed(nnk_compile_in_place(graph, &options, env, &program, &diag), &diag)) return;
+  if (!passed(nnk_compile_in_place(graph, &options, env, &program, &diag), &diag)) {
+    static const char INVALID[] = "no valid program can be made";
+    if (!strncmp(diag.message, INVALID, strlen(INVALID))) report("the tiler is at fault", &diag);
+    return;
+  }
   if (nnk_graph_verify(graph, &diag) != NNK_OK && diag.status != NNK_NO_MEMORY)
     report("the final graph is not valid", &diag);
   nnk_status status = exercise(program, env, &diag);

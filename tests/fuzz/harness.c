@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "runtime/execute.h"
 #include "sim/simulate.h"
@@ -50,8 +49,7 @@ void report(const char *what, const nnk_diag *diag) {
 bool passed(nnk_status status, const nnk_diag *diag) {
   if (status == NNK_OK) return true;
   if (diag->status != status || !*diag->message) report("a failure that is not described", diag);
-  if (status == NNK_INTERNAL || strstr(diag->message, "no valid program can be made"))
-    report("an internal fault", diag);
+  if (status == NNK_INTERNAL) report("an internal fault", diag);
   return false;
 }
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import itertools
 import sys
 import warnings
 from pathlib import Path
@@ -10,10 +11,12 @@ from pathlib import Path
 import numpy as np
 
 import nnkit
+from nnkit._image_spec import FORMATS
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from field_cases import CASES
 from random_graphs import random_model
+from support import parse
 
 MOST_ONNX_BYTES, MOST_PROGRAM_BYTES, MOST_INPUT_ELEMENTS = 8_000, 40_000, 3_000
 SMALL_NPU = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=4096, max_pool_area=4)
@@ -71,6 +74,18 @@ class Seeds:
         if sum(x.size for x in inputs.values()) <= MOST_INPUT_ELEMENTS:
             self.add_program(name, model, inputs, example_inputs=inputs)
 
+    def add_frames(self):
+        """Take each format in and out, resized in each way and not."""
+        model = parse("(float[1,3,6,10] x) => (y)", "y = Sqrt(x)")
+        sizes = [{}, *({"size": (8, 8), "fit": fit} for fit in ("stretch", "letterbox", "crop"))]
+        for index, (name, size) in enumerate(itertools.product(FORMATS, sizes)):
+            specs = {
+                "preprocess": nnkit.ImageSpec(name, **size),
+                "postprocess": nnkit.ImageSpec(FORMATS[index % len(FORMATS)], **size),
+            }
+            frame = nnkit.image.to_frame(np.ones((1, 3, 6, 10), np.float32), specs["preprocess"])
+            self.add_program(f"frames_{index}", model, frame, **specs)
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -79,6 +94,7 @@ def main():
     parser.add_argument("--operators", action="store_true", help="add ONNX's operator tests")
     arguments = parser.parse_args()
     seeds = Seeds(arguments.folder)
+    seeds.add_frames()
     for name, build in CASES.items():
         seeds.add(name, *build())
     for seed in range(arguments.random_graphs):
