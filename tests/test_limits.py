@@ -100,6 +100,17 @@ CASES = {
         lambda: parse(UNARY, ints("s", 2**18, 2**18, 2) + "y = Expand(x, s)"),
         "68719476736",
     ),
+    "filter": (
+        lambda: parse("(float[1,65536,256,256] x) => (y)", "y = Conv(x, x)"),
+        "2147483647",
+    ),
+    "resized lines": (
+        lambda: parse(
+            "(float[65536,65536,4] x) => (y)",
+            ints("s", 65536, 65536, 7) + 'y = Resize<mode = "linear">(x, "", "", s)',
+        ),
+        "2147483647",
+    ),
     "kernel": (lambda: parse(IMAGE, "y = MaxPool<kernel_shape = [65536, 1]>(x)"), "65535"),
     "stride": (
         lambda: parse(IMAGE, "y = MaxPool<kernel_shape = [1, 1], strides = [65536, 1]>(x)"),

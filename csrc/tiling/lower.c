@@ -3,12 +3,21 @@
 
 #include <string.h>
 
+#include "base/limits.h"
+
 nnk_value nnk_compute(nnk_lowering *lw, nnk_draft draft, nnk_format format, const nnk_space *space,
                       const nnk_shape *shape) {
   nnk_plane *plane = nnk_image_plane(lw, format, nnk_space_image(space).dims);
   draft.out = nnk_whole_access(plane);
   nnk_add_draft(lw, draft);
   return nnk_value_in(plane, space, shape);
+}
+
+void nnk_expect_one_axis(nnk_lowering *lw, int64_t count, const char *what) {
+  if (count > NNK_MAX_DIM && !lw->status)
+    lw->status =
+        nnk_fail_at(lw->diag, lw->node, NNK_UNSUPPORTED, "%s number %lld, over the limit of %d",
+                    what, (long long)count, NNK_MAX_DIM);
 }
 
 static nnk_value lower_constant(nnk_lowering *lw) {

@@ -27,3 +27,5 @@ nnk_value nnk_lower_encode_frame(nnk_lowering *lw);
 // Runs a stage into a new plane that holds a tensor of this shape in `space`.
 nnk_value nnk_compute(nnk_lowering *lw, nnk_draft draft, nnk_format format, const nnk_space *space,
                       const nnk_shape *shape);
+// Refuses the node if several of its axes, laid along one, would pass NNK_MAX_DIM.
+void nnk_expect_one_axis(nnk_lowering *lw, int64_t count, const char *what);

@@ -212,7 +212,8 @@ static nnk_plane *convolve(nnk_lowering *lw, layer *l, nnk_bounds bounds) {
   l->conv.relaxed = !lw->lowered->target->has.is_npu;
   int64_t inputs = inputs_that_fit(lw, l), parts = nnk_ceil_div(l->conv.group_inputs, inputs);
   int64_t elements = l->shape[0] * l->shape[1] * l->shape[2] * l->shape[3];
-  if (parts > 1 && nnk_saturating_mul(parts, elements) <= NNK_MAX_ELEMENTS)
+  if (parts > 1 && nnk_saturating_mul(parts, elements) <= NNK_MAX_ELEMENTS &&
+      parts * l->shape[NNK_C] <= NNK_MAX_DIM)
     return convolve_in_parts(lw, l, inputs);
   nnk_parameters parameters = {0};
   parameters.conv = l->conv;
@@ -243,14 +244,15 @@ nnk_value nnk_lower_conv(nnk_lowering *lw) {
   const nnk_conv_attrs *attrs = &node->attrs.conv;
   if (nnk_is_empty(nnk_value_of(lw, 0))) return only_bias(lw, 1, attrs->bounds);
   const int64_t *kernel = node->inputs[1]->shape.dims, *result = node->shape.dims;
+  int64_t terms = kernel[1] * kernel[2] * kernel[3];
+  nnk_expect_one_axis(lw, terms, "the weights of one output channel");
   layer l = {.conv = {attrs->window, attrs->groups, kernel[1], kernel[0] / attrs->groups},
              .shape = {result[0], result[2], result[3], result[1]}};
   nnk_value *x = NULL, *w = NULL, room[2];
   choose_types(lw, &l, 0, &x, &w, room);
   nnk_space space = nnk_default_space(&x->shape, true);
   l.image = nnk_image_of(lw, x, &space);
-  nnk_value rows =
-      nnk_reshaped(lw, w, &(nnk_shape){3, {1, kernel[0], kernel[1] * kernel[2] * kernel[3]}});
+  nnk_value rows = nnk_reshaped(lw, w, &(nnk_shape){3, {1, kernel[0], terms}});
   l.weights = nnk_transposed(&rows, (int64_t[]){0, 2, 1});
   space = nnk_default_space(&node->shape, true);
   return nnk_value_in(convolve(lw, &l, attrs->bounds), &space, &node->shape);

@@ -198,6 +198,7 @@ nnk_value nnk_lower_resample(nnk_lowering *lw) {
   if (!last) {
     int resized = along[attrs->axes[0]] - NNK_Y;
     int64_t size = image.shape[NNK_X - resized];
+    nnk_expect_one_axis(lw, size, "the lines to resize");
     resample->axes[resized] = resample->axes[0];
     resample->axes[1 - resized] = (nnk_resample_axis){size, size, 1, 0, 1, 1};
   }
