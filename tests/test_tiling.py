@@ -92,6 +92,26 @@ def test_a_fallback_gives_the_rule_with_its_numbers(target, reason, rng):
     assert_close(program.simulate(x).outputs, reference(model, x), 1e-5)
 
 
+@pytest.mark.parametrize("target", ["cpu", "k230"])
+@pytest.mark.parametrize("parts", ["fixed, varying", "varying, fixed"])
+@pytest.mark.parametrize("start", [0, 2, 4])
+def test_weights_cut_from_a_concatenation_are_not_its_constant_part(target, parts, start, rng):
+    model = parse(
+        "(float[5,2] x, float[2,2] w) => (float[5,4] y)",
+        f"""
+        fixed = Constant<value = float[2,4] {{1, -2, 3, -4, 5, -6, 7, -8}}>()
+        varying = MatMul(w, fixed)
+        joined = Concat<axis = 1>({parts})
+        starts = Constant<value_ints = [0, {start}]>()
+        ends = Constant<value_ints = [2, {start + 4}]>()
+        weights = Slice(joined, starts, ends)
+        y = MatMul(x, weights)
+        """,
+    )
+    inputs = {"x": rng.standard_normal((5, 2), "f"), "w": rng.standard_normal((2, 2), "f")}
+    assert_close(nnkit.compile(model, target=target).run(inputs), reference(model, inputs), 1e-5)
+
+
 def test_an_impossible_scratchpad_is_an_error():
     model = parse("(float[1,4,8,8] x) => (float[1,4,8,8] y)", "y = Tanh(x)")
     with pytest.raises(nnkit.UnsupportedError, match="Tanh.*scratchpad"):

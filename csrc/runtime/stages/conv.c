@@ -24,6 +24,7 @@ static const nnk_operand *constant_behind(const nnk_group *group, const nnk_oper
   const nnk_operand *source = operand;
   for (const nnk_stage *load = group->stages; load < group->stages + group->stage_count; load++)
     if (load->kind == &nnk_stage_copy && load->out.buffer == operand->buffer &&
+        load->out.first_channel == operand->first_channel &&
         load->out.channels == operand->channels)
       source = &load->operands[0];
   const nnk_buffer *buffer = nnk_buffer_of(group, source), *own = nnk_buffer_of(group, operand);
