@@ -95,7 +95,7 @@ nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error) {
   if (!mix) return nnk_out_of_memory(q->diag);
   double asked = pow(10, -q->options.min_psnr / 10), reach = q->reach;
   double tolerable = error->worst <= asked ? fmin(3 * error->worst, asked) : 3 * error->worst;
-  nnk_trial_error wide;
+  nnk_trial_error wide = {0};
   restore(q);
   q->options.precision = NNK_QUANT_INT16;
   q->reach = INFINITY;

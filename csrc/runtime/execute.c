@@ -123,7 +123,6 @@ static nnk_status issue(nnk_executor *executor, int index, nnk_box box, nnk_diag
   command.shared = memories->shared ? memories->shared + stage->plan->shared_offset : NULL;
   command.own = memories->own ? memories->own + stage->plan->private_offset : NULL;
   command.workspace = memories->workspace;
-  command.frame_stride = frame_stride(memories, nnk_frame_buffer(group, stage));
   state->opened = true;
 
   nnk_box written = box;
@@ -140,6 +139,7 @@ static nnk_status issue(nnk_executor *executor, int index, nnk_box box, nnk_diag
     return nnk_fail_in(diag, executor->program, stage->layer, NNK_BAD_PROGRAM,
                        "a %s command reaches out of bounds of its scratchpad buffer",
                        stage->kind->name);
+  command.frame_stride = frame_stride(memories, nnk_frame_buffer(group, stage));
   return executor->intercept ? executor->intercept(executor->user, &command, diag)
                              : stage->kind->run(&command, diag);
 }

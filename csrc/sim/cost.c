@@ -59,7 +59,7 @@ static void rate_array(const nnk_figures *has, const nnk_group *group, const nnk
 // A CPU takes dense 3x3 layers in 4x4 blocks by Winograd's method, at a third of the cost, and
 // reads the weights (then four times as many) again in every command, from its last cache.
 static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const nnk_stage *stage,
-                           nnk_rate *rate) {
+                           double work, nnk_rate *rate) {
   const nnk_conv *conv = &stage->parameters->conv;
   const nnk_window *window = &conv->window;
   bool blocked = conv->group_inputs >= has->array_outputs;
@@ -67,8 +67,8 @@ static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const
     blocked &= window->kernel[i] == 3 && window->stride[i] == 1 && window->dilation[i] == 1;
   double weight_bytes =
       (double)nnk_max(nnk_element_bytes(nnk_buffer_of(group, &stage->operands[1])), 2);
-  double reading = stage->kind->work(group, stage) * weight_bytes * (blocked ? 4 : 1) *
-                   has->clock_hz / has->scratchpad_bytes_per_second;
+  double reading =
+      work * weight_bytes * (blocked ? 4 : 1) * has->clock_hz / has->scratchpad_bytes_per_second;
   rate->channel_cycles = reading;
   rate->fixed_cycles *= 2;  // it sets up its staging
   // Each command stages, or transforms, every input channel.
@@ -121,7 +121,7 @@ nnk_rate nnk_stage_rate(const nnk_target *target, const nnk_group *group, const 
       rate.lane = NNK_LANE_STORE;
   } else if (engine == NNK_ENGINE_CONV) {
     rate_array(has, group, stage, &rate);
-    if (!has->is_npu) adjust_for_cpu(has, group, stage, &rate);
+    if (!has->is_npu) adjust_for_cpu(has, group, stage, work, &rate);
   } else {
     rate.cycles = work / lanes_of(has, engine);
   }

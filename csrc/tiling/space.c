@@ -85,7 +85,7 @@ nnk_shape nnk_space_image(const nnk_space *space) {
 }
 
 nnk_view nnk_space_view(const nnk_space *space) {
-  nnk_factor sorted[NNK_MAX_FACTORS];
+  nnk_factor sorted[NNK_MAX_FACTORS] = {0};
   int64_t stride = 1;
   for (int i = space->count - 1; i >= 0; stride *= space->pieces[i--].size) {
     const nnk_piece *piece = &space->pieces[i];

@@ -82,8 +82,9 @@ nnk_access nnk_whole_access(nnk_plane *plane) {
 }
 
 void nnk_add_draft(nnk_lowering *lw, nnk_draft draft) {
-  if (!lw->layer && (lw->layer = nnk_lowering_new(lw, 1, sizeof *lw->layer)))
-    *lw->layer = (nnk_draft_layer){.node = lw->node, .index = -1};
+  if (!lw->layer)
+    lw->layer =
+        copy_of(lw, &(nnk_draft_layer){.node = lw->node, .index = -1}, 1, sizeof *lw->layer);
   draft.parameters = copy_of(lw, draft.parameters, 1, sizeof *draft.parameters);
   draft.expr = copy_of(lw, draft.expr, 1, sizeof *draft.expr);
   draft.operands = copy_of(lw, draft.operands, draft.operand_count, sizeof *draft.operands);

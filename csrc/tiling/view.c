@@ -47,7 +47,7 @@ bool nnk_view_reshape(nnk_view *view, const nnk_shape *shape) {
   for (int axis = 0; axis < shape->rank; axis++) {
     for (int64_t left = shape->dims[axis]; left > 1;) {
       int64_t taken = nnk_min(left, next->size);
-      if (left % taken || next->size % taken) return false;
+      if (!taken || left % taken || next->size % taken) return false;
       next->size /= taken;
       left /= taken;
       if (!nnk_view_append(&result, (nnk_factor){axis, taken, next->stride * next->size}))

@@ -33,7 +33,7 @@ static inline uint32_t random_bits(void) {
   return (uint32_t)(random_state >> 32);
 }
 static inline int64_t draw(int64_t low, int64_t high) {
-  return low + random_bits() % (high - low + 1);
+  return low + random_bits() % nnk_max(high - low + 1, 1);
 }
 static inline float draw_real(float limit) {
   return (float)(int32_t)random_bits() * 0x1p-31F * limit;
