@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "onnx/onnx.h"
+#include "compiler/compiler.h"
 #include "runtime/file.h"
 
 nnk_status nnk_dump_text(const nnk_dump *dump, const char *file, const nnk_bytes *text,
@@ -32,7 +32,7 @@ static nnk_status write_graph(const nnk_dump *dump, const char *step, const nnk_
   NNK_TRY(write_step(dump, step, "txt", content, diag));
   content->size = 0;
   nnk_diag why = {0};
-  nnk_status status = nnk_onnx_export(graph, 0, content, &why);
+  nnk_status status = nnk_export_model(graph, 0, content, &why);
   if (status == NNK_OK) return write_step(dump, step, "onnx", content, diag);
   if (status == NNK_NO_MEMORY) return nnk_out_of_memory(diag);
   nnk_log(dump->env, NNK_LOG_INFO, "no ONNX dump after %s: %s", step, why.message);

@@ -68,6 +68,7 @@ static nnk_node *slice_of_part(nnk_builder *b, nnk_node *node) {
 
 static nnk_node *merge_slice(nnk_builder *b, nnk_node *node) {
   const nnk_node *inner = node->inputs[0];
+  if (inner->keep_float != node->keep_float) return node;  // compare needs a stage's border
   if (nnk_is(inner, concat) && !nnk_has_grid(inner)) return slice_of_part(b, node);
   if (!same_before(node)) return node;
   nnk_slice_attrs slice = node->attrs.slice;
@@ -90,6 +91,7 @@ static nnk_node *merge_concat(nnk_builder *b, nnk_node *node) {
   for (int i = 0; i < node->input_count; i++) {
     nnk_node *part = node->inputs[i];
     bool opens = nnk_is(part, concat) && part->attrs.along.axis == axis && nnk_is_private(part);
+    opens &= part->keep_float == node->keep_float;
     int pieces = opens ? part->input_count : 1;
     if (pieces > MAX_MERGED_PARTS - count) return node;
     for (int k = 0; k < pieces; k++) parts[count++] = opens ? part->inputs[k] : part;

@@ -51,7 +51,9 @@ static nnk_status pair_ports(const nnk_graph *compiled, const nnk_graph *model, 
                              const nnk_pairing *pairing, nnk_diag *diag) {
   for (int64_t i = 0; i < model->outputs.count; i++) {
     nnk_port port = model->outputs.items[i];
-    nnk_node *ours = pairing->outputs[i] = inside_output(compiled->outputs.items[i].node);
+    nnk_node *ours = compiled->outputs.items[i].node;
+    if (!port.node->keep_float) ours = inside_output(ours);  // or the model has the stage too
+    pairing->outputs[i] = ours;
     NNK_TRY(expect_same_type("output", ours, port, diag));
     pairing->twins[ours->id] = port.node;
   }
