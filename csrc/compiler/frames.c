@@ -22,6 +22,14 @@ static nnk_status find_port(nnk_port *ports, int64_t count, const char *role, co
   return nnk_fail_named(diag, name, NNK_BAD_INPUT, "the model has no %s '%s'", role, name);
 }
 
+// What to do about a tensor that is no picture's, or NULL if it can be one.
+static const char *remedy_for(const nnk_node *tensor) {
+  if (!nnk_dtype_is_float(tensor->dtype)) return "leave out the stage if it is a frame already";
+  if (tensor->shape.rank != 4) return "reshape it in the model";
+  if (!nnk_shape_is_static(&tensor->shape)) return "give the input's shape, or its spec a size";
+  return tensor->shape.dims[0] == 1 ? NULL : "export the model for one picture at a time";
+}
+
 static nnk_status begin(staging *s, const char *stage, const nnk_image_spec *spec, nnk_diag *diag) {
   nnk_graph *graph = s->b.graph;
   const nnk_node *tensor = s->port->node;
@@ -30,13 +38,13 @@ static nnk_status begin(staging *s, const char *stage, const nnk_image_spec *spe
   nnk_read_options(&given, sizeof given, spec);
   s->rows = given.channels_last ? 1 : 2;
   s->channels = given.channels_last ? 3 : 1;
-  if (!nnk_dtype_is_float(tensor->dtype) || tensor->shape.rank != 4 ||
-      !nnk_shape_is_static(&tensor->shape) || tensor->shape.dims[0] != 1)
+  const char *remedy = remedy_for(tensor);
+  if (remedy)
     return nnk_fail_named(diag, name, NNK_BAD_INPUT,
                           "%s of '%s': a picture's tensor is float, with four fixed sizes and a "
-                          "batch of 1, but this is %s%s; give its shape, or the spec a size",
+                          "batch of 1, but this is %s%s; %s",
                           stage, name, nnk_dtype_name(tensor->dtype),
-                          nnk_shape_format(&graph->symbols, &tensor->shape).text);
+                          nnk_shape_format(&graph->symbols, &tensor->shape).text, remedy);
   memcpy(s->tensor_size, tensor->shape.dims + s->rows, sizeof s->tensor_size);
   if (nnk_frame_from_spec(&given, tensor->shape.dims[s->channels], s->tensor_size[0],
                           s->tensor_size[1], &s->frame, diag) != NNK_OK)

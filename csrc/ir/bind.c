@@ -163,7 +163,8 @@ nnk_status nnk_graph_expect_static(const nnk_graph *graph, nnk_diag *diag) {
       if (nnk_is_symbolic(shape->dims[axis]))
         return nnk_fail_named(diag, port.name, NNK_BAD_INPUT,
                               "input '%s' has shape %s, whose dimension '%s' (axis %d) is dynamic. "
-                              "Give its size through example inputs or `shapes`",
+                              "Give its size through example inputs or `shapes` (--shape on the "
+                              "command line)",
                               port.name, NNK_SHAPE_TEXT(graph, shape),
                               NNK_DIM_TEXT(graph, shape->dims[axis]), axis);
   }

@@ -17,6 +17,8 @@ static const struct {
     {4, "ORTM", "in onnxruntime's own format. Use the .onnx file that it was made from"},
     {0, "\x89HDF", "an HDF5 file, such as a Keras model. Convert it with tf2onnx"},
     {0, "\x1f\x8b", "compressed with gzip. Unpack it first"},
+    {0, "NNK\x1a", "a compiled .nnk program. Use the .onnx file that it was made from"},
+    {0, "\x93NUMPY", "a NumPy array"},
     {0, "LDMK", "a compiled .kmodel. Use the .onnx file that it was made from"},
     {8, "{\"", "a safetensors file, which has weights and no graph. Export the whole model"},
     {0, "\x89PNG", "a PNG picture"},

@@ -133,6 +133,10 @@ def conform(value: Any, info: TensorInfo) -> Array:
     advice = "convert it with astype"
     if array.shape != info.shape:
         advice = "a program has one shape: reshape the array, or compile for this shape"
+    if array.dtype == np.uint8 and array.ndim < len(info.shape) == 4 and is_float(info.dtype):
+        advice = "to give it frames, compile with `preprocess`, or use nnkit.image.to_tensor"
+    elif info.dtype.kind == "u" and len(info.shape) < array.ndim == 4 and is_float(array.dtype):
+        advice = "with `preprocess` it takes frames, which nnkit.image.to_frame makes from tensors"
     raise InputError(
         f"input {info.name!r} must be {describe(info.dtype, info.shape)}, "
         f"but is {describe(array.dtype, array.shape)}; {advice}",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -14,15 +13,14 @@ from nnkit import _core
 from nnkit._arrays import Array, Inputs, dtype_named
 from nnkit._display import Summarized, Summary
 from nnkit._errors import InputError
-from nnkit._frames import Pictures, model_inputs, only_input_spec
+from nnkit._frames import model_inputs, with_pictures_read
 from nnkit._graph import Graph
 from nnkit._model import Constants, Model, is_module
+from nnkit._program import Program
 from nnkit._samples import Calibration, Samples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from nnkit._program import Program
 
 
 @dataclass(frozen=True)
@@ -141,6 +139,8 @@ def compare(
         samples: Many inputs, whose errors are pooled.
         constants: Those that the program was compiled with.
     """
+    if not isinstance(program, Program):
+        raise InputError(f"compare takes a Program, then its model; got {type(program).__name__}")
     program._expect_calibrated()
     if samples is not None and inputs is not None:
         raise InputError("give `inputs` or `samples`, not both")
@@ -148,9 +148,7 @@ def compare(
         several = len(program.inputs) == 1 and isinstance(inputs, list)
         samples = inputs if several else [inputs]
     final = program._final_graph()
-    if isinstance(samples, (str, os.PathLike)):
-        samples = Pictures(samples, only_input_spec(final))
-    source = Samples(samples, program.inputs, again=False)
+    source = Samples(with_pictures_read(samples, final), program.inputs, again=False)
     tensors = model_inputs(final)
     judge = None
     if is_module(model):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from nnkit import _core, _image_spec, image
-from nnkit._arrays import Array, Inputs, TensorInfo, as_array, dtype_named, is_float, tensor_infos
-from nnkit._errors import FileError, InputError
+from nnkit._arrays import Array, Inputs, TensorInfo, as_array, dtype_named, tensor_infos
+from nnkit._errors import FileError, InputError, ModelError
 from nnkit._graph import Graph, wrap_graph
 from nnkit._image_spec import ImageSpec
 from nnkit._model import Constants, Model, Shapes, is_module
@@ -28,60 +30,111 @@ def load_framed(
 ) -> Graph:
     """Load a model, and put image stages on it. An example may be a tensor or a frame."""
     before, after = _by_name("preprocess", preprocess), _by_name("postprocess", postprocess)
-    frames = {name: x for name, x in _named(examples).items() if name in before and _is_frame(x)}
-    if None in before and len(given := [*_named(examples).values()]) == 1 and _is_frame(given[0]):
-        frames = {None: given[0]}
-    if frames:
-        tensors = {name: image.to_tensor(x, before[name]) for name, x in frames.items()}
-        examples = _replaced(examples, tensors if is_module(model) else dict.fromkeys(frames))
+    if before and (is_module(model) or any(map(_is_frame, _values(examples)))):
+        named = _named(model, examples, shapes, constants)
+        before = {name: _sized(spec, name, named) for name, spec in before.items()}
+        examples = {
+            name: x
+            for name, x in named.items()
+            if not (_is_frame(x) and (name in before or None in before))
+        }
+        if is_module(model):
+            model, examples = _traced(model, examples, before, shapes or {}, constants or {}), None
     graph = Graph.load(model, examples, shapes=shapes, constants=constants)
     if not (before or after):
         return graph
-    sizes: dict[str, tuple[int, ...]] = {}
+    sizes = {}
     for info in graph.inputs:
-        name = info.name if info.name in before else None
-        if name in before and (spec := before[name]):
-            size = _image_spec.frame_size(spec, frames[name].shape) if name in frames else spec.size
-            sizes |= _dynamic_shape(info, spec, size)
+        if spec := before.get(info.name, before.get(None)):
+            sizes |= _dynamic_shape(info, spec)
     handle = Graph.load(graph, shapes=sizes)._handle
     for output, specs in enumerate((before, after)):
         for name, spec in specs.items():
-            known = _image_spec.frame_size(spec, frames[name].shape) if name in frames else None
-            fields = _image_spec.to_fields(spec, None if output else known)
-            _core.add_frame(handle, name, fields, bool(output))
+            _core.add_frame(handle, name, _image_spec.to_fields(spec), bool(output))
     return wrap_graph(handle)
 
 
 def _by_name(role: str, specs: Specs) -> dict[str | None, ImageSpec]:
-    found: dict[Any, Any] = {None: specs}
-    if specs is None or isinstance(specs, Mapping):
-        found = dict(specs or {})
-    if not all(isinstance(spec, ImageSpec) for spec in found.values()):
-        raise InputError(f"`{role}` is an ImageSpec, or a dict of them by name, not {specs!r}")
-    return found
+    if isinstance(specs, ImageSpec):
+        return {None: specs}
+    if specs is None:
+        return {}
+    if isinstance(specs, Mapping) and all(
+        isinstance(name, str) and isinstance(spec, ImageSpec) for name, spec in specs.items()
+    ):
+        return {name: specs[name] for name in specs}
+    raise InputError(f"`{role}` is an ImageSpec, or a dict of them by name, not {specs!r}")
 
 
-def _named(examples: Inputs) -> dict[Any, Any]:
+def _values(examples: Inputs) -> list[Any]:
     if isinstance(examples, Mapping):
-        return dict(examples)
-    return dict(enumerate(examples if isinstance(examples, (list, tuple)) else [examples]))
+        return list(examples.values())
+    if isinstance(examples, (list, tuple)):
+        return list(examples)
+    return [] if examples is None else [examples]
 
 
 def _is_frame(value: Any) -> bool:
-    return value is not None and not is_float(as_array(value).dtype)
+    return as_array(value).dtype.kind in "iu"
 
 
-def _replaced(examples: Inputs, changes: Mapping[str | None, Array | None]) -> Inputs:
-    if None in changes:
-        return changes[None]
-    return {name: x for name, x in {**examples, **changes}.items() if x is not None}
+def _named(
+    model: Model, examples: Inputs, shapes: Shapes | None, constants: Constants | None
+) -> dict[str, Any]:
+    if examples is None or isinstance(examples, Mapping):
+        return dict(examples or {})
+    values = _values(examples)
+    if is_module(model):
+        from nnkit._torch import input_names
+
+        names = input_names(model, len(values), shapes or {}, constants or {})
+    else:
+        names = [x.name for x in Graph.load(model, shapes=shapes, constants=constants).inputs]
+    if len(values) > len(names):
+        raise InputError(f"the inputs are {names}, but there are {len(values)} examples")
+    return dict(zip(names, values, strict=False))
 
 
-def _dynamic_shape(
-    info: TensorInfo, spec: ImageSpec, size: tuple[int, int] | None
-) -> dict[str, tuple[int, ...]]:
+def _sized(spec: ImageSpec, name: str | None, examples: Mapping[str, Any]) -> ImageSpec:
+    """Return the spec with the size of its example, if that is a frame."""
+    example = next(iter(examples.values()), None) if name is None else examples.get(name)
+    if example is None or not _is_frame(example):
+        return spec
+    return dataclasses.replace(spec, size=_image_spec.frame_size(spec, as_array(example).shape))
+
+
+def _traced(
+    module: Model,
+    examples: Mapping[str, Any],
+    specs: Mapping[str | None, ImageSpec],
+    shapes: Shapes,
+    constants: Constants,
+) -> bytes:
+    """Export a module, with tensors of the frames' sizes for the inputs that have no other."""
+    from nnkit._torch import export, input_names
+
+    first = input_names(module, 1, shapes, constants)[0]
+    named = {name or next(iter([*examples, *shapes]), first): x for name, x in specs.items()}
+
+    def attempt(channels: int | None) -> bytes:
+        blanks = {
+            name: _image_spec.tensor_shape(spec, spec.size, channels)
+            for name, spec in named.items()
+            if spec.size
+        }
+        return export(module, examples, {**blanks, **shapes}, constants)
+
+    try:
+        return attempt(None)
+    except ModelError:  # a frame does not say whether the module takes colour or luma
+        with contextlib.suppress(ModelError):
+            return attempt(3 if all(spec.format == "gray" for spec in named.values()) else 1)
+        raise
+
+
+def _dynamic_shape(info: TensorInfo, spec: ImageSpec) -> dict[str, tuple[int, ...]]:
     """Return the shape in which a picture's dynamic sizes are those of its frame."""
-    usual = _image_spec.tensor_shape(spec, size or (0, 0), None)
+    usual = _image_spec.tensor_shape(spec, spec.size or (0, 0), None)
     if len(info.shape) != len(usual):
         return {}
     shape = [x if isinstance(x, int) else y for x, y in zip(info.shape, usual, strict=True)]
@@ -107,16 +160,18 @@ def picture_files(folder: str | os.PathLike[str]) -> list[Path]:
     raise InputError(f"there are no pictures in '{folder}'")
 
 
-class Pictures:
-    """The pictures of a folder as frames, read one at a time."""
+def pictures_in(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    """Return the files, with each folder replaced by its pictures."""
+    return [
+        x for path in map(Path, paths) for x in (picture_files(path) if path.is_dir() else [path])
+    ]
 
-    def __init__(self, folder: str | os.PathLike[str], spec: ImageSpec | None) -> None:
-        if spec is None:
-            raise InputError(
-                f"reading pictures from '{folder}' needs a model with one input and `preprocess`, "
-                "an ImageSpec that gives its range and layout"
-            )
-        self._paths, self._spec = picture_files(folder), spec
+
+class _Pictures:
+    """Picture files as frames, read one at a time."""
+
+    def __init__(self, paths: list[Path], spec: ImageSpec) -> None:
+        self._paths, self._spec = paths, spec
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -125,16 +180,28 @@ class Pictures:
         return (image.read(path, self._spec) for path in self._paths)
 
 
-def only_input_spec(graph: _core.Graph) -> ImageSpec | None:
+def with_pictures_read(samples: Any, graph: _core.Graph) -> Any:
+    """Return samples as they are, or as frames if they are paths of pictures or folders."""
+    paths = samples if isinstance(samples, (list, tuple)) else [samples]
+    if not paths or not all(isinstance(path, (str, os.PathLike)) for path in paths):
+        return samples
     found = _core.graph_frame(graph, 0) if len(graph.inputs()) == 1 else None
-    return None if found is None else _image_spec.from_fields(found[0])
+    if found is None:
+        raise InputError(
+            f"reading pictures from '{paths[0]}' needs a model with one input and `preprocess`, "
+            "an ImageSpec that gives its range and layout (--preprocess on the command line)"
+        )
+    return _Pictures(pictures_in(paths), _image_spec.from_fields(found[0]))
 
 
 def model_inputs(graph: _core.Graph) -> list[TensorInfo]:
-    """Return a graph's inputs as they were before any image stage was put on them."""
+    """Return a graph's inputs as they were before any image stage was put on them.
+
+    Those that had one are float64, which a torch module gets as its own kind of float.
+    """
     infos = list(tensor_infos(graph.inputs()))
     for index, info in enumerate(infos):
         if found := _core.graph_frame(graph, index):
             shape = _image_spec.tensor_shape(_image_spec.from_fields(found[0]), *found[1:])
-            infos[index] = TensorInfo(info.name, shape, dtype_named("float32"))
+            infos[index] = TensorInfo(info.name, shape, dtype_named("float64"))
     return infos

@@ -113,7 +113,8 @@ def frame_size(spec: ImageSpec, shape: Sequence[int]) -> tuple[int, int]:
     size = spec.size or (height, width)
     if len(shape) < 2 or frame_shape(spec, size) != tuple(shape):
         example = frame_shape(spec, spec.size or (480, 640))
-        wanted = f"{example}" if spec.size else f"like {example}, with even sides for 4:2:0"
+        even = ", with even sides" if spec.format in _SUBSAMPLED else ""
+        wanted = f"{example}" if spec.size else f"like {example}{even}"
         raise InputError(f"a frame in {spec.format} must have a shape {wanted}, not {tuple(shape)}")
     return picture_size(size)
 

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict, Unpack
 from nnkit import _core
 from nnkit._arrays import Inputs
 from nnkit._errors import InputError, expect_one_of
-from nnkit._frames import Pictures, Specs, load_framed, only_input_spec
+from nnkit._frames import Specs, load_framed, with_pictures_read
 from nnkit._graph import Graph, wrap_graph
 from nnkit._model import Constants, Model, Shapes
 from nnkit._samples import Calibration, Samples
@@ -110,6 +110,4 @@ def expect_known(tuning: Tuning) -> None:
 
 
 def calibration_samples(graph: Graph, calibration: Calibration) -> Samples:
-    if isinstance(calibration, (str, os.PathLike)):
-        calibration = Pictures(calibration, only_input_spec(graph._handle))
-    return Samples(calibration, graph.inputs)
+    return Samples(with_pictures_read(calibration, graph._handle), graph.inputs)

@@ -13,7 +13,7 @@ import numpy as np
 from nnkit._arrays import Array, Inputs, TensorInfo, bind_inputs, is_tensor
 from nnkit._errors import FileError, InputError
 
-#: Samples, each in the form that ``Program.run`` takes, or the path of a folder of pictures.
+#: Samples, each in the form that ``Program.run`` takes, or paths of pictures or their folders.
 Calibration: TypeAlias = Iterable[Inputs] | str | os.PathLike[str]
 
 

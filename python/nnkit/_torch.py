@@ -111,6 +111,14 @@ def _named_examples(
     return dict(sorted(named.items(), key=lambda item: order.get(item[0], len(order))))
 
 
+def input_names(
+    module: torch.nn.Module, count: int, shapes: Shapes, constants: Constants
+) -> list[str]:
+    """Return the names of the inputs that so many examples, given by position, stand for."""
+    named = _named_examples(module, [None] * max(count, 1), shapes, constants)
+    return [name for name, value in named.items() if value is None]
+
+
 def _arguments(
     module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]
 ) -> tuple[tuple[torch.Tensor, ...], dict[str, torch.Tensor]]:

@@ -82,7 +82,10 @@ def read(path: str | os.PathLike[str], spec: ImageSpec) -> Array:
     if spec.size is not None:
         resize: Any = {"crop": ImageOps.fit, "letterbox": ImageOps.pad}.get(spec.fit)
         picture = (resize or Image.Image.resize)(picture, spec.size[::-1])
-    return to_frame(np.asarray(picture)[None], _as_pixels(spec), scale=1)
+    try:
+        return to_frame(np.asarray(picture)[None], _as_pixels(spec), scale=1)
+    except InputError as error:
+        raise InputError(f"'{path}': {error}; give the spec a size to fit it to") from None
 
 
 def write(path: str | os.PathLike[str], frame: Any, spec: ImageSpec) -> None:
@@ -124,6 +127,6 @@ def _open(path: Path) -> PIL.Image.Image:
             picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
         return picture.convert("RGBA").convert("RGB")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        if getattr(error, "strerror", None):
-            raise FileError(f"cannot read '{path}': {error}") from error
+        if reason := getattr(error, "strerror", None):
+            raise FileError(f"cannot read '{path}': {reason}") from error
         raise InputError(f"'{path}' is not a whole picture that can be read: {error}") from error

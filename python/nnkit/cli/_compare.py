@@ -37,10 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not (args.input or args.calibration):
         raise nnkit.InputError("there is nothing to compare on; give --input")
-    if args.model.suffix.lower() == ".nnk" and not args.reference:
+    if _options.is_compiled(args) and not args.reference:
         raise nnkit.InputError(f"{args.model} is compiled; give its ONNX file as --reference")
     samples = _options.samples(args.input or args.calibration)
-    program = _options.program(args, None if isinstance(samples, Path) else samples[0])
+    program = _options.program(args, None if isinstance(samples, list) else samples[0])
     constants = _options.model_options(args)["constants"]
     result = nnkit.compare(
         program, args.reference or args.model, samples=samples, constants=constants

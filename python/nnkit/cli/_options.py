@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import io
 import os
 import re
@@ -16,9 +17,11 @@ import nnkit
 from nnkit import _core
 from nnkit._arrays import Array, Inputs
 from nnkit._compile import GOALS, PRECISIONS
+from nnkit._errors import expect_one_of
 from nnkit._quantize import RANGES, ROUNDINGS
 
 ARRAY_SUFFIXES = (".npy", ".npz")
+_SPEC_SETTINGS = [field.name for field in dataclasses.fields(nnkit.ImageSpec) if field.kw_only]
 
 
 def show(result: object) -> None:
@@ -106,7 +109,7 @@ def add_quantization(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="PATH",
-        help="samples: .npy or .npz files, a folder of them, or a folder of pictures",
+        help="samples: .npy or .npz files, or pictures, or folders of either",
     )
     group.add_argument("--precision", choices=PRECISIONS, help="default: auto with --calibration")
     group.add_argument(
@@ -161,9 +164,13 @@ def add_program(parser: argparse.ArgumentParser, default_target: str) -> None:
     add_compilation(parser)
 
 
+def is_compiled(args: argparse.Namespace) -> bool:
+    return bool(args.model.suffix.lower() == ".nnk")
+
+
 def program(args: argparse.Namespace, example_inputs: Inputs = None) -> nnkit.Program:
     """Return the program for the flags of ``add_program``."""
-    if args.model.suffix.lower() != ".nnk":
+    if not is_compiled(args):
         return compile_model(args, example_inputs)
     flags = "target shape constant calibration precision min_psnr optimize dump_dir"
     flags += " ranges rounding no_equalize scheme preprocess postprocess"
@@ -225,11 +232,19 @@ class _ArrayFiles:
         return map(read_arrays, self._paths)
 
 
-def samples(paths: list[Path]) -> Path | _ArrayFiles:
-    if len(paths) > 1 or not paths[0].is_dir():
-        return _ArrayFiles(paths)
-    files = sorted(path for path in paths[0].iterdir() if path.suffix.lower() in ARRAY_SUFFIXES)
-    return _ArrayFiles(files) if files else paths[0]
+def are_pictures(paths: list[Path]) -> bool:
+    return not any(path.suffix.lower() in ARRAY_SUFFIXES for path in paths)
+
+
+def samples(paths: list[Path]) -> list[Path] | _ArrayFiles:
+    """Return the arrays in files and folders; without any, the paths are of pictures."""
+    files = []
+    for path in paths:
+        if not path.exists():
+            raise nnkit.FileError(f"there is no file or folder '{path}'")
+        inside = sorted(path.glob("[!.]*")) if path.is_dir() else None
+        files += [path] if inside is None else [x for x in inside if not are_pictures([x])]
+    return paths if are_pictures(files) else _ArrayFiles(files)
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -251,6 +266,7 @@ def _spec(text: str) -> nnkit.ImageSpec:
     settings: dict[str, Any] = {}
     try:
         for name, _, value in (item.partition("=") for item in items):
+            expect_one_of("setting", name, _SPEC_SETTINGS)
             settings[name] = value
             if name == "size":
                 settings[name] = tuple(map(int, value.split("x")))

@@ -1,4 +1,4 @@
-"""`nnkit run` on picture files."""
+"""Picture files as the inputs and outputs of commands."""
 
 from __future__ import annotations
 
@@ -6,19 +6,16 @@ import argparse
 from pathlib import Path
 
 import nnkit
+from nnkit._arrays import Array
 from nnkit._display import printable
-from nnkit._frames import frame_spec, picture_files
+from nnkit._frames import frame_spec, pictures_in
 from nnkit.cli import _options
-
-
-def are_pictures(paths: list[Path]) -> bool:
-    return not any(path.suffix.lower() in _options.ARRAY_SUFFIXES for path in paths)
 
 
 def write_result(path: Path, program: nnkit.Program, outputs: nnkit.Outputs) -> None:
     """Write arrays or a picture, as the suffix says."""
     spec = frame_spec(program._handle, 0, output=True)
-    if not are_pictures([path]):
+    if not _options.are_pictures([path]):
         _options.write_outputs(path, outputs)
     elif spec is None or len(outputs) != 1:
         raise nnkit.InputError(
@@ -29,28 +26,38 @@ def write_result(path: Path, program: nnkit.Program, outputs: nnkit.Outputs) -> 
         nnkit.image.write(path, outputs[0], spec)
 
 
+def program_and_frame(
+    args: argparse.Namespace, source: Path, last: nnkit.Program | None = None
+) -> tuple[nnkit.Program, Array]:
+    """Return the program for a picture, and the picture as its frame.
+
+    An ONNX file is compiled for the picture's size, unless ``last`` has that already.
+    """
+    refusal = nnkit.InputError(
+        f"cannot run on '{source}': a picture needs one input, compiled with --preprocess "
+        "(as in --preprocess rgb); or give a .npy or .npz"
+    )
+    if args.preprocess is not None:
+        frame = nnkit.image.read(source, args.preprocess)
+        if last is not None and last.inputs[0].shape == frame.shape:
+            return last, frame
+        return _options.program(args, frame), frame
+    if not _options.is_compiled(args):
+        raise refusal
+    program = last or _options.program(args)
+    spec = frame_spec(program._handle, 0) if len(program.inputs) == 1 else None
+    if spec is None:
+        raise refusal
+    return program, nnkit.image.read(source, spec)
+
+
 def run(args: argparse.Namespace) -> int:
-    pictures = [
-        x for path in args.inputs for x in (picture_files(path) if path.is_dir() else [path])
-    ]
+    pictures = pictures_in(args.inputs)
     if args.output is None:
         raise nnkit.InputError("say where the results go with -o")
-    # A model with dynamic sizes is compiled for each size of picture in turn.
-    example_shape, program = None, None
+    program = None
     for source, destination in _destinations(pictures, args.inputs, args.output):
-        example = args.preprocess and nnkit.image.read(source, args.preprocess)
-        if program is None or getattr(example, "shape", None) != example_shape:
-            program, example_shape = (
-                _options.program(args, example),
-                getattr(example, "shape", None),
-            )
-        spec = frame_spec(program._handle, 0)
-        if spec is None or len(program.inputs) != 1:
-            raise nnkit.InputError(
-                f"cannot run on '{source}': a picture needs one input, compiled with --preprocess "
-                "(as in --preprocess rgb); or give a .npy or .npz"
-            )
-        frame = nnkit.image.read(source, spec)
+        program, frame = program_and_frame(args, source, program)
         write_result(destination, program, program.run(frame, threads=args.threads))
         print(printable(f"{source} -> {destination}"))
         if args.profile:
@@ -61,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
 def _destinations(pictures: list[Path], given: list[Path], output: Path) -> list[tuple[Path, Path]]:
     """Return where each picture's result goes: in a folder, it keeps the picture's name."""
     pairs = [(pictures[0], output)]
-    if len(given) > 1 or given[0].is_dir() or output.is_dir():
+    if len(given) > 1 or given[0].is_dir() or output.is_dir() or not output.suffix:
         pairs = [(path, output / path.name) for path in pictures]
         if len({path.name for path in pictures}) < len(pictures):
             raise nnkit.InputError("two of the pictures have the same name; run them separately")

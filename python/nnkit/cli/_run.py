@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if _pictures.are_pictures(args.inputs):
+    if _options.are_pictures(args.inputs):
         return _pictures.run(args)
     inputs = _options.read_inputs(args.inputs)
     program = _options.program(args, inputs)

@@ -11,7 +11,7 @@ import json
 from pathlib import Path
 
 import nnkit
-from nnkit.cli import _options
+from nnkit.cli import _options, _pictures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="a .npy file for each input, or one .npz file",
+        help="a picture; or a .npy file for each input, or one .npz file",
     )
-    parser.add_argument("-o", "--output", type=Path, help="a .npy file, or .npz for many outputs")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="a picture or a .npy file; or .npz for many outputs"
+    )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
     parser.add_argument(
@@ -35,11 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.output and not args.input:
         raise nnkit.InputError("an estimate has no outputs to write; give --input")
-    inputs = _options.read_inputs(args.input) if args.input else None
-    program = _options.program(args, inputs)
+    if args.input and len(args.input) == 1 and _options.are_pictures(args.input):
+        program, inputs = _pictures.program_and_frame(args, args.input[0])
+    else:
+        inputs = _options.read_inputs(args.input) if args.input else None
+        program = _options.program(args, inputs)
     result = program.simulate(inputs, watch_finite=True) if args.input else program.estimate()
     if args.output:
-        _options.write_outputs(args.output, result.outputs)
+        _pictures.write_result(args.output, program, result.outputs)
     if args.trace:
         result.save_trace(args.trace)
     if args.plot:
