@@ -107,7 +107,8 @@ def test_a_loaded_program_compares_the_same(program, model, samples, tmp_path):
 
 def test_outputs_of_every_kind_are_compared(samples):
     model = net(
-        "(float[1,3,24,32] x) => (float[] a, float[] b, int64[] c, float[] d, float[] e, float[] n)",
+        """(float[1,3,24,32] x)
+           => (float[] a, float[] b, int64[] c, float[] d, float[] e, float[] n)""",
         """a = Sigmoid(x)  b = Sigmoid(x)  c = ArgMax(x)  d = Identity(x)  e = Abs(k)
            m = Neg(x)  n = Sqrt(m)""",
         k=[-1.5],

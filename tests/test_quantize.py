@@ -350,7 +350,8 @@ def random_model(rng):
             lines.append(f"m{index} = GlobalAveragePool({a})")
             text = f"Add({a}, m{index})"
         else:
-            text = f"{rng.choice(['Relu', 'LeakyRelu', 'Abs', 'Transpose <perm = [0, 1, 3, 2]>'])} ({a})"
+            op = rng.choice(["Relu", "LeakyRelu", "Abs", "Transpose <perm = [0, 1, 3, 2]>"])
+            text = f"{op} ({a})"
         lines.append(f"{name} = {text}")
         sizes[name] = size
     constants["w"] = kernel(rng, 3, len(size), 1, 1) / size[:, None, None]
