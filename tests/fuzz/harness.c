@@ -74,22 +74,26 @@ static nnk_status add_work(void *user, const nnk_command *command, nnk_diag *dia
   return *work > MOST_WORK ? nnk_fail(diag, NNK_CANCELLED, "too much work") : NNK_OK;
 }
 
-// Walks the commands without running them.
-static nnk_status expect_small(const nnk_program *program, nnk_arena *arena, nnk_diag *diag) {
-  double steps = 0, work = 0;
-  nnk_executor executor = {.program = program, .intercept = add_work, .user = &work};
+static nnk_status execute(nnk_executor executor, nnk_arena *arena, nnk_diag *diag) {
+  const nnk_program *program = executor.program;
   executor.walk.stages = NNK_NEW(arena, nnk_stage_state, program->most_stages);
   executor.walk.rings = NNK_NEW(arena, nnk_ring_state, program->most_buffers);
   if (!executor.walk.stages || !executor.walk.rings) return nnk_out_of_memory(diag);
   for (int64_t g = 0; g < program->groups.count; g++) {
     const nnk_group *group = &program->groups.items[g];
-    if ((steps += step_count(group)) > MOST_STEPS)
-      return nnk_fail(diag, NNK_CANCELLED, "too many steps");
     nnk_enter_group(&executor, group);
     for (int64_t job = 0; job < nnk_job_count(&group->tiling); job++)
       NNK_TRY(nnk_execute_job(&executor, job, diag));
   }
   return NNK_OK;
+}
+
+static nnk_status expect_small(const nnk_program *program, nnk_arena *arena, nnk_diag *diag) {
+  double steps = 0, work = 0;
+  for (int64_t g = 0; g < program->groups.count; g++)
+    steps += step_count(&program->groups.items[g]);
+  if (steps > MOST_STEPS) return nnk_fail(diag, NNK_CANCELLED, "too many steps");
+  return execute((nnk_executor){program, .intercept = add_work, .user = &work}, arena, diag);
 }
 
 // Real numbers are ordinary ones, and integers are small enough to serve as indices.
@@ -119,6 +123,22 @@ static nnk_status run(const nnk_program *program, const nnk_timing_options *boun
   return status;
 }
 
+// A context has all its memories in one block, where ASan cannot tell one from the next.
+static nnk_status run_apart(const nnk_program *program, const nnk_timing_options *bound,
+                            nnk_arena *arena, nnk_diag *diag) {
+  nnk_memories m = {.rings = nnk_arena_raw(arena, (size_t)program->sizes.rings),
+                    .residents = nnk_arena_raw(arena, (size_t)program->sizes.residents),
+                    .spilled = nnk_arena_raw(arena, (size_t)program->sizes.spilled),
+                    .own = NNK_NEW(arena, unsigned char, program->private_bytes),
+                    .workspace = nnk_arena_raw(arena, (size_t)program->workspace_bytes),
+                    .inputs = bound->inputs,
+                    .outputs = bound->outputs};
+  if (!m.rings || !m.residents || !m.spilled || !m.own || !m.workspace)
+    return nnk_out_of_memory(diag);
+  NNK_TRY(nnk_program_prepare(program, &m.shared, diag));
+  return execute((nnk_executor){program, m}, arena, diag);
+}
+
 static nnk_status simulate(const nnk_program *program, const nnk_timing_options *bound,
                            nnk_diag *diag) {
   nnk_timing timing;
@@ -137,7 +157,8 @@ static nnk_status exercise_in(nnk_arena *arena, const nnk_program *program, cons
                               bound_to(program->outputs.items, program->outputs.count, arena),
                               true};
   if (!bound.inputs || !bound.outputs) return nnk_out_of_memory(diag);
-  NNK_TRY(run(program, &bound, diag));
+  NNK_TRY(program->layers.count % 4 ? run_apart(program, &bound, arena, diag)
+                                    : run(program, &bound, diag));
   return simulate(program, &bound, diag);
 }
 
