@@ -1,9 +1,12 @@
 // The public API from end to end: results, options from other releases, cancelling, and the failure
 // of each allocation in turn.
+#include <execinfo.h>
 #include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "nnkit.h"
@@ -13,18 +16,50 @@
 
 enum { SIDE = 12, ELEMENTS = 3 * SIDE * SIDE };
 
-static int failures;
+static int failures, trials;
+static bool exhaustive;
 static float dark[ELEMENTS];
 static char path[] = "nnkit-test-XXXXXX";
 
 typedef struct ledger {
-  long allocations, live, fail_at;  // fail_at counts from 1; 0 is never
+  long allocations, live;
+  bool failing;
+  bool failed;  // this process is a child, in which an allocation failed
   long reports, cancel_at, lines;
 } ledger;
 
+// A child goes on without the memory while its parent waits, so no trial repeats the work before
+// it.
+static bool fails_in_a_child(ledger *book) {
+  trials++;
+  fflush(stdout);
+  pid_t child = fork();
+  if (child == 0) return book->failed = true;
+  int ending = -1;
+  EXPECT(child > 0 && waitpid(child, &ending, 0) == child && ending == 0);
+  if (failures) printf("when allocation %ld fails\n", book->allocations);
+  return false;
+}
+
+// Whether no allocation has come through these callers before, this test's and the arena's
+// included.
+static bool is_new_place(void) {
+  static bool seen[1 << 20];
+  void *callers[10];
+  uint64_t hash = 0;
+  for (int i = backtrace(callers, sizeof callers / sizeof *callers); i > 0; i--)
+    hash =
+        (hash + (uintptr_t)callers[i - 1] - (uintptr_t)is_new_place) * UINT64_C(0x9e3779b97f4a7c15);
+  bool is_new = !seen[hash >> 44];
+  seen[hash >> 44] = true;
+  return is_new;
+}
+
 static void *allocate(void *user, size_t bytes) {
   ledger *book = user;
-  if (++book->allocations == book->fail_at) return NULL;
+  book->allocations++;
+  bool due = book->failing && !book->failed && !failures && (exhaustive || is_new_place());
+  if (due && fails_in_a_child(book)) return NULL;
   book->live++;
   return malloc(bytes);
 }
@@ -130,17 +165,20 @@ static nnk_status journey(ledger *book, const nnk_quantize_options *quantize, fl
   return status;
 }
 
-// Fails about `trials` of the allocations, evenly spread, and cancels at some reports.
-static void test_journey(const nnk_quantize_options *quantize, long trials, float *bright) {
+// Fails allocations in turn, and cancels at some reports.
+static void test_journey(const nnk_quantize_options *quantize, float *bright) {
   ledger whole = {0};
   EXPECT(journey(&whole, quantize, bright) == NNK_OK);
   EXPECT(whole.lines > 0 && whole.reports > 0);
   float again[ELEMENTS];
-  for (long at = 1; at <= whole.allocations && !failures; at += 1 + whole.allocations / trials) {
-    nnk_status status = journey(&(ledger){.fail_at = at}, quantize, again);
-    EXPECT(status == NNK_NO_MEMORY || status == NNK_OK);  // a log line may be done without
-    for (int i = 0; status == NNK_OK && i < ELEMENTS; i++) EXPECT(again[i] == bright[i]);
-    if (failures) printf("when allocation %ld of %ld fails\n", at, whole.allocations);
+  ledger failing = {.failing = true};
+  nnk_status status = journey(&failing, quantize, again);
+  // A log line may be done without.
+  EXPECT(status == NNK_OK || (failing.failed && status == NNK_NO_MEMORY));
+  for (int i = 0; status == NNK_OK && i < ELEMENTS; i++) EXPECT(again[i] == bright[i]);
+  if (failing.failed) {
+    fflush(stdout);
+    _exit(failures != 0);
   }
   for (long at = 1; at <= whole.reports; at += 1 + whole.reports / 10)
     EXPECT(journey(&(ledger){.cancel_at = at}, quantize, again) == NNK_CANCELLED);
@@ -175,10 +213,10 @@ static void test_uncalibrated(void) {
   nnk_graph_release(graph);
 }
 
-// An argument gives the number of allocations to fail; a large one fails them all.
+// Fails the first allocation from each place in the code, or with "all" every one of them.
 int main(int argc, char **argv) {
-  long trials = argc > 1 ? strtol(argv[1], NULL, 10) : 200;
-  int file = trials > 0 ? mkstemp(path) : -1;
+  exhaustive = argc > 1 && !strcmp(argv[1], "all");
+  int file = mkstemp(path);
   if (file < 0) return 1;
   close(file);
   for (int i = 0; i < ELEMENTS; i++) dark[i] = 0.1F + 0.08F * sinf(0.1F * (float)i);
@@ -186,15 +224,16 @@ int main(int argc, char **argv) {
   float exact[ELEMENTS] = {0}, rounded[ELEMENTS] = {0};
   nnk_quantize_options quantize = {
       .size = sizeof quantize, .samples = {dark, read_sample, 1}, .precision = NNK_QUANT_INT8};
-  test_journey(NULL, trials, exact);
-  test_journey(&quantize, 1 + trials / 4, rounded);
+  test_journey(NULL, exact);
+  test_journey(&quantize, rounded);
   quantize.precision = NNK_QUANT_AUTO;
   quantize.min_psnr = 70;  // out of reach, so that all is tried
-  test_journey(&quantize, 1 + trials / 10, rounded);
+  test_journey(&quantize, rounded);
   for (int i = 0; i < ELEMENTS; i++)
     EXPECT(exact[i] > dark[i] && fabsf(exact[i] - rounded[i]) < 0.03F);
   test_check();
   test_uncalibrated();
+  printf("failed %d allocations in turn\n", trials);
   remove(path);
   return failures != 0;
 }
