@@ -1,0 +1,84 @@
+"""Calls give back all the memory that they take, whether they succeed or fail."""
+
+import contextlib
+import ctypes
+import gc
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+import nnkit
+from support import parse
+
+SIGNATURE = "(float[1,2,3,3] x, float[2,2,1,1] w) => (y)"
+MODEL = parse(SIGNATURE, "c = Conv(x, w) y = Relu(c)").SerializeToString()
+MISMATCHED = parse(SIGNATURE, "y = MatMul(x, w)").SerializeToString()
+INPUTS = [np.ones((1, 2, 3, 3), np.float32), np.ones((2, 2, 1, 1), np.float32)]
+
+
+class Mallinfo(ctypes.Structure):
+    _fields_ = (
+        ("before", ctypes.c_size_t * 4),
+        ("mapped", ctypes.c_size_t),
+        ("between", ctypes.c_size_t * 2),
+        ("used", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
+    )
+
+
+def in_use():
+    """Return the bytes that malloc has handed out, and the number of Python's small blocks."""
+    mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if mallinfo is None:
+        pytest.skip("needs glibc's mallinfo2")
+    mallinfo.restype = Mallinfo
+    gc.collect()
+    heap = mallinfo()
+    return np.array([heap.used + heap.mapped, sys.getallocatedblocks()])
+
+
+def compile_and_run():
+    assert nnkit.compile(MODEL).run(INPUTS, threads=1)[0].sum() == 36
+
+
+def use_everything():
+    program = nnkit.compile(MODEL, target="k230", calibration=[INPUTS], precision="int8")
+    program = pickle.loads(pickle.dumps(program))
+    program.run(INPUTS, threads=2)
+    program.simulate(INPUTS, keep=["y"])
+    nnkit.compare(program, MODEL, INPUTS)
+    nnkit.check(MODEL, target="k230")
+    nnkit.legalize(MODEL).to_onnx()
+
+
+def broken_samples():
+    yield INPUTS
+    raise KeyError
+
+
+def fail():
+    for error, call in [
+        (nnkit.ModelError, lambda: nnkit.compile(MODEL[:-9])),
+        (nnkit.ModelError, lambda: nnkit.compile(MISMATCHED)),
+        (nnkit.InputError, lambda: nnkit.compile(MODEL).run(INPUTS[::-1])),
+        (KeyError, lambda: nnkit.compile(MODEL, calibration=broken_samples())),
+    ]:
+        with contextlib.suppress(error):
+            call()
+            pytest.fail(f"no {error.__name__}")
+
+
+@pytest.mark.parametrize(
+    ("cycle", "count"), [(compile_and_run, 10_000), (use_everything, 200), (fail, 500)]
+)
+def test_cycles_do_not_grow_memory(cycle, count):
+    for _ in range(count // 10):
+        cycle()
+    before = in_use()
+    for _ in range(count):
+        cycle()
+    heap_bytes, blocks = (in_use() - before) / count
+    assert heap_bytes < 32  # the least that malloc hands out
+    assert blocks < 0.5
