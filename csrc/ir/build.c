@@ -70,7 +70,7 @@ nnk_node *nnk_emit(nnk_builder *b, const nnk_node *draft) {
     node.inputs = operands;
   }
   if (!infer(b, &node)) return NULL;
-  nnk_node *folded = draft->grid.dtype ? NULL : nnk_fold(b, &node, false);
+  nnk_node *folded = draft->grid.dtype ? NULL : nnk_fold_node(b, &node, false);
   if (b->status != NNK_OK) return NULL;
   return folded ? folded : insert(b, &node);
 }

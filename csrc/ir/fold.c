@@ -154,7 +154,7 @@ static nnk_node *fold_constants(nnk_builder *b, const nnk_node *node, bool eager
   return folded;
 }
 
-nnk_node *nnk_fold(nnk_builder *b, const nnk_node *node, bool eagerly) {
+nnk_node *nnk_fold_node(nnk_builder *b, const nnk_node *node, bool eagerly) {
   bool symbolic = false;
   for (int i = 0; i < node->input_count; i++) {
     const nnk_node *x = node->inputs[i];
@@ -187,7 +187,7 @@ static nnk_node *fold_tree(nnk_builder *b, nnk_node *x) {
     node.inputs[i] = fold_tree(b, x->inputs[i]);
     if (!node.inputs[i]) return NULL;
   }
-  return nnk_fold(b, &node, true);
+  return nnk_fold_node(b, &node, true);
 }
 
 nnk_node *nnk_materialize(nnk_builder *b, nnk_node *x) {

@@ -81,7 +81,7 @@ static bool apply(nnk_builder *b, nnk_expr_op op, const nnk_dim *v, nnk_dim *res
 static bool fold_arithmetic(nnk_builder *b, const nnk_node *node, const nnk_dense *inputs,
                             const nnk_dense *out) {
   if (node->attrs.host.kind != NNK_HOST_INTEGER) return false;
-  nnk_walk walk = nnk_walk_make(out, inputs, node->input_count);
+  nnk_host_walk walk = nnk_walk_make(out, inputs, node->input_count);
   nnk_dim *results = out->data, values[3] = {0};
   for (int64_t i = 0; i < nnk_dense_elements(out); i++, nnk_walk_next(&walk)) {
     for (int k = 0; k < node->input_count; k++)

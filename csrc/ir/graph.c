@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "ir/internal.h"
 
 nnk_status nnk_graph_make(nnk_allocator allocator, nnk_graph **graph, nnk_diag *diag) {
@@ -57,15 +55,6 @@ void nnk_graph_sweep(nnk_graph *graph) {
     for (int i = 0; i < node->input_count; i++) use(&node->inputs[i]);
   }
   for (int64_t i = 0; i < graph->inputs.count; i++) graph->inputs.items[i].node->replacement = NULL;
-}
-
-nnk_node *nnk_graph_find(const nnk_graph *graph, const char *name) {
-  NNK_FOR_NODES(node, graph) {
-    if (node->name && !strcmp(node->name, name)) return node;
-  }
-  for (int64_t i = 0; i < graph->outputs.count; i++)
-    if (!strcmp(graph->outputs.items[i].name, name)) return graph->outputs.items[i].node;
-  return NULL;
 }
 
 size_t nnk_data_bytes(const nnk_node *node) {

@@ -110,7 +110,6 @@ void nnk_graph_sweep(nnk_graph *graph);
 // Checks order, use counts, marks, and that each node's type and shape follow from its inputs.
 nnk_status nnk_graph_verify(const nnk_graph *graph, nnk_diag *diag);
 void nnk_graph_print(const nnk_graph *graph, nnk_bytes *text);
-nnk_node *nnk_graph_find(const nnk_graph *graph, const char *name);  // by tensor name, or NULL
 
 // The exact graph, as .nnk files embed it. Decoding verifies, and trusts nothing.
 void nnk_graph_encode(const nnk_graph *graph, nnk_bytes *out);

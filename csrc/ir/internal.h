@@ -30,7 +30,7 @@ nnk_node *nnk_leaf(nnk_builder *b, const nnk_op *op, nnk_dtype dtype, const nnk_
 
 // ---- Folding. `node` is inferred, and not in the graph. Each returns what it equals, or NULL if
 // it has to stay or the builder has failed.
-nnk_node *nnk_fold(nnk_builder *b, const nnk_node *node, bool eagerly);
+nnk_node *nnk_fold_node(nnk_builder *b, const nnk_node *node, bool eagerly);
 nnk_node *nnk_fold_dims(nnk_builder *b, const nnk_node *node);
 
 // Runs the reference unless the result is empty. A failure sticks in the builder.

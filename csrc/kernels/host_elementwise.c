@@ -102,7 +102,7 @@ static bool integer_valid(const nnk_host_job *job) {
 static nnk_status run_integer(const nnk_host_job *job) {
   nnk_expr_op op = (nnk_expr_op)job->parameters[0];
   const nnk_dense *inputs = job->inputs, *out = job->out;
-  nnk_walk walk = nnk_walk_make(out, inputs, job->input_count);
+  nnk_host_walk walk = nnk_walk_make(out, inputs, job->input_count);
   int64_t index = 0, values[3] = {0};
   do {
     for (int i = 0; i < job->input_count; i++)
@@ -142,7 +142,7 @@ static bool bitwise_valid(const nnk_host_job *job) {
 
 static nnk_status run_bitwise(const nnk_host_job *job) {
   const nnk_dense *x = job->inputs, *y = x + 1, *out = job->out;
-  nnk_walk walk = nnk_walk_make(out, job->inputs, 2);
+  nnk_host_walk walk = nnk_walk_make(out, job->inputs, 2);
   int64_t index = 0;
   do {
     int64_t a = nnk_get_integer(x->data, x->dtype, walk.at[0]);

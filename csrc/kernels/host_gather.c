@@ -63,8 +63,8 @@ static bool elements_valid(const nnk_host_job *job) {
 }
 
 // Walks the indices; at[0] is the element of x that an index of 0 would choose.
-static nnk_walk walk_indices(const nnk_host_job *job) {
-  nnk_walk walk = nnk_walk_make(&job->inputs[1], job->inputs, 1);
+static nnk_host_walk walk_indices(const nnk_host_job *job) {
+  nnk_host_walk walk = nnk_walk_make(&job->inputs[1], job->inputs, 1);
   walk.strides[0][job->parameters[0]] = 0;
   return walk;
 }
@@ -77,7 +77,7 @@ static nnk_status run_gather_elements(const nnk_host_job *job) {
   const nnk_dense *x = job->inputs;
   int64_t stride = nnk_lanes_of(x, job->parameters[0]).inner, index = 0, position = 0;
   size_t bytes = nnk_dtype_size(x->dtype);
-  nnk_walk walk = walk_indices(job);
+  nnk_host_walk walk = walk_indices(job);
   do {
     NNK_TRY(read_index(job, index, &position));
     copy_block(job->out->data, index++, x->data, walk.at[0] + position * stride, bytes);
@@ -100,7 +100,7 @@ static nnk_status run_scatter(const nnk_host_job *job) {
   memmove(out->data, x->data, (size_t)nnk_dense_elements(x) * nnk_dtype_size(x->dtype));
   int64_t stride = nnk_lanes_of(x, job->parameters[0]).inner, position = 0;
   int64_t count = nnk_dense_elements(updates);
-  nnk_walk walk = walk_indices(job);
+  nnk_host_walk walk = walk_indices(job);
   for (int64_t i = 0; i < count; i++, nnk_walk_next(&walk)) {
     NNK_TRY(read_index(job, i, &position));
     int64_t at = walk.at[0] + position * stride;

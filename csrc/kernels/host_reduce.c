@@ -7,7 +7,7 @@ static bool reduce_valid(const nnk_host_job *job) {
   int64_t kind = job->parameters[0], axes = job->parameters[1];
   if (kind < 0 || kind > NNK_REDUCE_PRODUCT || axes < 0 || axes >> x->rank) return false;
   if (kind == NNK_REDUCE_VARIANCE && !nnk_dtype_is_float(x->dtype)) return false;
-  nnk_walk kept, reduced;
+  nnk_host_walk kept, reduced;
   nnk_walk_groups(x, axes, &kept, &reduced);
   return job->out->dtype == x->dtype && nnk_dense_elements(job->out) == nnk_walk_length(&kept);
 }
@@ -26,7 +26,7 @@ static nnk_combine combine_of(nnk_reduce_kind kind) {
 }
 
 static nnk_host_value reduce_group(const nnk_dense *x, nnk_reduce_kind kind, int64_t start,
-                                   nnk_walk *group) {
+                                   nnk_host_walk *group) {
   int64_t count = nnk_walk_length(group);
   nnk_combine how = combine_of(kind);
   nnk_host_value total = nnk_host_identity(how, x->dtype);
@@ -49,7 +49,7 @@ static nnk_host_value reduce_group(const nnk_dense *x, nnk_reduce_kind kind, int
 
 static nnk_status run_reduce(const nnk_host_job *job) {
   nnk_reduce_kind kind = (nnk_reduce_kind)job->parameters[0];
-  nnk_walk kept, reduced;
+  nnk_host_walk kept, reduced;
   nnk_walk_groups(job->inputs, job->parameters[1], &kept, &reduced);
   int64_t index = 0;
   do {
@@ -108,7 +108,7 @@ static nnk_status run_matmul(const nnk_host_job *job) {
   const nnk_dense *a = job->inputs, *b = a + 1, *out = job->out;
   int64_t rows = a->shape[a->rank - 2], depth = a->shape[a->rank - 1];
   int64_t columns = b->shape[b->rank - 1], index = 0;
-  nnk_walk batch = nnk_walk_batches(job->inputs, out);
+  nnk_host_walk batch = nnk_walk_batches(job->inputs, out);
   do {
     for (int64_t m = 0; m < rows; m++)
       for (int64_t n = 0; n < columns; n++) {

@@ -1,7 +1,7 @@
 #include "kernels/host_walk.h"
 
-nnk_walk nnk_walk_make(const nnk_dense *over, const nnk_dense *arrays, int count) {
-  nnk_walk walk = {.rank = over->rank, .count = count};
+nnk_host_walk nnk_walk_make(const nnk_dense *over, const nnk_dense *arrays, int count) {
+  nnk_host_walk walk = {.rank = over->rank, .count = count};
   for (int axis = 0; axis < over->rank; axis++) walk.shape[axis] = over->shape[axis];
   for (int i = 0; i < count; i++) {
     const nnk_dense *x = &arrays[i];
@@ -12,22 +12,23 @@ nnk_walk nnk_walk_make(const nnk_dense *over, const nnk_dense *arrays, int count
   return walk;
 }
 
-void nnk_walk_groups(const nnk_dense *x, int64_t axes, nnk_walk *kept, nnk_walk *reduced) {
-  *kept = *reduced = (nnk_walk){.count = 1};
+void nnk_walk_groups(const nnk_dense *x, int64_t axes, nnk_host_walk *kept,
+                     nnk_host_walk *reduced) {
+  *kept = *reduced = (nnk_host_walk){.count = 1};
   for (int axis = 0; axis < x->rank; axis++) {
-    nnk_walk *walk = axes >> axis & 1 ? reduced : kept;
+    nnk_host_walk *walk = axes >> axis & 1 ? reduced : kept;
     walk->shape[walk->rank] = x->shape[axis];
     walk->strides[0][walk->rank++] = nnk_dense_span(x, axis + 1, x->rank);
   }
 }
 
-int64_t nnk_walk_length(const nnk_walk *walk) {
+int64_t nnk_walk_length(const nnk_host_walk *walk) {
   int64_t length = 1;
   for (int axis = 0; axis < walk->rank; axis++) length *= walk->shape[axis];
   return length;
 }
 
-nnk_walk nnk_walk_batches(const nnk_dense *inputs, const nnk_dense *out) {
+nnk_host_walk nnk_walk_batches(const nnk_dense *inputs, const nnk_dense *out) {
   nnk_dense batches[] = {inputs[0], inputs[1], *out};
   for (size_t i = 0; i < NNK_COUNT(batches); i++) batches[i].rank -= 2;
   return nnk_walk_make(&batches[2], batches, 2);

@@ -5,12 +5,12 @@
 
 enum { NNK_WALK_MAX_ARRAYS = 8 };
 
-typedef struct nnk_walk {
+typedef struct nnk_host_walk {
   int rank, count;
   int64_t shape[NNK_MAX_RANK], index[NNK_MAX_RANK];
   int64_t strides[NNK_WALK_MAX_ARRAYS][NNK_MAX_RANK];
   int64_t at[NNK_WALK_MAX_ARRAYS];  // in elements
-} nnk_walk;
+} nnk_host_walk;
 
 // The product of shape[begin..end).
 static inline int64_t nnk_dense_span(const nnk_dense *x, int begin, int end) {
@@ -34,10 +34,10 @@ static inline nnk_lanes nnk_lanes_of(const nnk_dense *x, int64_t axis) {
 }
 
 // Each of `arrays` broadcasts against `over`, as in NumPy.
-nnk_walk nnk_walk_make(const nnk_dense *over, const nnk_dense *arrays, int count);
+nnk_host_walk nnk_walk_make(const nnk_dense *over, const nnk_dense *arrays, int count);
 
 // Returns false, back at the start, after the last index.
-static inline bool nnk_walk_next(nnk_walk *walk) {
+static inline bool nnk_walk_next(nnk_host_walk *walk) {
   for (int axis = walk->rank - 1; axis >= 0; axis--) {
     bool within = ++walk->index[axis] < walk->shape[axis];
     int64_t step = within ? 1 : 1 - walk->index[axis];
@@ -49,8 +49,8 @@ static inline bool nnk_walk_next(nnk_walk *walk) {
 }
 
 // Splits x's axes: at[0] of `kept` is where a group starts, and at[0] of `reduced` runs over it.
-void nnk_walk_groups(const nnk_dense *x, int64_t axes, nnk_walk *kept, nnk_walk *reduced);
-int64_t nnk_walk_length(const nnk_walk *walk);
+void nnk_walk_groups(const nnk_dense *x, int64_t axes, nnk_host_walk *kept, nnk_host_walk *reduced);
+int64_t nnk_walk_length(const nnk_host_walk *walk);
 
 // Walks the leading axes of a matrix product: at[0] and at[1] count whole matrices of its inputs.
-nnk_walk nnk_walk_batches(const nnk_dense *inputs, const nnk_dense *out);
+nnk_host_walk nnk_walk_batches(const nnk_dense *inputs, const nnk_dense *out);

@@ -107,7 +107,7 @@ static bool is_worth_streaming(const nnk_strided_plan *plan) {
          out->data != w->views[B].data;
 }
 
-static nnk_access choose_access(const nnk_strided_plan *plan, int v) {
+static nnk_strided_access choose_access(const nnk_strided_plan *plan, int v) {
   const nnk_strided_view *view = &plan->work.views[v];
   if (view->strides[0] == size_of(view->dtype))
     return v == OUT && is_worth_streaming(plan) ? NNK_ACCESS_STREAMED : NNK_ACCESS_CONTIGUOUS;

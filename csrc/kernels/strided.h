@@ -38,18 +38,18 @@ typedef struct nnk_strided {
 } nnk_strided;
 
 // How a view is read or written.
-typedef enum nnk_access {
+typedef enum nnk_strided_access {
   NNK_ACCESS_CONTIGUOUS,
   NNK_ACCESS_BROADCAST,
   NNK_ACCESS_STRIDED,   // where it is, an element at a time
   NNK_ACCESS_PACKED,    // through a tile that is copied into row order
   NNK_ACCESS_STREAMED,  // a contiguous result that is written past the cache
-} nnk_access;
+} nnk_strided_access;
 
 typedef struct nnk_strided_plan {
   nnk_strided work;       // with its axes merged, innermost first; at least two of them
   int64_t columns, rows;  // of a tile, along axes 0 and 1
-  nnk_access access[NNK_STRIDED_VIEWS];
+  nnk_strided_access access[NNK_STRIDED_VIEWS];
   nnk_dtype computed[NNK_STRIDED_VIEWS];  // a view of another type is converted, a tile at a time
   size_t workspace_bytes;
 } nnk_strided_plan;

@@ -57,7 +57,7 @@ nnk_dtype nnk_attr_dtype(nnk_call *c, const char *name, nnk_dtype fallback) {
 
 // ---- Operands and results
 
-nnk_node *nnk_operand(const nnk_call *c, int index) {
+nnk_node *nnk_operand_at(const nnk_call *c, int index) {
   return index >= 0 && index < c->input_count ? c->inputs[index].node : NULL;
 }
 
@@ -117,7 +117,7 @@ nnk_node *nnk_require_known(nnk_call *c, nnk_node *x, const char *name) {
 }
 
 nnk_node *nnk_known_operand(nnk_call *c, int index) {
-  nnk_node *x = nnk_operand(c, index);
+  nnk_node *x = nnk_operand_at(c, index);
   return x ? nnk_require_known(c, x, c->node->inputs.items[index]) : NULL;
 }
 
@@ -161,21 +161,21 @@ nnk_integers nnk_read_integers(nnk_call *c, const char *attribute, int input) {
 }
 
 nnk_integers nnk_read_sizes(nnk_call *c, const char *attribute, int input) {
-  const nnk_node *x = nnk_operand(c, input);
+  const nnk_node *x = nnk_operand_at(c, input);
   if (x && nnk_is(x, dims)) return (nnk_integers){x->data, (int)nnk_shape_elements(&x->shape)};
   return nnk_read_integers(c, attribute, input);
 }
 
-nnk_reals nnk_read_reals(nnk_call *c, const char *attribute, int input) {
+nnk_doubles nnk_read_reals(nnk_call *c, const char *attribute, int input) {
   const nnk_attribute *given = nnk_attr(c, attribute);
   if (given && !given->reals) nnk_invalid(c, "the attribute '%s' must hold numbers", attribute);
-  if (given && given->reals) return (nnk_reals){given->reals, (int)given->count};
+  if (given && given->reals) return (nnk_doubles){given->reals, (int)given->count};
   const nnk_node *x = nnk_known_operand(c, input);
   int64_t count = x ? nnk_shape_elements(&x->shape) : 0;
   double *values = x ? list_room(c, count) : NULL;
-  if (!values) return (nnk_reals){0};
+  if (!values) return (nnk_doubles){0};
   for (int64_t i = 0; i < count; i++) values[i] = nnk_real_at(x, i);
-  return (nnk_reals){values, (int)count};
+  return (nnk_doubles){values, (int)count};
 }
 
 static const char *list_name(const nnk_call *c, const char *attribute, int input) {
@@ -189,7 +189,7 @@ int64_t nnk_read_integer(nnk_call *c, const char *attribute, int input, int64_t 
 }
 
 double nnk_read_real(nnk_call *c, const char *attribute, int input, double fallback) {
-  nnk_reals list = nnk_read_reals(c, attribute, input);
+  nnk_doubles list = nnk_read_reals(c, attribute, input);
   bool one = list.at && nnk_expect_count(c, list.count, 1, list_name(c, attribute, input));
   return one ? list.at[0] : fallback;
 }

@@ -16,7 +16,7 @@ typedef struct nnk_call {
   const nnk_operator *op;
   int opset;
   nnk_attributes attributes;
-  nnk_value *inputs, *outputs;
+  nnk_onnx_value *inputs, *outputs;
   int input_count, output_count;
   nnk_node *x;  // the first input, or NULL
 } nnk_call;
@@ -82,7 +82,7 @@ nnk_dtype nnk_attr_dtype(nnk_call *c, const char *name, nnk_dtype fallback);
 int nnk_word_index(const char *words, const char *word);  // or -1
 
 // ---- Operands and results
-nnk_node *nnk_operand(const nnk_call *c, int index);  // NULL if it is omitted
+nnk_node *nnk_operand_at(const nnk_call *c, int index);  // NULL if it is omitted
 // An operand that must be a constant or a fill. NULL if it is omitted.
 nnk_node *nnk_known_operand(nnk_call *c, int index);
 // Refuses `x`, naming the graph inputs that it depends on, unless it is a constant or a fill.
@@ -100,14 +100,14 @@ typedef struct nnk_integers {
   int count;
 } nnk_integers;
 
-typedef struct nnk_reals {
+typedef struct nnk_doubles {
   const double *at;
   int count;
-} nnk_reals;
+} nnk_doubles;
 
 nnk_integers nnk_read_integers(nnk_call *c, const char *attribute, int input);
 nnk_integers nnk_read_sizes(nnk_call *c, const char *attribute, int input);  // may be symbolic
-nnk_reals nnk_read_reals(nnk_call *c, const char *attribute, int input);
+nnk_doubles nnk_read_reals(nnk_call *c, const char *attribute, int input);
 int64_t nnk_read_integer(nnk_call *c, const char *attribute, int input, int64_t fallback);
 double nnk_read_real(nnk_call *c, const char *attribute, int input, double fallback);
 

@@ -13,7 +13,7 @@ static void add_outputs(nnk_importer *importer, const nnk_scope *scope) {
   if (!names->count) nnk_refuse(b, NNK_BAD_MODEL, "the model has no outputs");
   for (int64_t i = 0; i < names->count && b->status == NNK_OK; i++) {
     const char *name = names->items[i];
-    nnk_value value = nnk_look_up(importer, scope, name);
+    nnk_onnx_value value = nnk_look_up(importer, scope, name);
     if (value.node) {
       b->origin = value.node->origin;
       nnk_add_output(b, name, nnk_cast(b, value.node, value.declared));
@@ -77,14 +77,15 @@ static nnk_status import_lone_node(nnk_call *c, const nnk_typed_node *inputs,
   if (c->input_count != c->node->inputs.count || c->output_count != c->node->outputs.count)
     return nnk_fail(c->b->diag, NNK_BAD_INPUT, "the node names %lld inputs and %lld outputs",
                     (long long)c->node->inputs.count, (long long)c->node->outputs.count);
-  c->inputs = NNK_NEW(&c->scratch, nnk_value, c->input_count);
-  c->outputs = NNK_NEW(&c->scratch, nnk_value, c->output_count);
+  c->inputs = NNK_NEW(&c->scratch, nnk_onnx_value, c->input_count);
+  c->outputs = NNK_NEW(&c->scratch, nnk_onnx_value, c->output_count);
   if (!c->inputs || !c->outputs) return nnk_out_of_memory(c->b->diag);
   nnk_enter_node(c->importer, c->node);
   for (int i = 0; i < c->input_count; i++) {
     nnk_node *x = inputs[i].node;
     if (x)
-      c->inputs[i] = (nnk_value){nnk_cast(c->b, x, nnk_inner_dtype(x->dtype)), inputs[i].declared};
+      c->inputs[i] =
+          (nnk_onnx_value){nnk_cast(c->b, x, nnk_inner_dtype(x->dtype)), inputs[i].declared};
   }
   c->attributes = c->node->attributes;
   if (nnk_choose_operator(c)) nnk_run_operator(c);

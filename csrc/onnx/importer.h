@@ -24,7 +24,7 @@ typedef struct nnk_importer {
 typedef struct nnk_scope {
   const struct nnk_scope *outer;  // whose names it sees
   const nnk_graph_proto *graph;
-  nnk_value *values;  // by slot
+  nnk_onnx_value *values;  // by slot
   int opset, depth;
   // In a function: the attributes of the call, and the function's own for those that it omits.
   nnk_attributes arguments, defaults;
@@ -46,7 +46,7 @@ static inline nnk_dtype nnk_inner_dtype(nnk_dtype declared) {
 nnk_dtype nnk_element_type(nnk_builder *b, int64_t code, const char *owner);
 // Refuses a shape past the limits. `name` is that of an input or a tensor.
 bool nnk_check_shape(nnk_builder *b, const nnk_shape *shape, const char *name);
-nnk_value nnk_load_tensor(nnk_importer *importer, nnk_tensor_proto *tensor);
+nnk_onnx_value nnk_load_tensor(nnk_importer *importer, nnk_tensor_proto *tensor);
 // A constant of zeros to fill in through `*room`. It counts towards NNK_MAX_FOLDED_BYTES.
 nnk_node *nnk_blank_constant(nnk_builder *b, nnk_dtype dtype, const nnk_shape *shape, void **room);
 
@@ -63,11 +63,10 @@ void nnk_bind_inputs(nnk_importer *importer, nnk_scope *scope);
 bool nnk_open_scope(nnk_importer *importer, nnk_scope *scope);
 // Only the model's own graph names nodes: a body's names come round again with each run.
 void nnk_give_name(nnk_builder *b, const nnk_scope *scope, nnk_node *node, const char *name);
-nnk_value *nnk_slot_of(const nnk_scope *scope, const char *name);  // NULL if defined elsewhere
-nnk_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char *name);
+nnk_onnx_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char *name);
 void nnk_import_nodes(nnk_importer *importer, const nnk_scope *scope);
 // Imports a subgraph or a function's body. `outputs` has room for all of scope->graph's.
-void nnk_import_body(nnk_importer *importer, nnk_scope *scope, const nnk_value *inputs,
-                     int64_t input_count, nnk_value *outputs);
+void nnk_import_body(nnk_importer *importer, nnk_scope *scope, const nnk_onnx_value *inputs,
+                     int64_t input_count, nnk_onnx_value *outputs);
 // Makes `node` the origin of what the builder makes next. In a body it is called "holder/node".
 void nnk_enter_node(nnk_importer *importer, const nnk_node_proto *node);

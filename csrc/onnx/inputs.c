@@ -224,7 +224,7 @@ void nnk_bind_inputs(nnk_importer *importer, nnk_scope *scope) {
   for (int64_t i = 0; i < bind.count && bind.b->status == NNK_OK; i++) {
     const model_input *input = &bind.inputs[i];
     if (scope->values[i].failed || (!is_fed(input) && !input->fixed)) continue;
-    scope->values[i] = (nnk_value){make_input(&bind, input), input->dtype};
+    scope->values[i] = (nnk_onnx_value){make_input(&bind, input), input->dtype};
     scope->values[i].failed = blame(&bind, input);
   }
 }

@@ -104,7 +104,7 @@ static void materialize_constant_inputs(nnk_call *c) {
   }
   for (int i = 0; i < c->input_count; i++)
     if (c->inputs[i].node) c->inputs[i].node = nnk_materialize(c->b, c->inputs[i].node);
-  c->x = nnk_operand(c, 0);
+  c->x = nnk_operand_at(c, 0);
 }
 
 static void call_importer(nnk_call *c) {
@@ -114,7 +114,7 @@ static void call_importer(nnk_call *c) {
 
 // Keeps a quantized tensor on its grid through a pool or a reshape between QLinear operators.
 static void call_on_reals(nnk_call *c, nnk_node *reals) {
-  nnk_value codes = c->inputs[0];
+  nnk_onnx_value codes = c->inputs[0];
   c->x = c->inputs[0].node = reals;
   call_importer(c);
   c->inputs[0] = codes;
@@ -132,7 +132,7 @@ static nnk_dtype first_float_type(const nnk_call *c) {
 }
 
 void nnk_run_operator(nnk_call *c) {
-  c->x = nnk_operand(c, 0);
+  c->x = nnk_operand_at(c, 0);
   if (!check_inputs(c)) return;
   materialize_constant_inputs(c);
   if (!nnk_ok(c)) return;
@@ -143,7 +143,7 @@ void nnk_run_operator(nnk_call *c) {
     call_importer(c);
   nnk_dtype float_type = first_float_type(c);
   for (int i = 0; i < c->output_count && nnk_ok(c); i++) {
-    nnk_value *output = &c->outputs[i];
+    nnk_onnx_value *output = &c->outputs[i];
     if (!output->node && !output->items && nnk_wants_output(c, i))
       nnk_unsupported(c, "its output %d is not supported. Export the model for inference", i);
     if (output->node && !output->declared)

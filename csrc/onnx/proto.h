@@ -7,18 +7,18 @@
 typedef struct nnk_graph_proto nnk_graph_proto;
 
 // What an ONNX name stands for: a tensor, a sequence of tensors, or nothing (all zeros).
-typedef struct nnk_value {
+typedef struct nnk_onnx_value {
   nnk_node *node;
   nnk_dtype declared;  // the ONNX element type, where the node may be a wider or narrower float32
   bool failed;         // its producer could not be imported
-  const struct nnk_value *items;
+  const struct nnk_onnx_value *items;
   int64_t item_count;
-} nnk_value;
+} nnk_onnx_value;
 
 typedef struct nnk_tensor_proto {
   nnk_wire message;  // a TensorProto, or a SparseTensorProto
   bool sparse;
-  nnk_value loaded;  // once it was read
+  nnk_onnx_value loaded;  // once it was read
 } nnk_tensor_proto;
 
 // A single value is a list of one. Integers are in `reals` too.

@@ -125,23 +125,24 @@ static const char *name_of(nnk_importer *importer, nnk_wire tensor) {
   return name ? name : "";
 }
 
-static nnk_value load_dense(nnk_importer *importer, nnk_wire tensor) {
+static nnk_onnx_value load_dense(nnk_importer *importer, nnk_wire tensor) {
   nnk_builder *b = &importer->builder;
   const char *name = name_of(importer, tensor);
   nnk_dtype dtype = nnk_element_type(b, (int64_t)nnk_wire_find(tensor, TENSOR_TYPE).value, name);
   nnk_shape shape;
-  if (!read_shape(b, (nnk_wire_numbers){tensor, TENSOR_DIMS}, name, &shape)) return (nnk_value){0};
+  if (!read_shape(b, (nnk_wire_numbers){tensor, TENSOR_DIMS}, name, &shape))
+    return (nnk_onnx_value){0};
   int64_t size = nnk_shape_elements(&shape) * (int64_t)nnk_dtype_size(dtype);
   nnk_wire raw = nnk_wire_find(tensor, TENSOR_RAW).bytes;
   if (nnk_wire_find(tensor, TENSOR_LOCATION).value && size && !nnk_wire_size(raw))
     raw = nnk_external_data(importer, tensor, name, size);
   if (!nnk_wire_size(raw))
-    return (nnk_value){from_typed_field(b, tensor, dtype, &shape, name), dtype};
+    return (nnk_onnx_value){from_typed_field(b, tensor, dtype, &shape, name), dtype};
   if ((int64_t)nnk_wire_size(raw) != size)
     nnk_refuse(b, NNK_BAD_MODEL, "the tensor '%s' is %s%s, which takes %lld bytes, and holds %zu",
                name, nnk_dtype_name(dtype), nnk_shape_format(NULL, &shape).text, (long long)size,
                nnk_wire_size(raw));
-  return (nnk_value){from_bytes(b, raw, dtype, &shape), dtype};
+  return (nnk_onnx_value){from_bytes(b, raw, dtype, &shape), dtype};
 }
 
 // The flat position of value `i`, or -1. Indices are flat already, or a row of coordinates each.
@@ -178,20 +179,20 @@ static nnk_node *densify(nnk_builder *b, const nnk_node *values, const nnk_node 
   return dense;
 }
 
-static nnk_value load_sparse(nnk_importer *importer, nnk_wire tensor) {
+static nnk_onnx_value load_sparse(nnk_importer *importer, nnk_wire tensor) {
   nnk_builder *b = &importer->builder;
   nnk_wire stored = nnk_wire_find(tensor, SPARSE_VALUES).bytes;
   const char *name = name_of(importer, stored);
-  nnk_value values = load_dense(importer, stored);
-  nnk_value indices = load_dense(importer, nnk_wire_find(tensor, SPARSE_INDICES).bytes);
+  nnk_onnx_value values = load_dense(importer, stored);
+  nnk_onnx_value indices = load_dense(importer, nnk_wire_find(tensor, SPARSE_INDICES).bytes);
   nnk_shape shape;
   if (!values.node || !indices.node ||
       !read_shape(b, (nnk_wire_numbers){tensor, SPARSE_DIMS}, name, &shape))
-    return (nnk_value){0};
-  return (nnk_value){densify(b, values.node, indices.node, &shape, name), values.declared};
+    return (nnk_onnx_value){0};
+  return (nnk_onnx_value){densify(b, values.node, indices.node, &shape, name), values.declared};
 }
 
-nnk_value nnk_load_tensor(nnk_importer *importer, nnk_tensor_proto *tensor) {
+nnk_onnx_value nnk_load_tensor(nnk_importer *importer, nnk_tensor_proto *tensor) {
   if (!tensor->loaded.node && importer->builder.status == NNK_OK)
     tensor->loaded = (tensor->sparse ? load_sparse : load_dense)(importer, tensor->message);
   return tensor->loaded;

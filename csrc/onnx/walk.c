@@ -36,11 +36,13 @@ bool nnk_open_scope(nnk_importer *importer, nnk_scope *scope) {
     nnk_refuse(&importer->builder, NNK_UNSUPPORTED,
                "functions and subgraphs nest deeper than the limit of %d", NNK_MAX_NESTING);
   if (!nnk_spend(importer, count + scope->graph->outputs.count + 1)) return false;
-  scope->values = nnk_check_memory(&importer->builder, NNK_NEW(&importer->arena, nnk_value, count));
+  scope->values =
+      nnk_check_memory(&importer->builder, NNK_NEW(&importer->arena, nnk_onnx_value, count));
   return scope->values;
 }
 
-nnk_value *nnk_slot_of(const nnk_scope *scope, const char *name) {
+// NULL if the name is defined in another scope.
+static nnk_onnx_value *slot_of(const nnk_scope *scope, const char *name) {
   const nnk_definition *definition = nnk_names_get(&scope->graph->definitions, name);
   return definition ? &scope->values[definition->slot] : NULL;
 }
@@ -50,13 +52,13 @@ void nnk_give_name(nnk_builder *b, const nnk_scope *scope, nnk_node *node, const
     node->name = nnk_check_memory(b, nnk_arena_string(&b->graph->arena, name, strlen(name)));
 }
 
-nnk_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char *name) {
+nnk_onnx_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char *name) {
   nnk_builder *b = &importer->builder;
-  if (!*name || b->status != NNK_OK) return (nnk_value){0};
+  if (!*name || b->status != NNK_OK) return (nnk_onnx_value){0};
   for (; scope && scope->graph; scope = scope->outer) {
     const nnk_definition *definition = nnk_names_get(&scope->graph->definitions, name);
     if (!definition) continue;
-    nnk_value *value = &scope->values[definition->slot];
+    nnk_onnx_value *value = &scope->values[definition->slot];
     if (definition->initializer && !value->node && !value->items && !value->failed) {
       *value = nnk_load_tensor(importer, definition->initializer);
       value->failed = !value->node;
@@ -68,7 +70,7 @@ nnk_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char
              "the tensor '%s' is read, but no node produces it and it is neither an input nor an "
              "initializer",
              name);
-  return (nnk_value){0};
+  return (nnk_onnx_value){0};
 }
 
 // ---- Nodes
@@ -115,14 +117,14 @@ static void resolve_attributes(nnk_call *c) {
 static bool gather_inputs(nnk_call *c) {
   const nnk_node_proto *node = c->node;
   if (!nnk_spend(c->importer, 1 + node->reads.count + node->outputs.count)) return false;
-  c->inputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_value, node->inputs.count));
-  c->outputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_value, node->outputs.count));
+  c->inputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_onnx_value, node->inputs.count));
+  c->outputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_onnx_value, node->outputs.count));
   if (!c->inputs || !c->outputs) return false;
   c->input_count = (int)node->inputs.count;
   c->output_count = (int)node->outputs.count;
   bool ready = true;
   for (int64_t i = 0; i < node->reads.count; i++) {
-    nnk_value value = nnk_look_up(c->importer, c->scope, node->reads.items[i]);
+    nnk_onnx_value value = nnk_look_up(c->importer, c->scope, node->reads.items[i]);
     if (i < c->input_count) c->inputs[i] = value;
     ready &= !value.failed;
   }
@@ -154,7 +156,7 @@ static void inline_function(nnk_call *c, const nnk_function_proto *function) {
                      .depth = c->scope->depth + 1,
                      .arguments = c->attributes,
                      .defaults = function->defaults};
-  c->outputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_value, body->outputs.count));
+  c->outputs = nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_onnx_value, body->outputs.count));
   if (c->outputs) nnk_import_body(c->importer, &scope, c->inputs, c->input_count, c->outputs);
 }
 
@@ -179,8 +181,8 @@ static void import_node(nnk_importer *importer, const nnk_scope *scope,
   for (int64_t i = 0; i < node->outputs.count; i++) {
     const char *name = node->outputs.items[i];
     if (!*name) continue;
-    nnk_value value = ready && nnk_ok(&c) ? c.outputs[i] : (nnk_value){.failed = true};
-    *nnk_slot_of(scope, name) = value;
+    nnk_onnx_value value = ready && nnk_ok(&c) ? c.outputs[i] : (nnk_onnx_value){.failed = true};
+    *slot_of(scope, name) = value;
     nnk_give_name(c.b, scope, value.node, name);
   }
   c.b->origin = holder;
@@ -199,12 +201,12 @@ void nnk_import_nodes(nnk_importer *importer, const nnk_scope *scope) {
   }
 }
 
-void nnk_import_body(nnk_importer *importer, nnk_scope *scope, const nnk_value *inputs,
-                     int64_t input_count, nnk_value *outputs) {
+void nnk_import_body(nnk_importer *importer, nnk_scope *scope, const nnk_onnx_value *inputs,
+                     int64_t input_count, nnk_onnx_value *outputs) {
   if (!nnk_open_scope(importer, scope)) return;
   const nnk_graph_proto *graph = scope->graph;
   for (int64_t i = 0; i < input_count && i < graph->inputs.count; i++)
-    *nnk_slot_of(scope, graph->inputs.items[i]) = inputs[i];
+    *slot_of(scope, graph->inputs.items[i]) = inputs[i];
   nnk_import_nodes(importer, scope);
   for (int64_t i = 0; i < graph->outputs.count; i++)
     outputs[i] = nnk_look_up(importer, scope, graph->outputs.items[i]);

@@ -39,7 +39,8 @@ nnk_range nnk_channel_range(const nnk_channel *channel, nnk_coverage coverage) {
   return (nnk_range){fmax(range.low, -most), fmin(range.high, most)};
 }
 
-nnk_node *nnk_deciding_node(const nnk_quantizer *q, nnk_node *node) {
+// The node whose values decide the range of `node`: itself, or the maximum that alone reads it.
+static nnk_node *deciding_node(const nnk_quantizer *q, nnk_node *node) {
   nnk_node *reader = nnk_notes_of(q, node)->reader;
   bool selected = node->uses == 1 && reader && nnk_is(reader, reduce) && nnk_moves_values(reader);
   return selected && !nnk_is(node, input) ? reader : node;
@@ -50,7 +51,7 @@ static int64_t channel_count(const nnk_quantizer *q, const nnk_node *node) {
 }
 
 nnk_range nnk_node_range(const nnk_quantizer *q, nnk_node *node, nnk_coverage coverage) {
-  node = nnk_deciding_node(q, node);
+  node = deciding_node(q, node);
   const nnk_notes *notes = nnk_notes_of(q, node);
   nnk_range range = {0, 0};
   for (int64_t c = notes->channels ? channel_count(q, node) - 1 : -1; c >= 0; c--) {
@@ -184,7 +185,7 @@ static nnk_status watch_channels(nnk_quantizer *q, nnk_probe *probe) {
   NNK_FOR_NODES(node, q->graph) {
     bool real_input = nnk_is(node, input) && node->dtype == NNK_F32;
     if (!nnk_notes_of(q, node)->rounded && !real_input) continue;
-    const nnk_node *deciding = nnk_deciding_node(q, node);
+    const nnk_node *deciding = deciding_node(q, node);
     nnk_notes *notes = nnk_notes_of(q, deciding);
     notes->channels = NNK_NEW(&q->arena, nnk_channel, channel_count(q, deciding));
     if (!notes->channels) return nnk_out_of_memory(q->diag);
@@ -219,7 +220,7 @@ static nnk_status run_first_pass(nnk_quantizer *q, nnk_probe *probe) {
 static void observe_sites(void *user, const nnk_node *node, const void *values) {
   const pass *p = user;
   nnk_site *site = nnk_notes_of(p->q, node)->site;
-  if (site && site->histogram && nnk_deciding_node(p->q, site->node) == node) {
+  if (site && site->histogram && deciding_node(p->q, site->node) == node) {
     nnk_histogram_add(site->histogram, values, nnk_shape_elements(&node->shape));
   }
   for (const nnk_node *layer = p->first_layer[node->id]; layer; layer = p->next_layer[layer->id]) {
@@ -239,7 +240,7 @@ static nnk_status run_second_pass(nnk_quantizer *q, nnk_probe *probe) {
   bool wanted = false;
   for (int64_t i = 0; i < q->sites.count; i++) {
     const nnk_site *site = q->sites.items[i];
-    if (site->histogram) probe->watched[nnk_deciding_node(q, site->node)->id] = true;
+    if (site->histogram) probe->watched[deciding_node(q, site->node)->id] = true;
     if (site->covariance) {
       int x = site->node->inputs[0]->id;
       probe->watched[x] = true;

@@ -31,7 +31,8 @@ static bool reach(nnk_cutter *cutter, const nnk_node *node) {
   return first;
 }
 
-nnk_status nnk_part_find_inputs(nnk_cutter *cutter, nnk_part *part, nnk_diag *diag) {
+// Sets part->inputs to the nearest known values that part->outputs are computed from.
+static nnk_status find_inputs(nnk_cutter *cutter, nnk_part *part, nnk_diag *diag) {
   int64_t depth = 0;
   cutter->searches++;
   for (int64_t i = 0; i < part->outputs.count; i++) {
@@ -62,7 +63,7 @@ static nnk_status compile_part(const nnk_cutter *cutter, nnk_part *part, nnk_dia
 }
 
 nnk_status nnk_part_open(nnk_cutter *cutter, nnk_part *part, nnk_diag *diag) {
-  NNK_TRY(nnk_part_find_inputs(cutter, part, diag));
+  NNK_TRY(find_inputs(cutter, part, diag));
   part->bindings = NNK_NEW(cutter->arena, nnk_binding, part->inputs.count + part->outputs.count);
   if (!part->bindings) return nnk_out_of_memory(diag);
   NNK_TRY(compile_part(cutter, part, diag));

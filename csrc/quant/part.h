@@ -35,8 +35,6 @@ nnk_env nnk_quiet_env(const nnk_env *env);
 nnk_status nnk_cutter_make(const nnk_graph *graph, const nnk_env *env, nnk_arena *arena,
                            nnk_cutter *cutter, nnk_diag *diag);
 
-// Sets part->inputs to the nearest known values that part->outputs are computed from.
-nnk_status nnk_part_find_inputs(nnk_cutter *cutter, nnk_part *part, nnk_diag *diag);
 // Finds the inputs and compiles. Close the part even if this fails.
 nnk_status nnk_part_open(nnk_cutter *cutter, nnk_part *part, nnk_diag *diag);
 void nnk_part_close(nnk_part *part);

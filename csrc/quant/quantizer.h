@@ -120,8 +120,6 @@ nnk_status nnk_check_chosen_gains(const nnk_quantizer *q);
 nnk_status nnk_observe_channels(nnk_quantizer *q);
 // The second: the histograms and covariances that the sites have made room for.
 nnk_status nnk_observe_sites(nnk_quantizer *q);
-// The node whose values decide the range of `node`: itself, or the maximum that alone reads it.
-nnk_node *nnk_deciding_node(const nnk_quantizer *q, nnk_node *node);
 
 // Which values a range is to hold.
 typedef struct nnk_coverage {

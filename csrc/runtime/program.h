@@ -26,7 +26,6 @@ typedef enum nnk_memory {
   NNK_CONSTANT,
   NNK_INPUT,
   NNK_OUTPUT,
-  NNK_MEMORY_COUNT,
 } nnk_memory;
 
 // One digit of an axis's index. An axis is the product of its factors, the outermost first; more

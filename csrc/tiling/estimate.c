@@ -271,7 +271,8 @@ static double cpu_cycles(const nnk_profiler *p, const nnk_tiling *t, const count
   return CPU_GROUP_CYCLES + cycles + IDLE_CORE_WEIGHT * greater(wasted - 30 * CPU_GROUP_CYCLES, 0);
 }
 
-nnk_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice, double footprint) {
+nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice,
+                                     double footprint) {
   const nnk_group *group = p->group;
   counts n = count(&choice->tiling);
   double compute = 0, unshared = 0, loading = 0, storing = 0, once = 0, dram_bytes = 0,
@@ -300,13 +301,13 @@ nnk_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice, 
     }
   }
   if (!p->target->has.is_npu)
-    return (nnk_estimate){cpu_cycles(p, &choice->tiling, &n, compute, unshared, missed),
-                          dram_bytes};
+    return (nnk_group_estimate){cpu_cycles(p, &choice->tiling, &n, compute, unshared, missed),
+                                dram_bytes};
   double moving =
       greater(greater(loading, storing), nnk_dram_cycles(p->target, dram_bytes - once_bytes));
   // Overlapped, the shorter of the two shows only as the first step fills and the last drains.
   double shown = lesser(compute, moving) / (choice->overlapped ? n.tiles * n.steps : 1);
-  return (nnk_estimate){once + greater(compute, moving) + shown, dram_bytes};
+  return (nnk_group_estimate){once + greater(compute, moving) + shown, dram_bytes};
 }
 
 int64_t nnk_warm_up_steps(const nnk_profiler *p, const nnk_tiling *tiling) {

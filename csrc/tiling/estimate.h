@@ -40,15 +40,15 @@ typedef struct nnk_choice {
   bool overlapped;  // rings that DMA touches have room for a second step
 } nnk_choice;
 
-typedef struct nnk_estimate {
+typedef struct nnk_group_estimate {
   double cycles, dram_bytes;
-} nnk_estimate;
+} nnk_group_estimate;
 
 // Returns false when memory runs out.
 bool nnk_profile_group(nnk_profiler *profiler, const nnk_target *target, const nnk_group *group);
 double nnk_estimate_footprint(const nnk_profiler *profiler, const nnk_choice *choice);
-nnk_estimate nnk_estimate_cost(const nnk_profiler *profiler, const nnk_choice *choice,
-                               double footprint);
+nnk_group_estimate nnk_estimate_cost(const nnk_profiler *profiler, const nnk_choice *choice,
+                                     double footprint);
 
 // What a ring needs beyond the rows that are live at once.
 typedef struct nnk_ring_plan {

@@ -21,7 +21,7 @@ typedef struct {
 // even for least time it counts for this share of its duration.
 #define HIDDEN_TRANSFER_WEIGHT 0.25
 
-static double score_of(const search *s, nnk_estimate estimate) {
+static double score_of(const search *s, nnk_group_estimate estimate) {
   const nnk_target *target = s->profiler->target;
   if (s->goal == NNK_LEAST_TRAFFIC) return estimate.dram_bytes + 1e-4 * estimate.cycles;
   double weight = target->has.is_npu ? HIDDEN_TRANSFER_WEIGHT : 0;
@@ -36,7 +36,7 @@ static double consider(search *s, nnk_choice choice, double footprint) {
       s->extent[NNK_C] / t->chunk > MOST_PARTS)
     return INFINITY;
   if (!t->jobs) t->jobs = strips * nnk_ceil_div(s->extent[NNK_Y], t->band);
-  nnk_estimate estimate = nnk_estimate_cost(s->profiler, &choice, footprint);
+  nnk_group_estimate estimate = nnk_estimate_cost(s->profiler, &choice, footprint);
   double score = score_of(s, estimate);
   if (score < s->best.score) s->best = (nnk_found){choice, estimate, footprint, score};
   return score;

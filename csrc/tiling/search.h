@@ -6,7 +6,7 @@
 
 typedef struct nnk_found {
   nnk_choice choice;
-  nnk_estimate estimate;
+  nnk_group_estimate estimate;
   double footprint;
   double score;  // lower is better; infinite if nothing fits
 } nnk_found;

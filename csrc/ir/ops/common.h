@@ -76,14 +76,14 @@ static inline double nnk_bias_of(const nnk_evaluation *e, int64_t channel) {
 void nnk_repeat_element(void *to, const void *element, nnk_dtype dtype, int64_t count);
 
 // One side of a copy, in elements.
-typedef struct nnk_view {
+typedef struct nnk_copy_side {
   void *data;
   int64_t offset, strides[NNK_MAX_RANK];
-} nnk_view;
+} nnk_copy_side;
 
-nnk_view nnk_view_of(const nnk_dense *x);
+nnk_copy_side nnk_side_of(const nnk_dense *x);
 // Copies a box with the type and shape of `box`.
-void nnk_copy_view(const nnk_dense *box, nnk_view to, nnk_view from);
+void nnk_copy_box(const nnk_dense *box, nnk_copy_side to, nnk_copy_side from);
 
 bool nnk_always(const nnk_node *node);
 bool nnk_stored_host_call(const nnk_node *node, nnk_host_call *call);  // attrs.host

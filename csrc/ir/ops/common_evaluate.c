@@ -11,14 +11,14 @@ void nnk_repeat_element(void *to, const void *element, nnk_dtype dtype, int64_t 
     memcpy((char *)to + done, to, done < bytes - done ? done : bytes - done);
 }
 
-nnk_view nnk_view_of(const nnk_dense *x) {
-  nnk_view view = {x->data, 0, {0}};
+nnk_copy_side nnk_side_of(const nnk_dense *x) {
+  nnk_copy_side view = {x->data, 0, {0}};
   for (int axis = 0; axis < x->rank; axis++)
     view.strides[axis] = nnk_dense_span(x, axis + 1, x->rank);
   return view;
 }
 
-void nnk_copy_view(const nnk_dense *box, nnk_view to, nnk_view from) {
+void nnk_copy_box(const nnk_dense *box, nnk_copy_side to, nnk_copy_side from) {
   if (!nnk_dense_elements(box)) return;
   ptrdiff_t size = (ptrdiff_t)nnk_dtype_size(box->dtype);
   nnk_copy copy = {(char *)to.data + to.offset * size, (char *)from.data + from.offset * size,

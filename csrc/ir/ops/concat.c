@@ -27,9 +27,9 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 
 static nnk_status evaluate(const nnk_evaluation *e) {
   int64_t axis = e->node->attrs.along.axis;
-  nnk_view to = nnk_view_of(e->out);
+  nnk_copy_side to = nnk_side_of(e->out);
   for (const nnk_dense *part = e->inputs; part < e->inputs + e->node->input_count; part++) {
-    nnk_copy_view(part, to, nnk_view_of(part));
+    nnk_copy_box(part, to, nnk_side_of(part));
     to.offset += part->shape[axis] * to.strides[axis];
   }
   return NNK_OK;

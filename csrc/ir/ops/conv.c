@@ -36,7 +36,7 @@ static double sum_taps(const nnk_evaluation *e, const int64_t *at) {
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {
-  nnk_walk walk = nnk_walk_make(e->out, NULL, 0);
+  nnk_host_walk walk = nnk_walk_make(e->out, NULL, 0);
   float *out = e->out->data;
   do {
     double sum = sum_taps(e, walk.index) + nnk_bias_of(e, walk.index[1]);

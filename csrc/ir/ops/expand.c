@@ -16,10 +16,10 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {
-  nnk_walk walk = nnk_walk_make(e->out, e->inputs, 1);
-  nnk_view from = {e->inputs->data, 0, {0}};
+  nnk_host_walk walk = nnk_walk_make(e->out, e->inputs, 1);
+  nnk_copy_side from = {e->inputs->data, 0, {0}};
   memcpy(from.strides, walk.strides[0], sizeof from.strides);
-  nnk_copy_view(e->out, nnk_view_of(e->out), from);
+  nnk_copy_box(e->out, nnk_side_of(e->out), from);
   return NNK_OK;
 }
 

@@ -14,7 +14,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {
-  nnk_walk walk = nnk_walk_make(e->out, e->inputs, e->node->input_count);
+  nnk_host_walk walk = nnk_walk_make(e->out, e->inputs, e->node->input_count);
   float values[NNK_EXPR_MAX_OPERANDS] = {0};
   int64_t index = 0;
   do {

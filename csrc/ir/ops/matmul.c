@@ -33,7 +33,7 @@ static nnk_status evaluate(const nnk_evaluation *e) {
   int64_t rows = left[0], depth = left[1], columns = e->out->shape[e->out->rank - 1];
   double *sums = NNK_NEW(e->scratch, double, columns);
   if (!sums) return nnk_out_of_memory(e->diag);
-  nnk_walk batch = nnk_walk_batches(e->inputs, e->out);
+  nnk_host_walk batch = nnk_walk_batches(e->inputs, e->out);
   float *out = e->out->data;
   do {
     const float *x = (const float *)e->inputs[0].data + batch.at[0] * rows * depth;

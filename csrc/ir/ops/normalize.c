@@ -13,7 +13,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 }
 
 static void normalize_group(const nnk_normalize_attrs *normalize, const float *x, float *out,
-                            nnk_walk *group) {
+                            nnk_host_walk *group) {
   int64_t count = nnk_walk_length(group);
   double mean = 0, variance = 0;
   for (int64_t i = 0; normalize->centred && i < count; i++, nnk_walk_next(group))
@@ -27,7 +27,7 @@ static void normalize_group(const nnk_normalize_attrs *normalize, const float *x
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {
-  nnk_walk kept, reduced;
+  nnk_host_walk kept, reduced;
   nnk_walk_groups(e->out, e->node->attrs.normalize.axes, &kept, &reduced);
   do {
     normalize_group(&e->node->attrs.normalize, (const float *)e->inputs->data + kept.at[0],

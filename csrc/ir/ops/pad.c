@@ -38,12 +38,12 @@ static void fill_side(const nnk_evaluation *e, int axis, bool after) {
   if (pad->mode == NNK_PAD_REFLECT) start = after ? last - 1 : 2 * first, step = -1;
   if (pad->mode == NNK_PAD_WRAP) start = after ? first : size, step = 1;
   nnk_dense box = *e->out;
-  nnk_view to = nnk_view_of(e->out), from = to;
+  nnk_copy_side to = nnk_side_of(e->out), from = to;
   box.shape[axis] = after ? pad->end[axis] : first;
   to.offset = after ? (last + 1) * to.strides[axis] : 0;
   from.offset = start * from.strides[axis];
   from.strides[axis] *= step;
-  nnk_copy_view(&box, to, from);
+  nnk_copy_box(&box, to, from);
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {
@@ -51,10 +51,10 @@ static nnk_status evaluate(const nnk_evaluation *e) {
   int64_t element = 0;
   nnk_set_real(&element, e->out->dtype, 0, pad->value);
   nnk_repeat_element(e->out->data, &element, e->out->dtype, nnk_dense_elements(e->out));
-  nnk_view middle = nnk_view_of(e->out);
+  nnk_copy_side middle = nnk_side_of(e->out);
   for (int axis = 0; axis < e->out->rank; axis++)
     middle.offset += pad->begin[axis] * middle.strides[axis];
-  nnk_copy_view(e->inputs, middle, nnk_view_of(e->inputs));
+  nnk_copy_box(e->inputs, middle, nnk_side_of(e->inputs));
   for (int axis = 0; pad->mode != NNK_PAD_CONSTANT && axis < e->out->rank; axis++) {
     fill_side(e, axis, false);
     fill_side(e, axis, true);

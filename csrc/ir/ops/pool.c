@@ -46,7 +46,7 @@ static double pool_at(const nnk_pool_attrs *pool, const nnk_dense *image, const 
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {
-  nnk_walk walk = nnk_walk_make(e->out, NULL, 0);
+  nnk_host_walk walk = nnk_walk_make(e->out, NULL, 0);
   float *out = e->out->data;
   do {
     *out++ = (float)pool_at(&e->node->attrs.pool, e->inputs, walk.index);

@@ -30,12 +30,12 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 
 static nnk_status evaluate(const nnk_evaluation *e) {
   const nnk_slice_attrs *slice = &e->node->attrs.slice;
-  nnk_view from = nnk_view_of(e->inputs);
+  nnk_copy_side from = nnk_side_of(e->inputs);
   for (int axis = 0; axis < e->out->rank; axis++) {
     from.offset += slice->start[axis] * from.strides[axis];
     from.strides[axis] *= slice->size[axis] > 1 ? slice->step[axis] : 1;
   }
-  nnk_copy_view(e->out, nnk_view_of(e->out), from);
+  nnk_copy_box(e->out, nnk_side_of(e->out), from);
   return NNK_OK;
 }
 

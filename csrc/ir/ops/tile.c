@@ -16,15 +16,15 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 // Repeats one axis at a time, from the part of the result that is already there.
 static nnk_status evaluate(const nnk_evaluation *e) {
   nnk_dense done = *e->inputs;
-  nnk_view whole = nnk_view_of(e->out);
-  nnk_copy_view(&done, whole, nnk_view_of(e->inputs));
+  nnk_copy_side whole = nnk_side_of(e->out);
+  nnk_copy_box(&done, whole, nnk_side_of(e->inputs));
   for (int axis = done.rank - 1; axis >= 0; axis--)
     while (done.shape[axis] < e->out->shape[axis]) {
       nnk_dense box = done;
-      nnk_view to = whole;
+      nnk_copy_side to = whole;
       box.shape[axis] = nnk_min(done.shape[axis], e->out->shape[axis] - done.shape[axis]);
       to.offset = done.shape[axis] * whole.strides[axis];
-      nnk_copy_view(&box, to, whole);
+      nnk_copy_box(&box, to, whole);
       done.shape[axis] += box.shape[axis];
     }
   return NNK_OK;

@@ -16,10 +16,10 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {
-  nnk_view plain = nnk_view_of(e->inputs), from = plain;
+  nnk_copy_side plain = nnk_side_of(e->inputs), from = plain;
   for (int axis = 0; axis < e->out->rank; axis++)
     from.strides[axis] = plain.strides[e->node->attrs.transpose.order[axis]];
-  nnk_copy_view(e->out, nnk_view_of(e->out), from);
+  nnk_copy_box(e->out, nnk_side_of(e->out), from);
   return NNK_OK;
 }
 

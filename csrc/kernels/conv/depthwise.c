@@ -102,7 +102,7 @@ typedef struct work {
   const nnk_patch *patch;
   nnk_stager stager;
   const nnk_tile *out;
-  nnk_bounds bounds;
+  nnk_sum_bounds bounds;
   const unsigned char *packed;
   unsigned char *sums, *staged;
   int64_t row_bytes;  // of the patch
@@ -117,7 +117,8 @@ static nnk_depthwise_job start_job(const work *w, nnk_span channels) {
 }
 
 static nnk_span taps_inside(const nnk_patch_axis *axis, int64_t output, nnk_span inputs) {
-  return nnk_positions_inside(nnk_source(axis, output, 0), axis->dilation, axis->taps, inputs);
+  return nnk_positions_inside(nnk_patch_source(axis, output, 0), axis->dilation, axis->taps,
+                              inputs);
 }
 
 static void run_in_place(const work *w, nnk_depthwise_job *job, int64_t y, int64_t x,
@@ -128,8 +129,8 @@ static void run_in_place(const work *w, nnk_depthwise_job *job, int64_t y, int64
   nnk_span down = nnk_length(across) ? taps_inside(&patch->y, y, in->box.y) : (nnk_span){0, 0};
   const unsigned char *rows[MOST_ROWS];
   for (int64_t ky = down.begin; ky < down.end; ky++) {
-    rows[ky - down.begin] = nnk_tile_at(in, nnk_source(&patch->y, y, ky),
-                                        nnk_source(&patch->x, x, across.begin), channel);
+    rows[ky - down.begin] = nnk_tile_at(in, nnk_patch_source(&patch->y, y, ky),
+                                        nnk_patch_source(&patch->x, x, across.begin), channel);
   }
   job->rows = rows;
   job->row_count = nnk_length(down);
@@ -146,8 +147,9 @@ static void run_in_place(const work *w, nnk_depthwise_job *job, int64_t y, int64
 static int64_t outputs_alike(const nnk_patch_axis *axis, int64_t first, nnk_span taps,
                              nnk_span inputs) {
   if (!nnk_length(taps)) return 1;
-  int64_t room = inputs.end - nnk_source(axis, first, taps.end - 1);
-  if (taps.begin) room = nnk_min(room, inputs.begin - nnk_source(axis, first, taps.begin - 1));
+  int64_t room = inputs.end - nnk_patch_source(axis, first, taps.end - 1);
+  if (taps.begin)
+    room = nnk_min(room, inputs.begin - nnk_patch_source(axis, first, taps.begin - 1));
   return axis->stride == 1 ? room : nnk_ceil_div(room, axis->stride);
 }
 

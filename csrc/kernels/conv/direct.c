@@ -195,7 +195,7 @@ typedef struct work {
   const nnk_patch *patch;
   nnk_stager stager;
   const nnk_tile *out;
-  nnk_bounds bounds;
+  nnk_sum_bounds bounds;
   unsigned char *sums, *staged;
   total *totals;
   int32_t *offsets;
@@ -248,8 +248,8 @@ static void point_at_inputs(work *w, const nnk_box *box) {
   const unsigned char **from = w->from;
   for (int64_t y = box->y.begin; y < box->y.end; y++) {
     const unsigned char *row =
-        in_place ? nnk_tile_at(in, nnk_source(&patch->y, y, 0),
-                               nnk_source(&patch->x, box->x.begin, 0), box->c.begin)
+        in_place ? nnk_tile_at(in, nnk_patch_source(&patch->y, y, 0),
+                               nnk_patch_source(&patch->x, box->x.begin, 0), box->c.begin)
                  : w->staged + (y - box->y.begin) * patch->y.step * nnk_patch_row_bytes(patch);
     for (int64_t x = 0; x < columns; x++) *from++ = row + x * stride;
   }

@@ -6,7 +6,7 @@ NNK_INLINE vf32 load_as_reals(const unsigned char *sums, bool real_sums) {
 }
 
 // Clamping first gives the same result as clamping last, since the bounds are whole.
-NNK_INLINE vi32 requantize(vf32 value, nnk_bounds bounds, int32_t zero_point) {
+NNK_INLINE vi32 requantize(vf32 value, nnk_sum_bounds bounds, int32_t zero_point) {
   vf32 low = vf_splat(bounds.low - (float)zero_point);
   vf32 high = vf_splat(bounds.high - (float)zero_point);
   return vf_round(vf_min(vf_max(value, low), high)) + zero_point;
@@ -14,7 +14,8 @@ NNK_INLINE vi32 requantize(vf32 value, nnk_bounds bounds, int32_t zero_point) {
 
 // Stores four vectors as bytes. The values are within the range of an int32.
 #ifndef OWN_REQUANTIZE
-NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_bounds bounds, int32_t zero_point) {
+NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_sum_bounds bounds,
+                             int32_t zero_point) {
   vi32 whole[4];
   NNK_UNROLL
   for (int i = 0; i < 4; i++) whole[i] = requantize(values[i], bounds, zero_point);

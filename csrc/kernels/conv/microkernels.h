@@ -14,9 +14,9 @@ enum {
   NNK_SLACK = 64,        // how far a microkernel may overrun a buffer that the algorithm owns
 };
 
-typedef struct nnk_bounds {
+typedef struct nnk_sum_bounds {
   float low, high;
-} nnk_bounds;
+} nnk_sum_bounds;
 
 // Copies `pixels` pixels into the workspace, in the form that an arithmetic multiplies.
 typedef struct nnk_stage_job {
@@ -40,9 +40,9 @@ typedef struct nnk_multiply_job {
   const unsigned char *weights;
   ptrdiff_t ahead;  // to the weights of the next job, which are worth fetching now; or 0
 
-  int vectors;               // the panel's width
-  const void *bias;          // or NULL
-  const nnk_bounds *bounds;  // or NULL; only for floats
+  int vectors;                   // the panel's width
+  const void *bias;              // or NULL
+  const nnk_sum_bounds *bounds;  // or NULL; only for floats
 } nnk_multiply_job;
 
 // to[p][c] = bias[c] + sum over r, k of dot(rows[r][p][k][c], weights[r][k][c]), along one row of
@@ -56,8 +56,8 @@ typedef struct nnk_depthwise_job {
   const unsigned char *bias;
   unsigned char *to;
   ptrdiff_t to_stride;
-  int64_t pixels, channels;  // at least one vector of channels
-  const nnk_bounds *bounds;  // or NULL; only for floats
+  int64_t pixels, channels;      // at least one vector of channels
+  const nnk_sum_bounds *bounds;  // or NULL; only for floats
 } nnk_depthwise_job;
 
 enum { NNK_WINOGRAD_MOST_SIDE = 6 };
@@ -89,7 +89,7 @@ typedef struct nnk_finish_job {
   ptrdiff_t to_stride, to_row_stride, sums_row_stride;
   int64_t rows, pixels, channels;
   nnk_format format;
-  nnk_bounds bounds;
+  nnk_sum_bounds bounds;
 } nnk_finish_job;
 
 typedef struct nnk_winograd_transforms {

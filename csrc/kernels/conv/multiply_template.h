@@ -17,7 +17,7 @@ NNK_INLINE void NAMED(store_sums)(void *to, SUMS sums) {
 }
 
 // Clamps a constant number of vectors. Only floats have bounds, and theirs may be NULL.
-NNK_INLINE void NAMED(clamp_all)(SUMS *sums, int count, const nnk_bounds *bounds) {
+NNK_INLINE void NAMED(clamp_all)(SUMS *sums, int count, const nnk_sum_bounds *bounds) {
 #if REAL
   if (!bounds) return;
   NNK_UNROLL

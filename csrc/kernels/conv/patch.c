@@ -38,8 +38,8 @@ nnk_patch nnk_fit_patch(const nnk_window *window, int64_t usual_rows, int64_t us
 }
 
 static bool reads_within(const nnk_patch_axis *axis, nnk_span outputs, nnk_span inputs) {
-  return nnk_source(axis, outputs.begin, 0) >= inputs.begin &&
-         nnk_source(axis, outputs.end - 1, axis->taps - 1) < inputs.end;
+  return nnk_patch_source(axis, outputs.begin, 0) >= inputs.begin &&
+         nnk_patch_source(axis, outputs.end - 1, axis->taps - 1) < inputs.end;
 }
 
 bool nnk_patch_is_inside(const nnk_patch *patch, const nnk_tile *in, const nnk_box *box) {
@@ -67,7 +67,7 @@ typedef struct line {
 
 static line line_of(const nnk_patch_axis *axis, int64_t segment, nnk_span outputs,
                     nnk_span inputs) {
-  line result = {nnk_source(axis, outputs.begin, segment), axis->spacing,
+  line result = {nnk_patch_source(axis, outputs.begin, segment), axis->spacing,
                  used_length(axis, outputs)};
   result.inside = nnk_positions_inside(result.first, result.spacing, result.length, inputs);
   return result;
@@ -112,7 +112,7 @@ void nnk_stage_patch(const nnk_stager *stager, const nnk_patch *patch, const nnk
     line columns = line_of(&patch->x, kx, box->x, stager->in->box.x);
     for (int64_t ky = 0; ky < patch->y.segments; ky++) {
       for (int64_t i = 0; i < rows; i++) {
-        int64_t y = nnk_source(&patch->y, box->y.begin, ky) + i * patch->y.spacing;
+        int64_t y = nnk_patch_source(&patch->y, box->y.begin, ky) + i * patch->y.spacing;
         unsigned char *row = to + (ky * patch->y.length + i) * row_bytes;
         stage_line(stager, &columns, y, box->c, row, patch->pixel_bytes);
       }

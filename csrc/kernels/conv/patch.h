@@ -33,7 +33,7 @@ static inline int64_t nnk_patch_bytes(const nnk_patch *patch) {
 }
 
 // The input position of an output's tap.
-static inline int64_t nnk_source(const nnk_patch_axis *axis, int64_t output, int64_t tap) {
+static inline int64_t nnk_patch_source(const nnk_patch_axis *axis, int64_t output, int64_t tap) {
   return output * axis->stride - axis->pad + tap * axis->dilation;
 }
 

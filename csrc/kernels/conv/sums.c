@@ -40,11 +40,11 @@ void nnk_pack_bias_and_scale(const nnk_conv_plan *plan, const nnk_filter *filter
   scales[channel] = filter->scale;
 }
 
-nnk_bounds nnk_conv_bounds(const nnk_conv_plan *plan) {
-  return (nnk_bounds){(float)plan->conv.low, (float)plan->conv.high};
+nnk_sum_bounds nnk_conv_bounds(const nnk_conv_plan *plan) {
+  return (nnk_sum_bounds){(float)plan->conv.low, (float)plan->conv.high};
 }
 
-const nnk_bounds *nnk_unless_unbounded(const nnk_bounds *bounds) {
+const nnk_sum_bounds *nnk_unless_unbounded(const nnk_sum_bounds *bounds) {
   return bounds->low == -INFINITY && bounds->high == INFINITY ? NULL : bounds;
 }
 

@@ -34,10 +34,10 @@ static inline void nnk_pack_weight(const nnk_conv_plan *plan, const nnk_filter *
   if (size == 1) *(int8_t *)to = (int8_t)nnk_integer_weight(plan, filter, index);
 }
 
-nnk_bounds nnk_conv_bounds(const nnk_conv_plan *plan);
+nnk_sum_bounds nnk_conv_bounds(const nnk_conv_plan *plan);
 
 // `bounds`, or NULL if they clamp nothing.
-const nnk_bounds *nnk_unless_unbounded(const nnk_bounds *bounds);
+const nnk_sum_bounds *nnk_unless_unbounded(const nnk_sum_bounds *bounds);
 
 // Where one block's sums wait.
 typedef struct nnk_sums {

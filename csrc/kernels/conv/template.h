@@ -21,7 +21,7 @@ enum { VECTOR_BYTES = 4 * NNK_LANES };
 
 typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
-NNK_INLINE vf32 clamp_reals(vf32 value, nnk_bounds bounds) {
+NNK_INLINE vf32 clamp_reals(vf32 value, nnk_sum_bounds bounds) {
   return vf_min(vf_splat(bounds.high), vf_max(vf_splat(bounds.low), value));
 }
 

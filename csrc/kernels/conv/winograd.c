@@ -224,8 +224,8 @@ static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to)
                         .tiles = nnk_length(strip->x) / w->it->size,
                         .bytes = patch->pixel_bytes};
   for (int64_t row = 0; row < w->it->size + 2; row++) {
-    job.rows[row] = in_place ? nnk_tile_at(in, nnk_source(&patch->y, strip->y.begin, row),
-                                           nnk_source(&patch->x, strip->x.begin, 0), 0)
+    job.rows[row] = in_place ? nnk_tile_at(in, nnk_patch_source(&patch->y, strip->y.begin, row),
+                                           nnk_patch_source(&patch->x, strip->x.begin, 0), 0)
                              : staged + row * nnk_patch_row_bytes(patch);
   }
   w->it->transforms->spread(&job);

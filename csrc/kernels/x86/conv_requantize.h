@@ -6,7 +6,8 @@
 
 // Saturating packs stand in for the clamps, which can then work on a whole vector of bytes.
 #define OWN_REQUANTIZE
-NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_bounds bounds, int32_t zero_point) {
+NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_sum_bounds bounds,
+                             int32_t zero_point) {
   X86_BITS words[2];
   NNK_UNROLL
   for (int i = 0; i < 4; i += 2) {

@@ -28,10 +28,10 @@ static nnk_node *merge_heads(nnk_call *c, nnk_node *x) {
 // The keys or the values, after any from the past, and with a head for each of the query's.
 static nnk_node *memory(nnk_call *c, int input, nnk_dim heads) {
   nnk_builder *b = c->b;
-  nnk_node *x = split_heads(c, nnk_operand(c, input), "kv_num_heads");
-  nnk_node *past = nnk_operand(c, input + PAST_KEY - KEY);
+  nnk_node *x = split_heads(c, nnk_operand_at(c, input), "kv_num_heads");
+  nnk_node *past = nnk_operand_at(c, input + PAST_KEY - KEY);
   if (past) x = nnk_concat(b, (nnk_node *[]){past, x}, 2, 2);
-  if (input < c->output_count) c->outputs[input] = (nnk_value){x, c->inputs[input].declared};
+  if (input < c->output_count) c->outputs[input] = (nnk_onnx_value){x, c->inputs[input].declared};
   if (!x || x->shape.dims[1] == heads) return x;
   const nnk_dim *in = x->shape.dims;
   int64_t own = nnk_static_size(c, in[1]);
@@ -47,7 +47,7 @@ static nnk_node *allow_only(nnk_builder *b, nnk_node *bias, nnk_node *allowed) {
 }
 
 static nnk_node *given_bias(nnk_call *c, nnk_dim keys) {
-  nnk_node *mask = nnk_operand(c, MASK);
+  nnk_node *mask = nnk_operand_at(c, MASK);
   if (!mask || !nnk_require_rank(c, mask, 1, 4, "attn_mask")) return NULL;
   nnk_pad_attrs pad = {.value = -INFINITY};
   int last = mask->shape.rank - 1;
@@ -59,13 +59,13 @@ static nnk_node *given_bias(nnk_call *c, nnk_dim keys) {
 // What is added to the scores: the mask, and the limits on which keys a query sees. NULL for none.
 static nnk_node *attention_bias(nnk_call *c, nnk_dim queries, nnk_dim keys) {
   nnk_builder *b = c->b;
-  nnk_node *bias = given_bias(c, keys), *valid = nnk_operand(c, VALID_KEYS);
+  nnk_node *bias = given_bias(c, keys), *valid = nnk_operand_at(c, VALID_KEYS);
   int64_t behind = nnk_attr_int(c, "left_window_size", -1);
   int64_t ahead = nnk_attr_int(c, "is_causal", 0) ? 0 : nnk_attr_int(c, "right_window_size", -1);
   if (!valid && behind < 0 && ahead < 0) return bias;
   nnk_node *key = nnk_iota(b, NNK_F32, nnk_static_size(c, keys), 3, 4);
   nnk_node *query = nnk_iota(b, NNK_F32, nnk_static_size(c, queries), 2, 4);
-  const nnk_node *past = nnk_operand(c, PAST_KEY);
+  const nnk_node *past = nnk_operand_at(c, PAST_KEY);
   if (past)
     query = nnk_binary_with(b, NNK_X_ADD, query, (double)nnk_static_size(c, past->shape.dims[2]));
   if (valid) {  // the queries are the last of the valid keys
@@ -120,7 +120,7 @@ static nnk_node *attention(nnk_call *c) {
 
 // A cache of cosines or sines as [batch, 1, tokens, pairs].
 static nnk_node *angles(nnk_call *c, int input, int64_t pairs) {
-  nnk_node *cache = nnk_operand(c, input), *positions = nnk_operand(c, 3);
+  nnk_node *cache = nnk_operand_at(c, input), *positions = nnk_operand_at(c, 3);
   if (positions) cache = nnk_gather(c->b, cache, positions, 0);
   if (!nnk_require_rank(c, cache, 3, 3, "the cache, at the positions,")) return NULL;
   return nnk_insert_axis(c->b, nnk_slice_axis(c->b, cache, 2, 0, pairs, 1), 1);

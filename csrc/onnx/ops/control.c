@@ -11,17 +11,17 @@ static const nnk_graph_proto *subgraph(nnk_call *c, const char *name, int64_t in
   return attribute && nnk_ok(c) ? attribute->graph : NULL;
 }
 
-static nnk_value *new_values(nnk_call *c, int64_t count) {
-  return nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_value, count));
+static nnk_onnx_value *new_values(nnk_call *c, int64_t count) {
+  return nnk_check_memory(c->b, NNK_NEW(&c->scratch, nnk_onnx_value, count));
 }
 
 // Returns the body's outputs, or NULL.
-static nnk_value *run(nnk_call *c, const nnk_graph_proto *body, const nnk_value *inputs) {
+static nnk_onnx_value *run(nnk_call *c, const nnk_graph_proto *body, const nnk_onnx_value *inputs) {
   nnk_scope scope = *c->scope;
   scope.outer = c->scope;
   scope.graph = body;
   scope.depth++;
-  nnk_value *outputs = new_values(c, body->outputs.count);
+  nnk_onnx_value *outputs = new_values(c, body->outputs.count);
   if (outputs)
     nnk_import_body(c->importer, &scope, inputs, inputs ? body->inputs.count : 0, outputs);
   return nnk_ok(c) ? outputs : NULL;
@@ -41,16 +41,16 @@ static nnk_node *branch(nnk_call *c) {
   if (!body ||
       !nnk_expect_count(c, (int)body->outputs.count, c->output_count, "a branch's outputs"))
     return NULL;
-  const nnk_value *results = run(c, body, NULL);
+  const nnk_onnx_value *results = run(c, body, NULL);
   for (int i = 0; results && i < c->output_count; i++) c->outputs[i] = results[i];
   return NULL;
 }
 
 // What each step of a loop gave, from its first carried value on.
-typedef NNK_LIST(const nnk_value *) history;
+typedef NNK_LIST(const nnk_onnx_value *) history;
 
-static void record_step(nnk_call *c, history *steps, const nnk_value *results, nnk_value *carried,
-                        int count) {
+static void record_step(nnk_call *c, history *steps, const nnk_onnx_value *results,
+                        nnk_onnx_value *carried, int count) {
   for (int i = 0; i < count; i++) carried[i] = results[i];
   if (!NNK_PUSH(&c->scratch, steps, results)) nnk_check_memory(c->b, NULL);
 }
@@ -60,7 +60,7 @@ static void stack_steps(nnk_call *c, const history *steps, int index, int64_t ax
   if (!nnk_wants_output(c, index)) return;
   nnk_node **parts = nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, steps->count));
   for (int64_t i = 0; parts && i < steps->count; i++) {
-    const nnk_value *part = &steps->items[reversed ? steps->count - 1 - i : i][index];
+    const nnk_onnx_value *part = &steps->items[reversed ? steps->count - 1 - i : i][index];
     if (!part->node) nnk_invalid(c, "output %d of a step is not a tensor", index);
     parts[i] = part->node;
     c->outputs[index].declared = part->declared;
@@ -74,19 +74,19 @@ static nnk_node *loop(nnk_call *c) {
   enum { STEP, CONDITION, CARRIED };  // the operator's inputs, and the body's
   int carried = (int)nnk_max(c->input_count - CARRIED, 0);
   const nnk_graph_proto *body = subgraph(c, "body", CARRIED + carried);
-  nnk_value *state = new_values(c, CARRIED + carried);
+  nnk_onnx_value *state = new_values(c, CARRIED + carried);
   if (!body || !state) return NULL;
   if (body->outputs.count < 1 + nnk_max(carried, c->output_count))
     return nnk_invalid(c, "its body has too few outputs");
   for (int i = 0; i < carried; i++) state[CARRIED + i] = c->inputs[CARRIED + i];
   int64_t most = nnk_read_integer(c, NULL, STEP, INT64_MAX);
-  nnk_node *condition = nnk_operand(c, CONDITION);
+  nnk_node *condition = nnk_operand_at(c, CONDITION);
   bool going = !condition || is_true(c, condition, c->node->inputs.items[CONDITION]);
-  state[CONDITION] = (nnk_value){nnk_scalar(c->b, NNK_BOOL, 1), NNK_BOOL};
+  state[CONDITION] = (nnk_onnx_value){nnk_scalar(c->b, NNK_BOOL, 1), NNK_BOOL};
   history steps = {0};
   while (going && steps.count < most && nnk_ok(c)) {
-    state[STEP] = (nnk_value){nnk_scalar(c->b, NNK_I64, (double)steps.count), NNK_I64};
-    const nnk_value *results = run(c, body, state);
+    state[STEP] = (nnk_onnx_value){nnk_scalar(c->b, NNK_I64, (double)steps.count), NNK_I64};
+    const nnk_onnx_value *results = run(c, body, state);
     if (!results) return NULL;
     record_step(c, &steps, results + 1, state + CARRIED, carried);
     if (condition && steps.count < most)
@@ -106,10 +106,10 @@ static int64_t entry(nnk_call *c, const char *name, int index) {
 }
 
 // Puts step `step` of each scanned input in `state`. Returns false when there is no such step.
-static bool slice_scanned(nnk_call *c, int carried, int64_t step, nnk_value *state) {
+static bool slice_scanned(nnk_call *c, int carried, int64_t step, nnk_onnx_value *state) {
   int64_t length = 0;
   for (int i = carried; i < c->input_count; i++) {
-    nnk_node *x = nnk_operand(c, i);
+    nnk_node *x = nnk_operand_at(c, i);
     if (!x) return nnk_invalid(c, "input %d must be a tensor", i);
     int axis = nnk_axis(c, entry(c, "scan_input_axes", i - carried), x->shape.rank);
     int64_t size = nnk_static_size(c, x->shape.dims[axis]);
@@ -117,7 +117,7 @@ static bool slice_scanned(nnk_call *c, int carried, int64_t step, nnk_value *sta
     length = size;
     if (step >= length || !nnk_ok(c)) continue;
     int64_t index = entry(c, "scan_input_directions", i - carried) ? length - 1 - step : step;
-    state[i] = (nnk_value){nnk_take(c->b, x, axis, index), c->inputs[i].declared};
+    state[i] = (nnk_onnx_value){nnk_take(c->b, x, axis, index), c->inputs[i].declared};
   }
   return step < length && nnk_ok(c);
 }
@@ -129,14 +129,14 @@ static nnk_node *scan(nnk_call *c) {
     return nnk_invalid(c, "num_scan_inputs is out of range");
   int carried = c->input_count - (int)scanned;
   const nnk_graph_proto *body = subgraph(c, "body", c->input_count);
-  nnk_value *state = new_values(c, c->input_count);
+  nnk_onnx_value *state = new_values(c, c->input_count);
   if (!body || !state) return NULL;
   if (body->outputs.count < nnk_max(carried, c->output_count))
     return nnk_invalid(c, "its body has too few outputs");
   for (int i = 0; i < carried; i++) state[i] = c->inputs[i];
   history steps = {0};
   while (slice_scanned(c, carried, steps.count, state)) {
-    const nnk_value *results = run(c, body, state);
+    const nnk_onnx_value *results = run(c, body, state);
     if (results) record_step(c, &steps, results, state, carried);
   }
   for (int i = 0; i < c->output_count && i < carried; i++) c->outputs[i] = state[i];

@@ -95,7 +95,7 @@ nnk_node *nnk_import_conv(nnk_call *c, nnk_node *x, nnk_node *w, nnk_node *bias)
 }
 
 static nnk_node *conv(nnk_call *c) {
-  return nnk_import_conv(c, c->x, nnk_operand(c, 1), nnk_operand(c, 2));
+  return nnk_import_conv(c, c->x, nnk_operand_at(c, 1), nnk_operand_at(c, 2));
 }
 
 // Works out the pads from output_shape or auto_pad, and takes output_padding off those at the end.
@@ -121,12 +121,12 @@ static void transposed_padding(nnk_call *c, const nnk_node *image, nnk_window *w
 
 static nnk_node *conv_transpose(nnk_call *c) {
   nnk_window window;
-  nnk_node *w = nnk_operand(c, 1), *image = nnk_as_image(c->b, c->x);
+  nnk_node *w = nnk_operand_at(c, 1), *image = nnk_as_image(c->b, c->x);
   if (!nnk_read_window(c, c->x, w, &window)) return NULL;
   transposed_padding(c, image, &window);
   int64_t groups = nnk_attr_int(c, "group", 1);
-  nnk_node *result = nnk_convolve_transposed(c->b, image, nnk_as_image(c->b, w), nnk_operand(c, 2),
-                                             &window, groups);
+  nnk_node *result = nnk_convolve_transposed(c->b, image, nnk_as_image(c->b, w),
+                                             nnk_operand_at(c, 2), &window, groups);
   return image == c->x ? result : nnk_remove_axis(c->b, result, 2);
 }
 

@@ -30,7 +30,8 @@ static void read_pairs(nnk_call *c, const char *name, int64_t first[2], int64_t 
 }
 
 static nnk_node *depthwise_gradient(nnk_call *c) {
-  nnk_node *operands[] = {nnk_operand(c, c->input_count - 2), nnk_operand(c, c->input_count - 1)};
+  nnk_node *operands[] = {nnk_operand_at(c, c->input_count - 2),
+                          nnk_operand_at(c, c->input_count - 1)};
   if (!operands[1]) return nnk_invalid(c, "the gradient is missing");
   nnk_node draft = {&nnk_op_depthwise_gradient, operands, 2};
   nnk_depthwise_gradient_attrs *attrs = &draft.attrs.depthwise_gradient;

@@ -64,7 +64,7 @@ static term parse_equation(nnk_call *c, term *terms) {
   for (int i = 0; i < c->input_count; i++) {
     if (i && *text != ',') nnk_invalid(c, "the equation has fewer terms than there are inputs");
     if (i && *text == ',') text++;
-    nnk_node *x = nnk_operand(c, i);
+    nnk_node *x = nnk_operand_at(c, i);
     const char *ahead = text;
     terms[i] = parse_term(c, &text, x->shape.rank - parse_term(c, &ahead, 0).rank);
     terms[i].node = x;

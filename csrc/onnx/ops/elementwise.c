@@ -10,7 +10,7 @@ static nnk_node *unary(nnk_call *c) { return nnk_unary(c->b, (nnk_expr_op)c->op-
 static nnk_node *combine_all(nnk_call *c) {
   nnk_node *result = c->x;
   for (int i = 1; i < c->input_count; i++)
-    result = nnk_binary(c->b, (nnk_expr_op)c->op->variant, result, nnk_operand(c, i));
+    result = nnk_binary(c->b, (nnk_expr_op)c->op->variant, result, nnk_operand_at(c, i));
   return result;
 }
 
@@ -19,7 +19,7 @@ static nnk_node *mean(nnk_call *c) {
 }
 
 static nnk_node *power(nnk_call *c) {
-  nnk_node *exponent = nnk_operand(c, 1);
+  nnk_node *exponent = nnk_operand_at(c, 1);
   nnk_dtype common = exponent->dtype == NNK_F32 ? NNK_F32 : c->x->dtype;
   nnk_node *base = nnk_cast(c->b, c->x, common);
   nnk_node *result = nnk_binary(c->b, NNK_X_POW, base, nnk_cast(c->b, exponent, common));
@@ -29,7 +29,7 @@ static nnk_node *power(nnk_call *c) {
 // Unless `fmod` is set, the remainder has the divisor's sign.
 static nnk_node *modulo(nnk_call *c) {
   nnk_builder *b = c->b;
-  nnk_node *y = nnk_operand(c, 1), *rest = nnk_binary(b, NNK_X_FMOD, c->x, y);
+  nnk_node *y = nnk_operand_at(c, 1), *rest = nnk_binary(b, NNK_X_FMOD, c->x, y);
   if (nnk_attr_int(c, "fmod", 0) || nnk_dtype_is_unsigned(y->dtype)) return rest;
   // Symbolic sizes cannot be compared, and are too small for this sum to overflow.
   if (nnk_is(c->x, dims) || nnk_is(y, dims))
@@ -101,7 +101,7 @@ static nnk_node *relu(nnk_call *c) {
 }
 
 static nnk_node *clip(nnk_call *c) {
-  nnk_node *low = nnk_operand(c, 1), *high = nnk_operand(c, 2), *x = c->x;
+  nnk_node *low = nnk_operand_at(c, 1), *high = nnk_operand_at(c, 2), *x = c->x;
   if (x->dtype == NNK_F32 && (!low || nnk_is_known(low)) && (!high || nnk_is_known(high))) {
     double least = nnk_read_real(c, "min", 1, -INFINITY),
            most = nnk_read_real(c, "max", 2, INFINITY);
@@ -155,8 +155,10 @@ static nnk_node *swish(nnk_call *c) {
   return nnk_times(c->b, c->x, nnk_unary(c->b, NNK_X_SIGMOID, scaled));
 }
 
-static nnk_node *gated_swish(nnk_call *c) { return nnk_times(c->b, swish(c), nnk_operand(c, 1)); }
-static nnk_node *gated_gelu(nnk_call *c) { return nnk_times(c->b, gelu(c), nnk_operand(c, 1)); }
+static nnk_node *gated_swish(nnk_call *c) {
+  return nnk_times(c->b, swish(c), nnk_operand_at(c, 1));
+}
+static nnk_node *gated_gelu(nnk_call *c) { return nnk_times(c->b, gelu(c), nnk_operand_at(c, 1)); }
 
 static nnk_node *mish(nnk_call *c) {
   return nnk_times(c->b, c->x, nnk_unary(c->b, NNK_X_TANH, nnk_unary(c->b, NNK_X_SOFTPLUS, c->x)));
@@ -183,7 +185,7 @@ static nnk_node *shrink(nnk_call *c) {
 // ---- Comparisons, logic and bits
 
 static nnk_node *compare_swapped(nnk_call *c) {
-  return nnk_binary(c->b, (nnk_expr_op)c->op->variant, nnk_operand(c, 1), c->x);
+  return nnk_binary(c->b, (nnk_expr_op)c->op->variant, nnk_operand_at(c, 1), c->x);
 }
 
 static nnk_node *negation(nnk_builder *b, nnk_node *x) {
@@ -193,8 +195,8 @@ static nnk_node *negation(nnk_builder *b, nnk_node *x) {
 static nnk_node *logical_not(nnk_call *c) { return negation(c->b, c->x); }
 
 static nnk_node *logical(nnk_call *c) {
-  if (nnk_operand(c, 1)->dtype != NNK_BOOL) return nnk_invalid(c, "both inputs must be bool");
-  return nnk_logical(c->b, (nnk_expr_op)c->op->variant, c->x, nnk_operand(c, 1));
+  if (nnk_operand_at(c, 1)->dtype != NNK_BOOL) return nnk_invalid(c, "both inputs must be bool");
+  return nnk_logical(c->b, (nnk_expr_op)c->op->variant, c->x, nnk_operand_at(c, 1));
 }
 
 static nnk_node *is_nan(nnk_call *c) {
@@ -210,11 +212,11 @@ static nnk_node *is_infinite(nnk_call *c) {
 }
 
 static nnk_node *where(nnk_call *c) {
-  return nnk_select(c->b, c->x, nnk_operand(c, 1), nnk_operand(c, 2));
+  return nnk_select(c->b, c->x, nnk_operand_at(c, 1), nnk_operand_at(c, 2));
 }
 
 static nnk_node *bitwise(nnk_call *c) {
-  return nnk_bitwise(c->b, (nnk_bit_op)c->op->variant, c->x, nnk_operand(c, 1));
+  return nnk_bitwise(c->b, (nnk_bit_op)c->op->variant, c->x, nnk_operand_at(c, 1));
 }
 
 static nnk_node *bitwise_not(nnk_call *c) {
@@ -226,7 +228,7 @@ static nnk_node *bitwise_not(nnk_call *c) {
 static nnk_node *bit_shift(nnk_call *c) {
   nnk_require_attr(c, "direction");
   bool right = nnk_attr_choice(c, "direction", "LEFT RIGHT");
-  return nnk_bitwise(c->b, right ? NNK_SHIFT_RIGHT : NNK_SHIFT_LEFT, c->x, nnk_operand(c, 1));
+  return nnk_bitwise(c->b, right ? NNK_SHIFT_RIGHT : NNK_SHIFT_LEFT, c->x, nnk_operand_at(c, 1));
 }
 
 // ---- Casts

@@ -6,7 +6,7 @@ static int axis_attribute(nnk_call *c, int64_t fallback) {
 }
 
 static nnk_node *index_operand(nnk_call *c) {
-  nnk_node *indices = nnk_operand(c, 1);
+  nnk_node *indices = nnk_operand_at(c, 1);
   if (indices->dtype == NNK_I32 || indices->dtype == NNK_I64) return indices;
   return nnk_invalid(c, "the indices are %s, and must be int32 or int64",
                      nnk_dtype_name(c->inputs[1].declared));
@@ -58,7 +58,7 @@ static nnk_combine read_combine(nnk_call *c) {
 static nnk_node *scatter_elements(nnk_call *c) {
   int axis = axis_attribute(c, 0);
   nnk_node *indices = index_operand(c);
-  return nnk_scatter(c->b, c->x, indices, nnk_operand(c, 2), axis, read_combine(c));
+  return nnk_scatter(c->b, c->x, indices, nnk_operand_at(c, 2), axis, read_combine(c));
 }
 
 // The data as a matrix with a row for each element that the index tuples can name, and the row that
@@ -118,7 +118,7 @@ static nnk_node *scatter_nd(nnk_call *c) {
   if (!address.matrix || !address.rows) return NULL;
   nnk_shape shape = {2, {address.rows->shape.dims[0], address.matrix->shape.dims[1]}};
   nnk_node *rows = nnk_expand(b, nnk_insert_axis(b, address.rows, 1), &shape);
-  nnk_node *updates = nnk_reshape(b, nnk_operand(c, 2), &shape);
+  nnk_node *updates = nnk_reshape(b, nnk_operand_at(c, 2), &shape);
   return nnk_reshape(b, nnk_scatter(b, address.matrix, rows, updates, 0, read_combine(c)),
                      &c->x->shape);
 }
@@ -156,7 +156,7 @@ static nnk_node *one_hot(nnk_call *c) {
   nnk_builder *b = c->b;
   int rank = c->x->shape.rank + 1, axis = nnk_axis(c, nnk_attr_int(c, "axis", -1), rank);
   int64_t depth = nnk_read_integer(c, NULL, 1, 1);
-  nnk_node *values = nnk_operand(c, 2);
+  nnk_node *values = nnk_operand_at(c, 2);
   if (!nnk_shape_equal(&values->shape, NNK_SHAPE(2))) return nnk_invalid(c, "it needs two values");
   nnk_node *indices = nnk_insert_axis(b, nnk_wrap_indices(b, c->x, depth), axis);
   if (!indices) return NULL;
@@ -206,7 +206,7 @@ static nnk_node *reverse_sequence(nnk_call *c) {
   if (time < 0 || time > 1 || nnk_attr_int(c, "batch_axis", 1) != 1 - time)
     return nnk_invalid(c, "time_axis and batch_axis must be 0 and 1, in either order");
   if (!nnk_require_rank(c, c->x, 2, NNK_MAX_RANK, "the input")) return NULL;
-  return reverse_within(c, c->x, nnk_operand(c, 1), (int)time);
+  return reverse_within(c, c->x, nnk_operand_at(c, 1), (int)time);
 }
 
 const nnk_operator nnk_indexing_operators[] = {

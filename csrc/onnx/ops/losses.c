@@ -8,7 +8,7 @@ static nnk_node *total(nnk_builder *b, nnk_node *x) {
 static nnk_node *negative_likelihood(nnk_call *c, nnk_node *logarithms) {
   enum { MEAN, SUM, NONE };
   nnk_builder *b = c->b;
-  nnk_node *labels = nnk_operand(c, 1), *weights = nnk_operand(c, 2), *ignored = NULL;
+  nnk_node *labels = nnk_operand_at(c, 1), *weights = nnk_operand_at(c, 2), *ignored = NULL;
   if (!nnk_require_rank(c, logarithms, 2, NNK_MAX_RANK, "the input")) return NULL;
   if (nnk_attr(c, "ignore_index")) {
     ignored = nnk_binary_with(b, NNK_X_EQUAL, labels, nnk_attr_real(c, "ignore_index", 0));

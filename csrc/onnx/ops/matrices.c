@@ -1,7 +1,7 @@
 // Matrix products.
 #include "onnx/call.h"
 
-static nnk_node *matmul(nnk_call *c) { return nnk_matmul(c->b, c->x, nnk_operand(c, 1), NULL); }
+static nnk_node *matmul(nnk_call *c) { return nnk_matmul(c->b, c->x, nnk_operand_at(c, 1), NULL); }
 
 nnk_node *nnk_import_gemm(nnk_call *c, nnk_node *x, nnk_node *y, nnk_node *bias) {
   nnk_builder *b = c->b;
@@ -21,7 +21,7 @@ nnk_node *nnk_import_gemm(nnk_call *c, nnk_node *x, nnk_node *y, nnk_node *bias)
 }
 
 static nnk_node *gemm(nnk_call *c) {
-  return nnk_import_gemm(c, c->x, nnk_operand(c, 1), nnk_operand(c, 2));
+  return nnk_import_gemm(c, c->x, nnk_operand_at(c, 1), nnk_operand_at(c, 2));
 }
 
 const nnk_operator nnk_matrices_operators[] = {

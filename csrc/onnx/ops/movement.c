@@ -14,7 +14,7 @@ static nnk_node *concat(nnk_call *c) {
   nnk_node **parts =
       nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, c->input_count));
   if (!parts || !nnk_require_attr(c, "axis")) return NULL;
-  for (int i = 0; i < c->input_count; i++) parts[i] = nnk_operand(c, i);
+  for (int i = 0; i < c->input_count; i++) parts[i] = nnk_operand_at(c, i);
   int axis = nnk_axis(c, nnk_attr_int(c, "axis", 0), c->x->shape.rank);
   return nnk_concat(c->b, parts, c->input_count, axis);
 }
@@ -213,7 +213,7 @@ static nnk_node *crop_and_pad(nnk_call *c, nnk_pad_attrs pad) {
 
 static nnk_node *pad(nnk_call *c) {
   nnk_pad_attrs attrs = {.mode = nnk_attr_choice(c, "mode", "constant edge reflect wrap")};
-  const nnk_node *value = nnk_operand(c, 2);
+  const nnk_node *value = nnk_operand_at(c, 2);
   if (attrs.mode == NNK_PAD_CONSTANT && (!value || value->shape.rank == 0 || value->shape.dims[0]))
     attrs.value = nnk_read_real(c, "value", 2, 0);
   nnk_integers pads = nnk_read_sizes(c, "pads", 1);

@@ -6,7 +6,7 @@ static double epsilon(nnk_call *c) { return nnk_attr_real(c, "epsilon", 1e-5F); 
 // An operand with a value for each channel, shaped to broadcast. BatchNormalization with spatial=0
 // has one for each element of a sample, which broadcasts as it is.
 static nnk_node *per_channel(nnk_call *c, int index) {
-  nnk_node *values = nnk_operand(c, index);
+  nnk_node *values = nnk_operand_at(c, index);
   if (values->shape.rank > 1 && !nnk_attr_int(c, "spatial", 1)) return values;
   nnk_dim count = nnk_dim_product(c->b, &values->shape, 0, values->shape.rank);
   nnk_dim channels = c->x->shape.dims[1];
@@ -32,7 +32,8 @@ static nnk_node *batch_norm_in_training(nnk_call *c) {
     if (!nnk_wants_output(c, i)) continue;
     nnk_reduce_kind kind = i == 1 ? NNK_REDUCE_MEAN : NNK_REDUCE_VARIANCE;
     nnk_node *fresh = nnk_scaled(c->b, nnk_reduction(c->b, c->x, kind, axes, false), 1 - momentum);
-    nnk_set_output(c, i, nnk_plus(c->b, fresh, nnk_scaled(c->b, nnk_operand(c, 2 + i), momentum)));
+    nnk_set_output(c, i,
+                   nnk_plus(c->b, fresh, nnk_scaled(c->b, nnk_operand_at(c, 2 + i), momentum)));
   }
   return scale_and_shift_channels(c, nnk_normalize(c->b, c->x, axes, true, epsilon(c)));
 }
@@ -67,11 +68,11 @@ static nnk_node *group_norm(nnk_call *c) {
   for (int i = 2; i < shape->rank; i++) split.dims[i + 1] = shape->dims[i];
   nnk_node *x = nnk_reshape(b, c->x, &split);
   x = nnk_normalize(b, x, nnk_axes_between(2, split.rank), true, epsilon(c));
-  if (nnk_operand(c, 1)->shape.dims[0] == channels)
+  if (nnk_operand_at(c, 1)->shape.dims[0] == channels)
     return scale_and_shift_channels(c, nnk_reshape(b, x, shape));
   // Opset 18 has a scale and a bias for each group.
-  nnk_node *scale = nnk_along_axis(b, nnk_operand(c, 1), 1, split.rank);
-  x = nnk_affine(b, x, scale, nnk_along_axis(b, nnk_operand(c, 2), 1, split.rank));
+  nnk_node *scale = nnk_along_axis(b, nnk_operand_at(c, 1), 1, split.rank);
+  x = nnk_affine(b, x, scale, nnk_along_axis(b, nnk_operand_at(c, 2), 1, split.rank));
   return nnk_reshape(b, x, shape);
 }
 
@@ -81,13 +82,13 @@ static nnk_node *layer_norm(nnk_call *c) {
   int64_t axes = nnk_axes_between(nnk_axis(c, nnk_attr_int(c, "axis", -1), rank), rank);
   bool centred = c->op->variant;
   if (centred && nnk_wants_output(c, 1))
-    c->outputs[1] = (nnk_value){nnk_reduction(b, c->x, NNK_REDUCE_MEAN, axes, true), NNK_F32};
+    c->outputs[1] = (nnk_onnx_value){nnk_reduction(b, c->x, NNK_REDUCE_MEAN, axes, true), NNK_F32};
   if (centred && nnk_wants_output(c, 2)) {
     nnk_node *spread = deviation(c, nnk_reduction(b, c->x, NNK_REDUCE_VARIANCE, axes, true));
-    c->outputs[2] = (nnk_value){nnk_over(b, nnk_real(b, 1), spread), NNK_F32};
+    c->outputs[2] = (nnk_onnx_value){nnk_over(b, nnk_real(b, 1), spread), NNK_F32};
   }
   nnk_node *normal = nnk_normalize(b, c->x, axes, centred, epsilon(c));
-  return nnk_affine(b, normal, nnk_operand(c, 1), nnk_operand(c, 2));
+  return nnk_affine(b, normal, nnk_operand_at(c, 1), nnk_operand_at(c, 2));
 }
 
 static nnk_node *mean_variance_norm(nnk_call *c) {

@@ -113,9 +113,9 @@ static nnk_node *max_unpool(nnk_call *c) {
     shape.dims[axis] = (nnk_static_size(c, shape.dims[axis]) - 1) * window.stride[i] +
                        window.kernel[i] - window.pad_begin[i] - window.pad_end[i];
   }
-  if (nnk_operand(c, 2)) nnk_shape_from(c, nnk_read_sizes(c, NULL, 2), &shape);
+  if (nnk_operand_at(c, 2)) nnk_shape_from(c, nnk_read_sizes(c, NULL, 2), &shape);
   nnk_node *zeros = nnk_flattened(b, nnk_fill(b, NNK_F32, &shape, 0));
-  nnk_node *positions = nnk_flattened(b, nnk_operand(c, 1)), *values = nnk_flattened(b, c->x);
+  nnk_node *positions = nnk_flattened(b, nnk_operand_at(c, 1)), *values = nnk_flattened(b, c->x);
   return nnk_reshape(b, nnk_scatter(b, zeros, positions, values, 0, NNK_COMBINE_REPLACE), &shape);
 }
 

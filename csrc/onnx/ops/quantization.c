@@ -13,7 +13,7 @@ typedef struct quantization {
 
 // The scale is operand `index`, and the zero point follows it.
 static quantization quantization_at(nnk_call *c, int index, int64_t axis) {
-  quantization q = {nnk_operand(c, index), nnk_operand(c, index + 1), axis};
+  quantization q = {nnk_operand_at(c, index), nnk_operand_at(c, index + 1), axis};
   if (!q.scale || q.scale->dtype != NNK_F32)
     nnk_invalid(c, "input %d is a scale, and must be a float tensor", index);
   return q;
@@ -152,7 +152,7 @@ static nnk_node *dynamic_quantize(nnk_call *c) {
 // ---- The QLinear form, whose operands come in threes: integers, scale, zero point
 
 static nnk_node *real_operand(nnk_call *c, int index, int64_t axis) {
-  return dequantize(c, nnk_operand(c, index), quantization_at(c, index + 1, axis));
+  return dequantize(c, nnk_operand_at(c, index), quantization_at(c, index + 1, axis));
 }
 
 static nnk_node *requantize(nnk_call *c, nnk_node *result, int scale_index) {
@@ -161,9 +161,9 @@ static nnk_node *requantize(nnk_call *c, nnk_node *result, int scale_index) {
 
 // An int32 bias is in steps of the input's scale times the weights'.
 static nnk_node *real_bias(nnk_call *c, int index) {
-  if (!nnk_operand(c, index)) return NULL;
-  nnk_node *scale = nnk_times(c->b, nnk_operand(c, 1), nnk_operand(c, 4));
-  return nnk_times(c->b, nnk_cast(c->b, nnk_operand(c, index), NNK_F32), scale);
+  if (!nnk_operand_at(c, index)) return NULL;
+  nnk_node *scale = nnk_times(c->b, nnk_operand_at(c, 1), nnk_operand_at(c, 4));
+  return nnk_times(c->b, nnk_cast(c->b, nnk_operand_at(c, index), NNK_F32), scale);
 }
 
 static nnk_node *qlinear_conv(nnk_call *c) {
@@ -181,7 +181,7 @@ static nnk_node *qlinear_gemm(nnk_call *c) {
   nnk_node *bias = real_bias(c, 6);
   if (bias) bias = nnk_scaled(c->b, bias, nnk_attr_real(c, "alpha", 1));
   nnk_node *result = nnk_import_gemm(c, x, y, bias);
-  return nnk_operand(c, 7) ? requantize(c, result, 7) : result;
+  return nnk_operand_at(c, 7) ? requantize(c, result, 7) : result;
 }
 
 static nnk_node *qlinear_binary(nnk_call *c) {
@@ -218,7 +218,7 @@ static nnk_node *qlinear_concat(nnk_call *c) {
   nnk_node **parts = nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, count));
   if (!parts || c->input_count % 3 != 2) return nnk_invalid(c, "its inputs must come in threes");
   for (int i = 0; i < count; i++) parts[i] = real_operand(c, 2 + 3 * i, 1);
-  int axis = nnk_axis(c, nnk_attr_int(c, "axis", 1), nnk_operand(c, 2)->shape.rank);
+  int axis = nnk_axis(c, nnk_attr_int(c, "axis", 1), nnk_operand_at(c, 2)->shape.rank);
   return requantize(c, nnk_concat(c->b, parts, count, axis), 0);
 }
 
@@ -230,8 +230,8 @@ static nnk_node *qlinear_where(nnk_call *c) {
 // ---- The Integer form, which has zero points and no scales
 
 static nnk_node *centred_operand(nnk_call *c, int index, int64_t axis) {
-  quantization q = {nnk_real(c->b, 1), nnk_operand(c, index + 2), axis};
-  return dequantize(c, nnk_operand(c, index), q);
+  quantization q = {nnk_real(c->b, 1), nnk_operand_at(c, index + 2), axis};
+  return dequantize(c, nnk_operand_at(c, index), q);
 }
 
 static nnk_node *conv_integer(nnk_call *c) {

@@ -19,7 +19,7 @@ typedef struct layer {
 
 // This direction's part of an operand; NULL if it is omitted.
 static nnk_node *own_part(const layer *l, int input, int rank) {
-  nnk_node *x = nnk_operand(l->c, input);
+  nnk_node *x = nnk_operand_at(l->c, input);
   if (!x || !nnk_require_rank(l->c, x, rank, rank, l->c->node->inputs.items[input])) return NULL;
   bool batch_first = rank == 3 && input >= FIRST_HIDDEN && nnk_attr_int(l->c, "layout", 0);
   return nnk_take(l->c->b, x, batch_first, l->direction);
@@ -105,13 +105,13 @@ static nnk_node *unroll(layer *l, nnk_node *x, bool backward) {
   nnk_call *c = l->c;
   nnk_builder *b = c->b;
   int kind = c->op->variant;
-  nnk_node *bias = own_part(l, BIAS, 2), *lengths = nnk_operand(c, LENGTHS);
+  nnk_node *bias = own_part(l, BIAS, 2), *lengths = nnk_operand_at(c, LENGTHS);
   nnk_node *zeros = nnk_fill(b, NNK_F32, NNK_SHAPE(x->shape.dims[1], l->width), 0);
   l->recurrence = nnk_move_axis(b, own_part(l, RECURRENCE, 3), 0, 1);
   l->recurrence_bias = gates(l, bias, kind, kind);
   l->peepholes = own_part(l, PEEPHOLES, 2);
-  l->hidden = nnk_operand(c, FIRST_HIDDEN) ? own_part(l, FIRST_HIDDEN, 3) : zeros;
-  l->cell = nnk_operand(c, FIRST_CELL) ? own_part(l, FIRST_CELL, 3) : zeros;
+  l->hidden = nnk_operand_at(c, FIRST_HIDDEN) ? own_part(l, FIRST_HIDDEN, 3) : zeros;
+  l->cell = nnk_operand_at(c, FIRST_CELL) ? own_part(l, FIRST_CELL, 3) : zeros;
   if (lengths) lengths = nnk_along_axis(b, nnk_cast(b, lengths, NNK_F32), 0, 2);
   nnk_node *weights = nnk_move_axis(b, own_part(l, WEIGHTS, 3), 0, 1);
   nnk_node *fed = nnk_matmul(b, x, weights, gates(l, bias, 0, kind));
@@ -127,7 +127,7 @@ static nnk_node *unroll(layer *l, nnk_node *x, bool backward) {
 
 static nnk_node *recurrent(nnk_call *c) {
   enum { FORWARD, REVERSE, BOTH };
-  const nnk_node *recurrence = nnk_operand(c, RECURRENCE);
+  const nnk_node *recurrence = nnk_operand_at(c, RECURRENCE);
   if (!nnk_require_rank(c, c->x, 3, 3, "X") || !nnk_require_rank(c, recurrence, 3, 3, "R"))
     return NULL;
   int way = nnk_attr_choice(c, "direction", "forward reverse bidirectional");

@@ -35,7 +35,7 @@ static nnk_resample_attrs read_style(nnk_call *c, bool legacy) {
 
 static void read_roi(nnk_call *c, resize_plan *plan) {
   for (int i = 0; i < NNK_MAX_RANK; i++) plan->roi_end[i] = 1;
-  nnk_reals roi = is_crop(plan) ? nnk_read_reals(c, NULL, 1) : (nnk_reals){0};
+  nnk_doubles roi = is_crop(plan) ? nnk_read_reals(c, NULL, 1) : (nnk_doubles){0};
   if (!roi.count || !nnk_expect_count(c, roi.count, 2 * plan->axis_count, "roi")) return;
   for (int i = 0; i < plan->axis_count; i++) {
     plan->roi_begin[plan->axes[i]] = roi.at[i];
@@ -60,7 +60,7 @@ static nnk_dim scaled_size(nnk_call *c, nnk_dim size, double scale) {
   return (nnk_dim)(product < 0x1p24 ? (float)product : product);
 }
 
-static void use_scales(nnk_call *c, nnk_reals scales, resize_plan *plan) {
+static void use_scales(nnk_call *c, nnk_doubles scales, resize_plan *plan) {
   if (!nnk_expect_count(c, scales.count, plan->axis_count, "scales")) return;
   for (int i = 0; i < scales.count; i++) {
     int axis = plan->axes[i];

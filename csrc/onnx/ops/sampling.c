@@ -88,7 +88,7 @@ static nnk_node *sum_taps(const sampler *s, nnk_node *planes, tap taps[][MOST_TA
 
 static nnk_node *grid_sample(nnk_call *c) {
   nnk_builder *b = c->b;
-  nnk_node *grid = nnk_operand(c, 1);
+  nnk_node *grid = nnk_operand_at(c, 1);
   nnk_shape shape = c->x->shape;
   int axes = shape.rank - 2;
   if (!nnk_require_rank(c, c->x, 3, 2 + MOST_AXES, "the input") ||
@@ -155,7 +155,7 @@ static nnk_node *deformed_positions(nnk_builder *b, nnk_node *offsets, const nnk
 // Samples every tap into a channel of its own, then mixes those with a 1x1 convolution.
 static nnk_node *deformable_conv(nnk_call *c) {
   nnk_builder *b = c->b;
-  nnk_node *w = nnk_operand(c, 1), *offsets = nnk_operand(c, 2), *mask = nnk_operand(c, 4);
+  nnk_node *w = nnk_operand_at(c, 1), *offsets = nnk_operand_at(c, 2), *mask = nnk_operand_at(c, 4);
   nnk_window window;
   if (!nnk_read_window(c, c->x, w, &window)) return NULL;
   if (c->x->shape.rank != 4) return nnk_unsupported(c, "only 2-D is supported");
@@ -181,7 +181,7 @@ static nnk_node *deformable_conv(nnk_call *c) {
   x = nnk_reshape(b, x, NNK_SHAPE(in[0], in[1] * area, out[2], out[3]));
   w = nnk_reshape(b, w, NNK_SHAPE(w->shape.dims[0], w->shape.dims[1] * area, 1, 1));
   window = (nnk_window){{1, 1}, {1, 1}, {1, 1}};
-  return nnk_convolve(b, x, w, nnk_operand(c, 3), &window, nnk_attr_int(c, "group", 1));
+  return nnk_convolve(b, x, w, nnk_operand_at(c, 3), &window, nnk_attr_int(c, "group", 1));
 }
 
 // `count` evenly spread positions in each region, down (axis 0) or across: [regions, 1, rows,
@@ -192,7 +192,7 @@ static nnk_node *region_positions(nnk_call *c, int axis, int64_t count) {
   bool shifted = nnk_attr(c, name) ? !nnk_attr_choice(c, name, "half_pixel output_half_pixel")
                                    : c->opset >= 16;
   nnk_node *corners =
-      linear(b, nnk_operand(c, 1), nnk_attr_real(c, "spatial_scale", 1), shifted ? -0.5 : 0);
+      linear(b, nnk_operand_at(c, 1), nnk_attr_real(c, "spatial_scale", 1), shifted ? -0.5 : 0);
   nnk_node *start = nnk_along_axis(b, nnk_take(b, corners, 1, 1 - axis), 0, 4);
   nnk_node *length =
       nnk_minus(b, nnk_along_axis(b, nnk_take(b, corners, 1, 3 - axis), 0, 4), start);
@@ -211,7 +211,7 @@ static nnk_node *roi_align(nnk_call *c) {
     return nnk_unsupported(c, "sampling_ratio and the output's sides must be from 1 to %d",
                            NNK_MAX_WINDOW);
   if (!nnk_require_rank(c, c->x, 4, 4, "the input") || !nnk_expect_static(c, c->x) ||
-      !nnk_require_rank(c, nnk_operand(c, 1), 2, 2, "'rois'"))
+      !nnk_require_rank(c, nnk_operand_at(c, 1), 2, 2, "'rois'"))
     return NULL;
   const nnk_dim *in = c->x->shape.dims;
   sampler s = {b, LINEAR, BORDER};
@@ -224,7 +224,7 @@ static nnk_node *roi_align(nnk_call *c) {
     for (int i = 0; i < 2; i++) taps[axis][i].weight = nnk_masked(b, near, taps[axis][i].weight, 0);
   }
   nnk_node *planes = nnk_reshape(b, c->x, NNK_SHAPE(in[0], in[1], in[2] * in[3]));
-  planes = nnk_gather(b, planes, nnk_flattened(b, nnk_operand(c, 2)), 0);
+  planes = nnk_gather(b, planes, nnk_flattened(b, nnk_operand_at(c, 2)), 0);
   if (!planes) return NULL;
   nnk_dim regions = planes->shape.dims[0];
   nnk_node *x =

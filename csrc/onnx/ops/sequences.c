@@ -2,15 +2,16 @@
 #include "onnx/call.h"
 
 // Makes the output a sequence, and returns its items to fill in, or NULL.
-static nnk_value *new_sequence(nnk_call *c, int64_t count) {
+static nnk_onnx_value *new_sequence(nnk_call *c, int64_t count) {
   if (!nnk_spend(c->importer, count)) return NULL;
-  nnk_value *items = nnk_check_memory(c->b, NNK_NEW(&c->importer->arena, nnk_value, count));
-  c->outputs[0] = (nnk_value){.items = items, .item_count = count};
+  nnk_onnx_value *items =
+      nnk_check_memory(c->b, NNK_NEW(&c->importer->arena, nnk_onnx_value, count));
+  c->outputs[0] = (nnk_onnx_value){.items = items, .item_count = count};
   return items;
 }
 
 // The first input, or an empty sequence after refusing it.
-static nnk_value sequence_input(nnk_call *c) {
+static nnk_onnx_value sequence_input(nnk_call *c) {
   if (!c->inputs[0].items) nnk_invalid(c, "its first input must be a sequence");
   return c->inputs[0];
 }
@@ -26,32 +27,32 @@ static int64_t read_position(nnk_call *c, int input, int64_t count, int64_t last
 }
 
 static nnk_node *construct(nnk_call *c) {
-  nnk_value *items = new_sequence(c, c->input_count);
+  nnk_onnx_value *items = new_sequence(c, c->input_count);
   for (int i = 0; items && i < c->input_count; i++) items[i] = c->inputs[i];
   return NULL;
 }
 
 static nnk_node *insert(nnk_call *c) {
-  nnk_value old = sequence_input(c);
-  if (!nnk_operand(c, 1)) return nnk_invalid(c, "only a tensor can be inserted");
+  nnk_onnx_value old = sequence_input(c);
+  if (!nnk_operand_at(c, 1)) return nnk_invalid(c, "only a tensor can be inserted");
   int64_t position = read_position(c, 2, old.item_count, old.item_count);
-  nnk_value *items = new_sequence(c, old.item_count + 1);
+  nnk_onnx_value *items = new_sequence(c, old.item_count + 1);
   for (int64_t i = 0; items && i <= old.item_count; i++)
     items[i] = i == position ? c->inputs[1] : old.items[i - (i > position)];
   return NULL;
 }
 
 static nnk_node *erase(nnk_call *c) {
-  nnk_value old = sequence_input(c);
+  nnk_onnx_value old = sequence_input(c);
   int64_t position = read_position(c, 1, old.item_count, old.item_count - 1);
-  nnk_value *items = new_sequence(c, old.item_count - 1);
+  nnk_onnx_value *items = new_sequence(c, old.item_count - 1);
   for (int64_t i = 0; items && i < old.item_count - 1; i++)
     items[i] = old.items[i + (i >= position)];
   return NULL;
 }
 
 static nnk_node *item_at(nnk_call *c) {
-  nnk_value sequence = sequence_input(c);
+  nnk_onnx_value sequence = sequence_input(c);
   int64_t position = read_position(c, 1, sequence.item_count, sequence.item_count - 1);
   if (nnk_ok(c)) c->outputs[0] = sequence.items[position];
   return NULL;
@@ -65,26 +66,26 @@ static nnk_node *split(nnk_call *c) {
   int axis = nnk_axis(c, nnk_attr_int(c, "axis", 0), c->x->shape.rank);
   int64_t total = nnk_static_size(c, c->x->shape.dims[axis]), start = 0;
   nnk_integers sizes = nnk_read_integers(c, NULL, 1);
-  bool listed = sizes.at && nnk_operand(c, 1)->shape.rank;
+  bool listed = sizes.at && nnk_operand_at(c, 1)->shape.rank;
   bool dropped = !sizes.at && !nnk_attr_int(c, "keepdims", 1);
   int64_t even = sizes.at && !listed ? sizes.at[0] : 1;
   if (even < 1) return nnk_invalid(c, "the size of the parts must be positive");
   int64_t count = listed ? sizes.count : nnk_ceil_div(total, even);
-  nnk_value *items = new_sequence(c, count);
+  nnk_onnx_value *items = new_sequence(c, count);
   for (int64_t i = 0; items && i < count; i++) {
     int64_t size = listed ? sizes.at[i] : nnk_min(even, total - start);
     if (size < 0 || size > total - start)
       return nnk_invalid(c, "the parts do not fit axis %d", axis);
     nnk_node *part = nnk_slice_axis(c->b, c->x, axis, start, size, 1);
     items[i] =
-        (nnk_value){dropped ? nnk_remove_axis(c->b, part, axis) : part, c->inputs[0].declared};
+        (nnk_onnx_value){dropped ? nnk_remove_axis(c->b, part, axis) : part, c->inputs[0].declared};
     start += size;
   }
   return start == total ? NULL : nnk_invalid(c, "the parts do not fill axis %d", axis);
 }
 
 static nnk_node *join(nnk_call *c) {
-  nnk_value sequence = sequence_input(c);
+  nnk_onnx_value sequence = sequence_input(c);
   if (!sequence.item_count) return nnk_invalid(c, "the sequence is empty");
   nnk_node **parts =
       nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, sequence.item_count));

@@ -62,7 +62,8 @@ static nnk_node *range(nnk_call *c) {
   if (!(count <= NNK_MAX_DIM) || delta == 0)
     return nnk_invalid(c, "there are too many steps of %g from %g to %g", delta, start, limit);
   nnk_node *steps = nnk_iota(c->b, c->x->dtype, (int64_t)fmax(count, 0), 0, 1);
-  return nnk_affine(c->b, steps, nnk_flattened(c->b, nnk_operand(c, 2)), nnk_flattened(c->b, c->x));
+  return nnk_affine(c->b, steps, nnk_flattened(c->b, nnk_operand_at(c, 2)),
+                    nnk_flattened(c->b, c->x));
 }
 
 // ---- The same elements
