@@ -172,7 +172,7 @@ def test_a_wrong_override_is_named(model, samples, overrides, message):
         ("{", "not JSON"),
         ("[]", "not a scheme"),
         ('{"format": "nnkit-scheme", "version": 2}', "version 2"),
-        ('{"format": "nnkit-scheme", "version": 1}', "dict by tensor name"),
+        ('{"format": "nnkit-scheme", "version": 1}', 'lacks "tensors"'),
     ],
 )
 def test_a_wrong_scheme_file_is_named(text, message, tmp_path):

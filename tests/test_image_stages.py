@@ -91,12 +91,12 @@ def test_stages_stay_apart_from_the_model(size, fit, end, rng):
     g.output(ENDS[end](g, g.op("Relu", g.op("Conv", x, weights, pads=[1] * 4, name="sum"))), "y")
     frame = rng.integers(0, 256, (*size, 3), np.uint8)
     tensor = image.to_tensor(frame, spec, (8, 12))
-    want = nnkit.compile(g).simulate(tensor, keep=["sum"]).tensors["sum"]
+    want = nnkit.compile(g).simulate(tensor, keep=["sum", "y"]).tensors
     for calibration, tolerance in ((None, 1e-5), ([frame], 0.02)):
         program = nnkit.compile(g, preprocess=spec, postprocess=spec, calibration=calibration)
         assert nnkit.compare(program, g, frame).max_error < tolerance
-        got = program.simulate(frame, keep=["sum"]).tensors["sum"]
-        np.testing.assert_allclose(got, want, atol=tolerance)
+        for name, got in program.simulate(frame, keep=want).tensors.items():
+            np.testing.assert_allclose(got, want[name], atol=tolerance)
 
 
 def test_dumps_spell_the_stages_out(frame, tmp_path):

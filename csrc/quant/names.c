@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/build.h"
+
 static int by_name(const void *a, const void *b) {
   return strcmp(((const nnk_named *)a)->name, ((const nnk_named *)b)->name);
 }
@@ -18,6 +20,15 @@ void *nnk_names_find(const nnk_names *sorted, const char *name) {
   return found ? found->item : NULL;
 }
 
+nnk_node *nnk_inside_output(nnk_node *node) {
+  while (node->keep_float && node->input_count > 0) {
+    int i = 0;
+    while (i + 1 < node->input_count && nnk_is_known(node->inputs[i])) i++;
+    node = node->inputs[i];
+  }
+  return node;
+}
+
 nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_names *names,
                             nnk_diag *diag) {
   bool room = true;
@@ -26,6 +37,7 @@ nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_names 
   }
   for (int64_t i = 0; i < graph->outputs.count; i++) {
     nnk_port port = graph->outputs.items[i];
+    port.node = nnk_inside_output(port.node);
     if (port.node->name && strcmp(port.node->name, port.name) == 0) continue;
     room = room && NNK_PUSH(arena, names, (nnk_named){port.name, port.node});
   }

@@ -16,3 +16,5 @@ void *nnk_names_find(const nnk_names *sorted, const char *name);  // NULL for no
 // The graph's nodes by the names of their tensors and ports, sorted.
 nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_names *names,
                             nnk_diag *diag);
+// The model's own output: `node`, or what the image stage that ends in it reads.
+nnk_node *nnk_inside_output(nnk_node *node);

@@ -16,7 +16,9 @@ static const double softmax_reach = 12;
 typedef struct pass {
   nnk_quantizer *q;
   int64_t sample;
-  const nnk_node *not_finite;  // a graph input that is
+  const nnk_node *not_finite;     // a graph input that is
+  const nnk_node *first_spoiled;  // the first tensor of this sample with NaN or Inf
+  bool output_spoiled, warned;
   float *workspace;
   int64_t patches;
   nnk_node **first_layer, **next_layer;  // by node id: lists of the layers that read a tensor
@@ -166,12 +168,36 @@ static double least_maximum(const float *values, nnk_channel_view view) {
   return least;
 }
 
+static bool is_spoiled_output(const nnk_quantizer *q, const nnk_node *node, const float *values) {
+  bool judged = false;
+  for (int64_t i = 0; i < q->judged.count; i++) judged |= q->judged.items[i].node == node;
+  moments m = {.finite = true};
+  if (judged && node->dtype == NNK_F32) add_run(&m, values, nnk_shape_elements(&node->shape));
+  return !m.finite;
+}
+
+// Infinities that stay inside the model, as an attention mask's do, are no cause for it.
+static void warn_of_spoiled_output(pass *p) {
+  if (p->output_spoiled && !p->warned) {
+    nnk_log(p->q->env, NNK_LOG_WARNING,
+            "the float model gives NaN or Inf on calibration sample %lld, first seen in '%s'. The "
+            "PSNR leaves those values out; check the samples' range",
+            (long long)p->sample, nnk_layer_name(p->first_spoiled));
+    p->warned = true;
+  }
+  p->first_spoiled = NULL;
+}
+
 static void observe_channels(void *user, const nnk_node *node, const void *values) {
   pass *p = user;
   nnk_notes *notes = nnk_notes_of(p->q, node);
   nnk_record_reference(p->q, p->sample, node, values);
+  bool spoiled = is_spoiled_output(p->q, node, values);
+  p->output_spoiled |= spoiled;
+  if (notes->channels) spoiled |= !add_channels(p, node, values);
+  if (spoiled && !p->first_spoiled) p->first_spoiled = node;
+  if (spoiled && nnk_is(node, input)) p->not_finite = node;
   if (!notes->channels) return;
-  if (!add_channels(p, node, values) && nnk_is(node, input)) p->not_finite = node;
   if (notes->spacing != 0) {
     notes->spacing = nnk_common_spacing(values, nnk_shape_elements(&node->shape), notes->spacing);
   }
@@ -212,6 +238,7 @@ static nnk_status run_first_pass(nnk_quantizer *q, nnk_probe *probe) {
                             "calibration sample %lld has NaN or Inf in input '%s'; leave it out",
                             (long long)p.sample, name);
     }
+    warn_of_spoiled_output(&p);
   }
   q->trial_count = nnk_min(q->trial_count, nnk_ceil_div(q->sample_count, q->trial_stride));
   return NNK_OK;

@@ -27,15 +27,6 @@ static nnk_node *inside_input(const nnk_graph *compiled, nnk_node *port, const n
   return found;
 }
 
-static nnk_node *inside_output(nnk_node *node) {
-  while (node->keep_float && node->input_count > 0) {
-    int i = 0;
-    while (i + 1 < node->input_count && nnk_is_known(node->inputs[i])) i++;
-    node = node->inputs[i];
-  }
-  return node;
-}
-
 static nnk_status expect_same_type(const char *role, const nnk_node *ours, nnk_port theirs,
                                    nnk_diag *diag) {
   if (same_type(ours, theirs.node)) return NNK_OK;
@@ -52,7 +43,7 @@ static nnk_status pair_ports(const nnk_graph *compiled, const nnk_graph *model, 
   for (int64_t i = 0; i < model->outputs.count; i++) {
     nnk_port port = model->outputs.items[i];
     nnk_node *ours = compiled->outputs.items[i].node;
-    if (!port.node->keep_float) ours = inside_output(ours);  // or the model has the stage too
+    if (!port.node->keep_float) ours = nnk_inside_output(ours);  // or the model has the stage too
     pairing->outputs[i] = ours;
     NNK_TRY(expect_same_type("output", ours, port, diag));
     pairing->twins[ours->id] = port.node;

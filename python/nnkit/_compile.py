@@ -11,6 +11,7 @@ from nnkit._arrays import Inputs
 from nnkit._errors import FileError, expect_one_of
 from nnkit._frames import Specs, load_framed
 from nnkit._model import Constants, Model, Shapes
+from nnkit._observer import logger
 from nnkit._program import Program
 from nnkit._quantize import Tuning, expect_known, quantize_options
 from nnkit._samples import Calibration
@@ -64,6 +65,10 @@ def compile(
     expect_one_of("optimize", optimize, GOALS)
     expect_one_of("precision", "auto" if precision is None else precision, PRECISIONS)
     graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
+    if precision in ("float32", "int16") and any(x.bits == 8 for x in graph.scheme.values()):
+        logger.warning(
+            "the model is quantized already; it keeps its scales, and is not %s", precision
+        )
     quantize = None
     if precision != "float32" and any(
         x is not None for x in (precision, calibration, *tuning.values())

@@ -62,6 +62,8 @@ class Samples:
         except InputError as error:
             labelled = isinstance(sample, (list, tuple)) and len(sample) > len(self._infos)
             advice = "; leave out labels, as in (x for x, label in loader)" if labelled else ""
+            if _is_batch(sample, self._infos):
+                advice += "; give the samples one at a time, as with batch_size=1"
             raise InputError(f"sample {index}: {error}{advice}", error.node) from None
 
     def _read_next(self) -> tuple[Array, ...] | None:
@@ -88,6 +90,12 @@ class Samples:
         for array in arrays:
             _bytes_of(array)[:] = self._spool.read(array.nbytes)
         return arrays
+
+
+def _is_batch(sample: Inputs, infos: Sequence[TensorInfo]) -> bool:
+    first = sample[0] if isinstance(sample, (list, tuple)) and sample else sample
+    shape = tuple(getattr(first, "shape", ()))
+    return bool(infos and shape) and shape[0] > 1 and (1, *shape[1:]) == infos[0].shape
 
 
 def _bytes_of(array: Array) -> memoryview:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +53,7 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
     def load(path: str | os.PathLike[str]) -> Scheme:
         """Read a file that ``save`` wrote."""
         try:
-            content = json.loads(Path(path).read_bytes())
+            content = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
         except OSError as error:
             raise FileError(f"cannot read '{path}': {error.strerror}") from error
         except (ValueError, RecursionError) as error:
@@ -62,7 +63,9 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
         if content.get("version") != _VERSION:
             found = content.get("version")
             raise InputError(f"'{path}' is of version {found!r}, and this nnkit reads {_VERSION}")
-        return Scheme(content.get("tensors", ()))
+        if not isinstance(content.get("tensors"), dict):
+            raise InputError(f"'{path}' lacks \"tensors\", an object with an entry for each name")
+        return Scheme(content["tensors"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON with one line for each tensor, replacing the file in one step."""
@@ -115,6 +118,13 @@ def choices(*schemes: Overrides | str | os.PathLike[str] | None) -> tuple[Choice
             Scheme.load(given) if isinstance(given, (str, os.PathLike)) else Scheme(given)
         ).items()
     )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Refuse a line that was added beside the one that it was meant to replace."""
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise InputError(f"the scheme has {repeated[0]!r} twice; keep one", repeated[0])
+    return dict(pairs)
 
 
 def _given(entry: TensorScheme) -> dict[str, Any]:

@@ -67,6 +67,9 @@ class Target:
             if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
                 raise InputError(f"a target's {field.name} must be {wanted}, not {value!r}")
         _core.verify_target(self)
+        for field in dataclasses.fields(self):
+            if field.type == "int":  # TOML's 1e6 is a float
+                object.__setattr__(self, field.name, int(getattr(self, field.name)))
 
     @staticmethod
     def get(target: TargetLike) -> Target:
