@@ -64,6 +64,9 @@ size_t nnk_map_workspace_bytes(void);
 void nnk_map_prepare(nnk_map_plan *plan, const nnk_expr *expr, const nnk_format *operands,
                      nnk_format out, nnk_isa isa);
 
+// Lets a prepared map write float results past the cache.
+void nnk_map_stream(nnk_map_plan *plan);
+
 // Every operand has out's box, and broadcasts through strides of 0: a value for each channel, for
 // each pixel, or for each row. There may be no operands (a fill). Fast for any channel count, 1
 // too.

@@ -24,6 +24,7 @@ struct nnk_map_plan {
   int operand_count, constant_count, instruction_count, slot_count;
   float constants[NNK_EXPR_MAX_STEPS];
   instruction instructions[MAX_STEPS];
+  bool streaming;
 };
 
 typedef struct buffers {
@@ -125,6 +126,8 @@ void nnk_map_prepare(nnk_map_plan *plan, const nnk_expr *expr, const nnk_format 
   assign_slots(plan, &d);
 }
 
+void nnk_map_stream(nnk_map_plan *plan) { plan->streaming = true; }
+
 // ---- Running. A line is one row of the box, or several that follow one another in every tile.
 
 typedef struct line {
@@ -208,13 +211,15 @@ static void map_block(mapper *m, const block *b) {
   nnk_pixels out = block_pixels(&m->out, b, plan->out);
   bool direct = plan->out.dtype == NNK_F32 &&
                 (b->pixels == 1 || out.stride == b->channels * (ptrdiff_t)sizeof(float));
+  bool streaming = direct && plan->streaming && count >= BLOCK / 4;
   float *result = NULL;
   for (int i = 0; i < plan->instruction_count; i++) {
     const instruction *next = &plan->instructions[i];
     bool last = i == plan->instruction_count - 1;
-    result = direct && last ? (float *)out.data : m->work->slots[next->slot];
+    result = direct && last && !streaming ? (float *)out.data : m->work->slots[next->slot];
     m->kernels->steps[next->step.op](result, m->values, &next->step, count);
   }
+  if (streaming) m->kernels->stream(out.data, result, count * (int64_t)sizeof *result);
   if (!direct) nnk_write_pixels(m->kernels, &out, result, m->work->scratch);
 }
 
@@ -293,4 +298,5 @@ void nnk_map(const nnk_map_plan *plan, const nnk_tile *operands, const nnk_tile 
     y += choose_line(&m, operands, out, y);
     map_line(&m);
   }
+  if (plan->streaming) m.kernels->stream_end();
 }

@@ -45,6 +45,9 @@ bool nnk_buffer_is_plain(const nnk_buffer *buffer);
 // The bytes from its memory's start that it may touch. Saturates.
 nnk_span nnk_buffer_reach(const nnk_buffer *buffer);
 
+// Whether it is so large that writing it had better bypass the cache.
+bool nnk_buffer_is_streamed(const nnk_buffer *buffer);
+
 // Of a buffer that is not a ring: how far an index along `axis` is from index 0, in bytes.
 int64_t nnk_buffer_distance(const nnk_buffer *buffer, int axis, int64_t index);
 

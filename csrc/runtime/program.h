@@ -119,6 +119,7 @@ typedef struct nnk_tiling {  // a record
   int64_t warm_up;  // steps before a band's first, in which early layers run ahead
   int64_t jobs;
   int64_t waiting_bytes;  // resident tensors that stay on chip through the group, unused by it
+  int64_t backward;       // jobs are taken last first
 } nnk_tiling;
 
 typedef struct nnk_group {

@@ -21,6 +21,7 @@ int64_t nnk_job_count(const nnk_tiling *tiling) {
 }
 
 nnk_job nnk_job_at(const nnk_tiling *tiling, int64_t index) {
+  if (tiling->backward) index = nnk_job_count(tiling) - 1 - index;
   int64_t column = index % tiling->jobs, item = index / tiling->jobs;
   int64_t channel = item / tiling->extent[NNK_N] * tiling->chunk;
   int64_t tiles = nnk_ceil_div(tiling->extent[NNK_X], tiling->strip) * band_count(tiling);

@@ -63,10 +63,8 @@ nnk_status nnk_guard_group(nnk_guard *guard, nnk_arena *arena, const nnk_group *
                            "a %s command reads DRAM bytes that were never written",
                            stage->kind->name);
     }
-  }
-  for (const nnk_stage *stage = group->stages; stage < end; stage++) {
-    const nnk_buffer *buffer = nnk_buffer_of(group, &stage->out);
-    if (buffer->memory == NNK_SPILLED && !note_stored(guard, arena, nnk_buffer_reach(buffer)))
+    const nnk_buffer *out = nnk_buffer_of(group, &stage->out);
+    if (out->memory == NNK_SPILLED && !note_stored(guard, arena, nnk_buffer_reach(out)))
       return nnk_out_of_memory(diag);
   }
   return NNK_OK;

@@ -8,7 +8,7 @@ typedef struct nnk_guard {
   // One byte for each of the scratchpad's: 0 until it is written, then a tag for what it holds.
   unsigned char *shadow;
   const unsigned char *scratchpad;
-  NNK_LIST(nnk_span) stored;  // the parts of DRAM that earlier groups wrote; none touch
+  NNK_LIST(nnk_span) stored;  // the parts of DRAM that earlier stages wrote; none touch
 } nnk_guard;
 
 // Checks engine limits, that engines keep to the scratchpad, that buffers lie inside it, and that

@@ -4,6 +4,8 @@
 #include "kernels/copy.h"
 #include "tiling/tiler.h"
 
+#define STREAMING_GROUP_BYTES 16e6
+
 static nnk_status emit_ports(const nnk_graph *graph, nnk_program *program, nnk_diag *diag) {
   for (int64_t i = 0; i < graph->inputs.count + graph->outputs.count; i++) {
     bool output = i >= graph->inputs.count;
@@ -137,6 +139,17 @@ static nnk_status emit_stage(nnk_program *program, nnk_stage *stage, const nnk_d
   return NNK_OK;
 }
 
+// On a CPU, each group that streams more than a cache holds goes the other way from the last, so
+// that it starts on the data which that one left in the cache.
+static void alternate_directions(nnk_program *program, const nnk_tiled *tiled) {
+  bool backward = false;
+  for (int64_t g = 0; g < program->groups.count && !program->target.has.is_npu; g++) {
+    if (tiled->groups.items[g].found.estimate.dram_bytes < STREAMING_GROUP_BYTES) continue;
+    program->groups.items[g].tiling.backward = backward;
+    backward = !backward;
+  }
+}
+
 static nnk_status emit_group(nnk_program *program, const nnk_tiled_group *tiled, nnk_diag *diag) {
   nnk_arena *arena = &program->arena;
   nnk_group group = tiled->group;
@@ -160,5 +173,6 @@ nnk_status nnk_emit_program(nnk_tiler *tiler, const nnk_graph *graph, const nnk_
   NNK_TRY(emit_constants(tiler, program, diag));
   for (int64_t g = 0; g < tiled->groups.count; g++)
     NNK_TRY(emit_group(program, &tiled->groups.items[g], diag));
+  alternate_directions(program, tiled);
   return NNK_OK;
 }

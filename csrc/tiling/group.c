@@ -151,6 +151,16 @@ static void add_draft(nnk_candidate *c, nnk_draft *draft) {
   if (plane->last_read >= c->end) transfer_channels(c, draft, true);
 }
 
+// A load that a CPU must store anyway, and that is then summed, needs no ring in between: the two
+// own the same pixels of each tile.
+static bool sums_in_place(const nnk_candidate *c, const nnk_draft *draft) {
+  if (draft->kind != &nnk_stage_accumulate || c->lowered->target->has.is_npu) return false;
+  const nnk_access *in = draft->operands;
+  const nnk_draft *writer = in->plane->writers;
+  return in->aligned && writer && !writer->next_writer && writer->kind == &nnk_stage_copy &&
+         in->shape[NNK_C] == in->plane->shape[NNK_C] && in->plane->last_read >= c->end;
+}
+
 // The loops run over the largest sink.
 static void set_extent(nnk_group *group) {
   int64_t *extent = group->tiling.extent;
@@ -179,7 +189,7 @@ bool nnk_build_group(nnk_candidate *c, int64_t begin, int64_t end) {
     }
     touch(c, draft->out.plane)->use.last_writer = draft;
     for (int k = 0; k < draft->operand_count; k++)
-      touch(c, draft->operands[k].plane)->use.read = true;
+      touch(c, draft->operands[k].plane)->use.read |= !sums_in_place(c, draft);
   }
   for (int64_t i = begin; i < end && !c->failed; i++) add_draft(c, drafts[i]);
   if (c->failed) return false;

@@ -41,7 +41,12 @@ static nnk_space space_of_map(nnk_lowering *lw) {
     if (!found || (nnk_space_is_shuffled(&best) && !nnk_space_is_shuffled(&space))) best = space;
     found = true;
   }
-  return found ? best : nnk_default_space(&node->shape, image);
+  if (found) return best;
+  // Large planes keep to themselves, as they do in a global pool, and rows stay whole in DRAM.
+  const int64_t *dims = node->shape.dims;
+  if (!image && node->shape.rank == 4 && dims[3] >= 64 && dims[2] * dims[3] >= 16384)
+    return nnk_space_along(&node->shape, (int[]){NNK_N, NNK_N, NNK_Y, NNK_X});
+  return nnk_default_space(&node->shape, image);
 }
 
 // A map that alone reads a convolution's unrounded result is that layer's epilogue.
@@ -177,13 +182,10 @@ static void lower_output(nnk_lowering *lw, const nnk_node *node, int64_t port) {
   bool in_place = plane->flat && plane->memory == NNK_SPILLED && value->exclusive &&
                   nnk_same_format(plane->format, format) && nnk_view_is_contiguous(&value->view) &&
                   nnk_shape_elements(&value->shape) == plane->shape[NNK_C];
-  if (!in_place) {
-    nnk_value output = nnk_flat_value(lw, format, &node->shape);
-    plane = output.plane;
-    nnk_write(lw, value, plane, output.view);
-  }
-  plane->memory = NNK_OUTPUT;
-  plane->port = port;
+  nnk_value output = in_place ? *value : nnk_flat_value(lw, format, &node->shape);
+  output.plane->memory = NNK_OUTPUT;
+  output.plane->port = port;
+  if (!in_place) nnk_write(lw, value, output.plane, output.view);
 }
 
 static void mark_images(const nnk_graph *graph, nnk_value *values) {

@@ -292,14 +292,31 @@ static nnk_space space_of_factors(const nnk_view *view) {
   return space;
 }
 
+// A CPU's map can put its results where they are wanted, if nothing else reads them.
+static bool write_directly(nnk_lowering *lw, const nnk_value *value, const nnk_access *from,
+                           const nnk_access *to) {
+  nnk_plane *plane = from->plane;
+  nnk_draft *writer = plane->writers;
+  if (lw->lowered->target->has.is_npu || !value->exclusive || value->moved.count || plane->read ||
+      !writer || writer->next_writer || writer->kind != &nnk_stage_map || !from->aligned ||
+      from->shape[NNK_C] != plane->shape[NNK_C] || !nnk_view_is_contiguous(&to->view) ||
+      !nnk_same_format(plane->format, to->plane->format) || to->plane->memory != NNK_OUTPUT)
+    return false;
+  writer->out = *to;
+  to->plane->writers = writer;
+  plane->writers = NULL;
+  return true;
+}
+
 void nnk_write(nnk_lowering *lw, nnk_value *value, nnk_plane *plane, nnk_view view) {
   nnk_space space;
   if (!nnk_home_space(value, &space)) space = space_of_factors(&value->view);
   nnk_access from = nnk_read(lw, value, &space);
   nnk_shape image = nnk_space_image(&space);
   nnk_view_in_space(&view, &space);  // cannot fail: each of its axes has one factor
-  nnk_add_draft(lw, (nnk_draft){&nnk_stage_copy, .out = view_access(plane, &view, &image),
-                                .operand_count = 1, .operands = &from});
+  nnk_access to = view_access(plane, &view, &image);
+  if (write_directly(lw, value, &from, &to)) return;
+  nnk_add_draft(lw, (nnk_draft){&nnk_stage_copy, .out = to, .operand_count = 1, .operands = &from});
 }
 
 void nnk_make_image(nnk_lowering *lw, nnk_value *value, const nnk_space *space) {

@@ -4,9 +4,6 @@
 #include "runtime/digits.h"
 #include "runtime/stage.h"
 
-// A tensor this large is better kept out of the cache. A spilled one is read again soon.
-enum { STREAMED_OUTPUT_BYTES = 8 * 1024 * 1024, STREAMED_SPILL_BYTES = 24 * 1024 * 1024 };
-
 static bool valid(const nnk_group *group, const nnk_stage *stage) {
   if (stage->operand_count != 1) return false;
   const nnk_operand *in = &stage->operands[0], *out = &stage->out;
@@ -88,9 +85,7 @@ static nnk_status run(const nnk_command *command, nnk_diag *diag) {
   transfer t = {.isa = command->program->isa};
   t.copy.from_format = nnk_buffer_format(from);
   t.copy.to_format = nnk_buffer_format(to);
-  t.copy.streaming = !nnk_on_chip(to) &&
-                     nnk_length(nnk_buffer_reach(to)) >=
-                         (to->memory == NNK_OUTPUT ? STREAMED_OUTPUT_BYTES : STREAMED_SPILL_BYTES);
+  t.copy.streaming = nnk_buffer_is_streamed(to);
   if (from->memory == NNK_RING && to->memory == NNK_RING) {
     copy_between_rings(&t, &command->in[0], &command->out);
     return NNK_OK;

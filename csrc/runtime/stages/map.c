@@ -33,6 +33,7 @@ static void prepare(const nnk_program *program, const nnk_group *group, const nn
     formats[i] = nnk_format_of(group, &stage->operands[i]);
   nnk_map_prepare((void *)shared, stage->expr, formats, nnk_format_of(group, &stage->out),
                   program->isa);
+  if (nnk_buffer_is_streamed(nnk_buffer_of(group, &stage->out))) nnk_map_stream((void *)shared);
 }
 
 static nnk_status run(const nnk_command *command, nnk_diag *diag) {
