@@ -35,6 +35,7 @@ def in_use():
         pytest.skip("needs glibc's mallinfo2")
     mallinfo.restype = Mallinfo
     gc.collect()
+    sys._clear_type_cache()  # it holds on to up to 4,096 attribute names
     heap = mallinfo()
     return np.array([heap.used + heap.mapped, sys.getallocatedblocks()])
 
