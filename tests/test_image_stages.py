@@ -119,6 +119,7 @@ def test_frames_and_tensors_are_told_apart(frame):
         (lambda: nnkit.compile(model).run(frame), "compile with `preprocess`"),
         (lambda: nnkit.compile(model, preprocess=RGB, calibration=[x]), "it takes frames"),
         (lambda: nnkit.compile(halving("2,3,8,12"), preprocess=RGB), "one picture at a time"),
+        (lambda: nnkit.compile(model, postprocess={"out": RGB}), "no output 'out'.*'y'"),
         (lambda: nnkit.compile(model, preprocess={0: RGB}), "by name"),
         (lambda: nnkit.compare(model, nnkit.compile(model), x), "a Program, then its model"),
     ):

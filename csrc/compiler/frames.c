@@ -19,7 +19,9 @@ static nnk_status find_port(nnk_port *ports, int64_t count, const char *role, co
                     role);
   for (*port = ports; count && *port < ports + count; ++*port)
     if (!name || !strcmp((*port)->name, name)) return NNK_OK;
-  return nnk_fail_named(diag, name, NNK_BAD_INPUT, "the model has no %s '%s'", role, name);
+  return nnk_fail_named(diag, name, NNK_BAD_INPUT,
+                        "the model has no %s '%s'; of its %lld, the first is '%s'", role, name,
+                        (long long)count, count ? ports[0].name : "");
 }
 
 // What to do about a tensor that is no picture's, or NULL if it can be one.

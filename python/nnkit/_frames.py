@@ -43,7 +43,7 @@ def load_framed(
     graph = Graph.load(model, examples, shapes=shapes, constants=constants)
     if not (before or after):
         return graph
-    sizes = {}
+    sizes: dict[str, tuple[int, ...]] = {}
     for info in graph.inputs:
         if spec := before.get(info.name, before.get(None)):
             sizes |= _dynamic_shape(info, spec)

@@ -62,9 +62,10 @@ class Samples:
         except InputError as error:
             labelled = isinstance(sample, (list, tuple)) and len(sample) > len(self._infos)
             advice = "; leave out labels, as in (x for x, label in loader)" if labelled else ""
+            problem = str(error)
             if _is_batch(sample, self._infos):
-                advice += "; give the samples one at a time, as with batch_size=1"
-            raise InputError(f"sample {index}: {error}{advice}", error.node) from None
+                problem = f"it is a batch, but the model takes {self._infos[0]}; use batch_size=1"
+            raise InputError(f"sample {index}: {problem}{advice}", error.node) from None
 
     def _read_next(self) -> tuple[Array, ...] | None:
         for sample in self._unread:

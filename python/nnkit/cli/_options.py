@@ -21,7 +21,7 @@ from nnkit._errors import expect_one_of
 from nnkit._quantize import RANGES, ROUNDINGS
 
 ARRAY_SUFFIXES = (".npy", ".npz")
-_SPEC_SETTINGS = [field.name for field in dataclasses.fields(nnkit.ImageSpec) if field.kw_only]
+_SPEC_SETTINGS = tuple(x.name for x in dataclasses.fields(nnkit.ImageSpec) if x.kw_only)
 
 
 def show(result: object) -> None:

@@ -11,6 +11,7 @@ import json
 from pathlib import Path
 
 import nnkit
+from nnkit._arrays import Inputs
 from nnkit.cli import _options, _pictures
 
 
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.output and not args.input:
         raise nnkit.InputError("an estimate has no outputs to write; give --input")
+    inputs: Inputs
     if args.input and len(args.input) == 1 and _options.are_pictures(args.input):
         program, inputs = _pictures.program_and_frame(args, args.input[0])
     else:
