@@ -62,7 +62,8 @@ def _picture(array: Array) -> Array:
     image = image.reshape(-1, *image.shape[-3:])[0]
     if image.shape[-1] > 4:
         image = image.transpose(1, 2, 0)
-    return image if image.shape[-1] == 3 else image[..., 0]
+    shown: Array = image if image.shape[-1] == 3 else image[..., 0]
+    return shown
 
 
 def _draw_pictures(figure: Figure, axes: list[Axes], output: ComparedOutput) -> None:
