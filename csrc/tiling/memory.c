@@ -94,6 +94,7 @@ static nnk_status plan_groups(planner *p, const int64_t *starts, int64_t count, 
   for (*failed = 0; *failed < count; ++*failed) {
     bool fits = false;
     nnk_span drafts = {starts[*failed], starts[*failed + 1]};
+    NNK_TRY(nnk_progress(p->tiler->options->env, "planning memory", *failed, count, diag));
     NNK_TRY(fit_group(p, drafts, &fits, diag));
     if (!fits) break;
   }
@@ -129,7 +130,6 @@ nnk_status nnk_plan_memory(nnk_tiler *tiler, nnk_partition *partition, nnk_tiled
   for (int64_t failed = 0;;) {
     NNK_TRY(plan_groups(&p, partition->starts, partition->count, &failed, diag));
     if (failed == partition->count) return NNK_OK;
-    NNK_TRY(nnk_progress(tiler->options->env, "planning memory", failed, partition->count, diag));
     if (!make_room(&p, partition, failed))
       return nnk_fail_at(diag, lowered->drafts.items[partition->starts[failed]]->layer->node,
                          NNK_UNSUPPORTED,
