@@ -123,6 +123,6 @@ static nnk_status expand_frames(nnk_rewriter *rw, nnk_node *node) {
 
 const nnk_pass nnk_pass_expand_frames = {
     .name = "expand-frames",
-    .summary = "Spells out the decoding and encoding of frames in standard operators.",
+    .summary = "Spells out the decoding and encoding of frames in standard operators",
     .rewrite = expand_frames,
 };
