@@ -1,0 +1,54 @@
+"""Programs, targets and schemes that released versions stored still open, whole."""
+
+import dataclasses
+import json
+import tomllib
+
+import numpy as np
+import pytest
+
+import nnkit
+from support import ROOT, assert_close, reference
+
+RELEASES = sorted(path.parent for path in ROOT.glob("tests/released/*/arrays.npz"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def folder(request):
+    return request.param
+
+
+def test_the_first_release_is_stored():
+    assert RELEASES[0].name == "0.1.0"
+
+
+def test_a_quantized_program_gives_the_same_bits(folder):
+    program, stored = nnkit.load(folder / "int8.nnk"), np.load(folder / "arrays.npz")
+    for outputs in (program.run(stored["frame"]), program.simulate(stored["frame"]).outputs):
+        for name in ("picture", "scores"):
+            np.testing.assert_array_equal(outputs[name], stored[name])
+    assert any("stem" in layer.name for layer in program.layers)
+    assert program.target == nnkit.Target.get(folder / "target.toml")
+    assert nnkit.compare(program, folder / "model.onnx", stored["frame"]).psnr > 30
+
+
+def test_a_float_program_matches_onnxruntime(folder):
+    x = np.load(folder / "arrays.npz")["x"]
+    want = reference(folder / "model.onnx", x)
+    assert_close(nnkit.load(folder / "float32.nnk").run(x), want, 1e-5)
+
+
+def test_a_target_keeps_every_figure(folder):
+    stored = tomllib.loads((folder / "target.toml").read_text())
+    assert stored.items() <= dataclasses.asdict(nnkit.Target.get(folder / "target.toml")).items()
+
+
+def test_a_scheme_keeps_every_tensor(folder, tmp_path):
+    scheme = nnkit.Scheme.load(folder / "scheme.json")
+    assert scheme == nnkit.load(folder / "int8.nnk").scheme
+    scheme.save(tmp_path / "again.json")
+    before, after = (
+        json.loads(path.read_text())["tensors"]
+        for path in (folder / "scheme.json", tmp_path / "again.json")
+    )
+    assert before and all(entry.items() <= after[name].items() for name, entry in before.items())
