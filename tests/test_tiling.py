@@ -112,6 +112,20 @@ def test_weights_cut_from_a_concatenation_are_not_its_constant_part(target, part
     assert_close(nnkit.compile(model, target=target).run(inputs), reference(model, inputs), 1e-5)
 
 
+@pytest.mark.parametrize("target", ["cpu", "k230"])
+def test_float_weights_that_many_layers_read_are_stored_once(target, rng, tmp_path):
+    weights, x = rng.standard_normal((384, 384), "f") / 20, rng.standard_normal((2, 384), "f")
+    g = nnkit.Graph()
+    y, shared = g.input("x", x.shape), g.constant(weights)
+    for _ in range(8):
+        y = g.op("Tanh", g.op("MatMul", y, shared))
+    g.output(y)
+    program = nnkit.compile(g, target=target)
+    assert_close(program.run(x), reference(g.to_onnx(), x), 1e-4)
+    program.save(tmp_path / "model.nnk", strip=True)
+    assert (tmp_path / "model.nnk").stat().st_size < 2 * weights.nbytes
+
+
 def test_an_impossible_scratchpad_is_an_error():
     model = parse("(float[1,4,8,8] x) => (float[1,4,8,8] y)", "y = Tanh(x)")
     with pytest.raises(nnkit.UnsupportedError, match="Tanh.*scratchpad"):

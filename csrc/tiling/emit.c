@@ -84,7 +84,9 @@ static void write_constant(const nnk_plane *plane, unsigned char *to, nnk_isa is
     if (nnk_plane_bytes(plane)) memcpy(to, plane->data, (size_t)nnk_plane_bytes(plane));
     return;
   }
-  const nnk_view *view = plane->gather;
+  if (plane->gather->written) return;
+  plane->gather->written = true;
+  const nnk_view *view = &plane->gather->view;
   int64_t size = (int64_t)nnk_dtype_size(plane->format.dtype), stride = size;
   nnk_copy copy = {.to = to,
                    .from = (const unsigned char *)plane->data + view->offset * size,
@@ -100,6 +102,16 @@ static bool is_used_constant(const nnk_plane *plane) {
   return plane->memory == NNK_CONSTANT && plane->last_read >= 0;
 }
 
+static void place_constant(nnk_plane *plane, nnk_program *program) {
+  if (plane->gather && plane->gather->offset >= 0) {
+    plane->offset = plane->gather->offset;
+    return;
+  }
+  plane->offset = program->constant_bytes;
+  program->constant_bytes += nnk_round_up(nnk_plane_bytes(plane), sizeof(int64_t));
+  if (plane->gather) plane->gather->offset = plane->offset;
+}
+
 static nnk_status emit_constants(const nnk_tiler *tiler, nnk_program *program, nnk_diag *diag) {
   const nnk_lowered *lowered = &tiler->lowered;
   nnk_isa isa = NNK_ISA_SCALAR;
@@ -107,9 +119,7 @@ static nnk_status emit_constants(const nnk_tiler *tiler, nnk_program *program, n
   for (int64_t i = 0; i < lowered->planes.count; i++) {
     nnk_plane *plane = lowered->planes.items[i];
     if (plane->memory == NNK_INPUT || plane->memory == NNK_OUTPUT) plane->offset = 0;
-    if (!is_used_constant(plane)) continue;
-    plane->offset = program->constant_bytes;
-    program->constant_bytes += nnk_round_up(nnk_plane_bytes(plane), sizeof(int64_t));
+    if (is_used_constant(plane)) place_constant(plane, program);
   }
   program->constants = nnk_arena_raw(&program->arena, (size_t)program->constant_bytes);
   if (!program->constants) return nnk_out_of_memory(diag);

@@ -7,6 +7,14 @@
 
 typedef struct nnk_draft nnk_draft;
 
+// A constant's elements in the order of a view. Readers that want the same order share one copy.
+typedef struct nnk_gathering {
+  nnk_view view;
+  int64_t offset;  // among the program's constants; -1 until it has a place
+  bool written;
+  struct nnk_gathering *older;  // of the same constant
+} nnk_gathering;
+
 // A stored tensor. One that is written and read within a group becomes a ring, and is never whole.
 typedef struct nnk_plane {
   nnk_memory memory;  // NNK_SPILLED for a computed one, until it is made resident
@@ -16,7 +24,8 @@ typedef struct nnk_plane {
   bool flat;  // not an image but a run of elements, as channels, reached only through views
 
   const void *data;        // of a constant
-  const nnk_view *gather;  // if not NULL, the image is this view of `data`
+  nnk_gathering *gather;   // if not NULL, the image is this view of `data`
+  nnk_gathering *gathers;  // those made of this plane, the newest first
 
   nnk_draft *writers;  // several if it is a concatenation; all come before any reader
   bool read;

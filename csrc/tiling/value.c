@@ -9,6 +9,8 @@
 // A constant is laid out afresh for its reader, unless that would repeat it past this many
 // elements.
 enum { MOST_REPEATED = 65536 };
+// So many of a constant's layouts are searched for the one that a reader wants.
+enum { RECENT_GATHERS = 16 };
 
 void *nnk_lowering_new(nnk_lowering *lw, int64_t count, size_t size) {
   void *memory = lw->status ? NULL : nnk_arena_array(lw->lowered->arena, (size_t)count, size);
@@ -184,6 +186,15 @@ static bool is_local(nnk_rearrange_stage *located, const int64_t *image, const i
   return true;
 }
 
+static nnk_gathering *gather_of(nnk_lowering *lw, nnk_plane *constant, const nnk_view *view) {
+  nnk_gathering *gather = constant->gathers;
+  for (int i = 0; gather && i < RECENT_GATHERS; i++, gather = gather->older)
+    if (nnk_view_equal(&gather->view, view)) return gather;
+  gather = copy_of(lw, &(nnk_gathering){*view, -1, .older = constant->gathers}, 1, sizeof *gather);
+  if (gather) constant->gathers = gather;
+  return gather;
+}
+
 static nnk_access gathered_constant(nnk_lowering *lw, nnk_access access) {
   const int64_t *shape = access.shape;
   if (shape[0] * shape[1] * shape[2] * shape[3] >
@@ -192,7 +203,7 @@ static nnk_access gathered_constant(nnk_lowering *lw, nnk_access access) {
   nnk_plane *plane = nnk_image_plane(lw, access.plane->format, shape);
   plane->memory = NNK_CONSTANT;
   plane->data = access.plane->data;
-  plane->gather = copy_of(lw, &access.view, 1, sizeof access.view);
+  plane->gather = gather_of(lw, access.plane, &access.view);
   return nnk_whole_access(plane);
 }
 
