@@ -249,9 +249,9 @@ class RandomGraph:
             del self.nodes[kept:]
 
 
-def random_model(seed) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+def random_model(seed, grower=RandomGraph) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """Return a model, whose outputs are its loose ends and one more tensor, and its inputs."""
-    g = RandomGraph(seed)
+    g = grower(seed)
     layers = g.number(1, 12)
     while len(g.values) <= layers:
         g.grow()
