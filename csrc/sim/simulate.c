@@ -115,7 +115,7 @@ static nnk_status simulate_group(simulator *sim, int64_t index, nnk_diag *diag) 
                                               nnk_max(group->tiling.waiting_bytes, 0));
   timing->scratchpad_peak = nnk_max(timing->scratchpad_peak, cost->scratchpad_bytes);
   if (sim->computing)
-    nnk_log(sim->options->env, NNK_LOG_DEBUG,
+    nnk_log(sim->options->env, NNK_LOG_INFO,
             "simulated group %lld (from '%.200s'): cycles %lld to %lld, %lld scratchpad bytes",
             (long long)index, program->layers.items[group->stages[0].layer].info.name,
             (long long)cost->begin, (long long)cost->end, (long long)cost->scratchpad_bytes);

@@ -52,7 +52,7 @@ void nnk_explain_tiling(nnk_tiler *tiler, const nnk_tiled *tiled, const nnk_prog
       nnk_bytes_append(options->decisions, text.data, text.size);
       options->decisions->failed |= text.failed;
     }
-    if (!text.failed) nnk_log(options->env, NNK_LOG_DEBUG, "%.*s", (int)text.size - 1, text.data);
+    if (!text.failed) nnk_log(options->env, NNK_LOG_INFO, "%.*s", (int)text.size - 1, text.data);
     nnk_bytes_release(&text);
   }
 }
