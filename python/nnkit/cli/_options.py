@@ -113,7 +113,10 @@ def add_quantization(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--precision", choices=PRECISIONS, help="default: auto with --calibration")
     group.add_argument(
-        "--min-psnr", type=float, metavar="DB", help="what auto must reach (default: 40)"
+        "--min-psnr",
+        type=float,
+        metavar="DB",
+        help="what auto must reach (default: 40; kmodel: 45)",
     )
     group.add_argument("--ranges", choices=RANGES, help="how ranges are chosen (default: auto)")
     group.add_argument("--rounding", choices=ROUNDINGS, help="of weights (default: compensated)")
