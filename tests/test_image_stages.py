@@ -146,4 +146,4 @@ def test_every_command_takes_pictures(frame, tmp_path, monkeypatch, capsys):
     assert "'odd.png'" in command("run m.onnx odd.png -o c.png --preprocess nv12", 1)
     assert "--shape" in command("compile m.onnx", 1)
     command("compile m.onnx --shape x=1x3x8x12")
-    assert "compiled .nnk" in command("check m.nnk", 1)
+    assert "compiled .nnk" in " ".join(command("check m.nnk", 1).split())
