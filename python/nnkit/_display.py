@@ -6,6 +6,7 @@ import abc
 import html
 import io
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -57,6 +58,8 @@ class Summary:
                 justify="right" if column.startswith(">") else "left",
                 overflow="fold",
                 no_wrap=width <= 12,
+                # The first column has the names that people search for, so it folds last.
+                min_width=None if table.columns else min(width, 20),
             )
         for row in zip(*cells.values(), strict=True):
             table.add_row(*map(Text, row))
@@ -66,7 +69,7 @@ class Summary:
         from rich.console import Console
 
         text = io.StringIO()
-        width = shutil.get_terminal_size((120, 0)).columns
+        width = shutil.get_terminal_size((120, 0)).columns if sys.stdout.isatty() else 120
         Console(file=text, width=width, color_system=None, force_jupyter=False).print(self)
         return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
 
