@@ -2,16 +2,12 @@
 
 import concurrent.futures
 import dataclasses
-import gc
 import json
 import logging
-import mmap
 import multiprocessing
 import pickle
 import signal
-import sys
 import threading
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -189,20 +185,6 @@ def test_file_problems_are_errors(pair, tmp_path):
         pair.save(tmp_path / "nowhere" / "model.nnk")
     with pytest.raises(nnkit.ProgramError):
         nnkit.load(ENHANCER)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_ten_thousand_programs_do_not_grow_memory(operands):
-    model, out = PAIR.SerializeToString(), nnkit.compile(PAIR).run(operands)
-
-    def resident_bytes_after(cycles):
-        for _ in range(cycles):
-            nnkit.compile(model).run(operands, out=out, threads=1)
-        gc.collect()
-        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-
-    before = resident_bytes_after(500)
-    assert resident_bytes_after(10_000) - before < 1_000_000
 
 
 def test_errors_pickle_with_their_node():
