@@ -20,6 +20,8 @@ typedef struct nnk_conv {
 } nnk_conv;
 
 bool nnk_conv_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk_format out);
+// Whether the last bits of a result may depend on the rows asked for, on any instruction set.
+bool nnk_conv_depends_on_box(const nnk_conv *conv, nnk_format in);
 
 typedef struct nnk_conv_plan {
   // Set by the caller.

@@ -59,14 +59,17 @@ static void choose_formats(nnk_conv_plan *plan) {
 
 static void choose_shape(nnk_conv *conv) {
   int64_t family = draw(0, 3);  // 1x1, 3x3, depthwise, anything
+  bool plain_3x3 = family == 1 || (family == 2 && one_in(2));
   for (int axis = 0; axis < 2; axis++) {
     nnk_window *window = &conv->window;
-    window->kernel[axis] = family == 0 ? 1 : family == 1 ? 3 : draw(1, 5);
-    window->stride[axis] = family != 1 && one_in(3) ? draw(2, 4) : 1;
-    window->dilation[axis] = family != 1 && one_in(3) ? draw(2, one_in(4) ? 40 : 4) : 1;
+    window->kernel[axis] = family == 0 ? 1 : plain_3x3 ? 3 : draw(1, 5);
+    window->stride[axis] = !plain_3x3 && one_in(3) ? draw(2, 4) : 1;
+    window->dilation[axis] = !plain_3x3 && one_in(3) ? draw(2, one_in(4) ? 40 : 4) : 1;
     window->pad_begin[axis] = family == 0 && !one_in(4) ? 0 : draw(-1, 3);
   }
-  conv->groups = family == 2 ? draw(1, 70) : family != 1 && one_in(3) ? draw(2, 3) : 1;
+  conv->groups = family == 2                ? draw(1, one_in(4) ? 7 : 80)
+                 : family != 1 && one_in(3) ? draw(2, 3)
+                                            : 1;
   int64_t most = family == 3 ? 20 : 70;
   conv->group_inputs = family == 2 ? 1 : one_in(4) ? 8 * draw(1, 4) : draw(1, most);
   conv->group_outputs = family == 2 ? 1 : one_in(4) ? 8 * draw(1, 5) : draw(1, most);
@@ -78,9 +81,9 @@ static problem random_problem(void) {
   choose_shape(&p.plan.conv);
   choose_formats(&p.plan);
   int64_t channels = p.plan.conv.groups * p.plan.conv.group_outputs;
-  bool wide = one_in(6);
+  bool wide = one_in(p.plan.conv.group_inputs == 1 ? 2 : 4);
   p.out = (nnk_box){
-      random_span(draw(1, wide ? 3 : 9)), random_span(draw(1, wide ? 110 : 14)), {0, channels}};
+      random_span(draw(1, wide ? 5 : 9)), random_span(draw(1, wide ? 110 : 14)), {0, channels}};
   if (one_in(3)) p.out.c.begin = draw(0, channels - 1);
   if (one_in(3)) p.out.c.end = draw(p.out.c.begin + 1, channels);
   p.plan.rows = one_in(4) ? draw(1, 20) : nnk_length(p.out.y);

@@ -27,10 +27,14 @@ typedef struct nnk_conv_algorithm {
 #define NNK_UNSUITED (-1.0)
 
 // Lets `prepare` keep a struct in the plan, so that no call has to work it out again.
-#define NNK_KEPT_IN_PLAN(type)                                                                   \
-  _Static_assert(sizeof(type) <= sizeof((nnk_conv_plan *)0)->layout, "too large");               \
-  static const type *type##_of(const nnk_conv_plan *plan) { return (const type *)plan->layout; } \
-  static void keep_##type(nnk_conv_plan *plan, const type *kept) { *(type *)plan->layout = *kept; }
+#define NNK_KEPT_IN_PLAN(type)                                                     \
+  _Static_assert(sizeof(type) <= sizeof((nnk_conv_plan *)0)->layout, "too large"); \
+  static inline const type *type##_of(const nnk_conv_plan *plan) {                 \
+    return (const type *)plan->layout;                                             \
+  }                                                                                \
+  static inline void keep_##type(nnk_conv_plan *plan, const type *kept) {          \
+    *(type *)plan->layout = *kept;                                                 \
+  }
 
 extern const nnk_conv_algorithm nnk_conv_direct, nnk_conv_inner, nnk_conv_depthwise,
     nnk_conv_winograd_2, nnk_conv_winograd_4;
@@ -38,6 +42,18 @@ extern const nnk_conv_algorithm *const nnk_conv_algorithms[];  // ends with NULL
 
 static inline bool nnk_conv_is_float(const nnk_conv_plan *plan) {
   return plan->in.dtype == NNK_F32;
+}
+
+// 3x3, without stride or dilation.
+static inline bool nnk_is_plain_3x3(const nnk_window *window) {
+  bool plain = true;
+  for (int axis = 0; axis < 2; axis++)
+    plain &= window->kernel[axis] == 3 && window->stride[axis] * window->dilation[axis] == 1;
+  return plain;
+}
+
+static inline bool nnk_suits_winograd(const nnk_conv *conv) {
+  return conv->groups == 1 && nnk_is_plain_3x3(&conv->window);
 }
 
 // How many products make one sum. Saturates.

@@ -4,13 +4,9 @@
 #include "base/limits.h"
 #include "kernels/conv/algorithm.h"
 
-const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_depthwise,
-                                                         &nnk_conv_direct,
-                                                         &nnk_conv_inner,
-                                                         &nnk_conv_winograd_2,
-                                                         &nnk_conv_winograd_4,
-
-                                                         NULL};
+const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_depthwise,  &nnk_conv_direct,
+                                                         &nnk_conv_inner,      &nnk_conv_winograd_2,
+                                                         &nnk_conv_winograd_4, NULL};
 
 static bool holds(nnk_dtype dtype, double value) {
   nnk_span range = nnk_range_of(dtype);
@@ -37,6 +33,10 @@ bool nnk_conv_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk
   if (out.dtype == NNK_F32) return ordered;
   return ordered && is_activation(out) && holds(out.dtype, conv->low) &&
          holds(out.dtype, conv->high);
+}
+
+bool nnk_conv_depends_on_box(const nnk_conv *conv, nnk_format in) {
+  return in.dtype == NNK_F32 && conv->relaxed && nnk_suits_winograd(conv);
 }
 
 void nnk_conv_choose(nnk_conv_plan *plan) {

@@ -4,6 +4,7 @@
 // At stride 1, two rows of outputs share the same pairs: with input rows (a, b) and (c, d), the
 // first takes weights (w0, w1) and (w2, 0), and the second (0, w0) and (w1, w2). These are the two
 // "phases" of the weights, and they halve the staging.
+#include "kernels/conv/blocks.h"
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
 
@@ -21,6 +22,7 @@ typedef struct __attribute__((may_alias)) layout {
   nnk_window window;  // over paired rows, for one row of outputs in each phase
   int64_t taps;
   int64_t weights, tap_bytes;  // the offset of the packed weights, and their stride
+  int64_t block_weights;       // their offset in the order for blocks, or 0
   spaces at;
 } layout;
 
@@ -70,6 +72,10 @@ static double prepare(nnk_conv_plan *plan) {
   layout it = lay_out(plan);
   if (it.window.kernel[0] > MOST_ROWS || it.taps > MOST_TAPS) return NNK_UNSUITED;
   plan->packed_bytes = nnk_conv_then(it.weights, it.phases * it.taps * it.tap_bytes);
+  if (nnk_block_weights_bytes(plan)) {
+    it.block_weights = plan->packed_bytes;
+    plan->packed_bytes += nnk_block_weights_bytes(plan);
+  }
   it.at = divide_workspace(plan, &it);
   keep_layout(plan, &it);
   plan->workspace_bytes = it.at.end;
@@ -79,6 +85,8 @@ static double prepare(nnk_conv_plan *plan) {
 static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
   const layout *it = layout_of(plan);
   nnk_pack_bias_and_scale(plan, filter, 0, packed, plan->conv.groups, filter->group);
+  if (it->block_weights)
+    nnk_pack_block_weights(plan, filter, (unsigned char *)packed + it->block_weights);
   unsigned char *weights = (unsigned char *)packed + it->weights + filter->group * it->unit;
   const int64_t *kernel = plan->conv.window.kernel;
   int size = it->arithmetic->size;
@@ -154,8 +162,7 @@ static int64_t outputs_alike(const nnk_patch_axis *axis, int64_t first, nnk_span
 }
 
 // Floats need no staging: the taps that would read padding are left out.
-static void run_floats(const work *w) {
-  const nnk_box *box = &w->out->box;
+static void run_floats(const work *w, const nnk_box *box) {
   const nnk_patch_axis *axis = &w->patch->x;
   nnk_span inputs = w->stager.in->box.x;
   nnk_depthwise_job job = start_job(w, box->c);
@@ -216,8 +223,7 @@ static void run_patch(const work *w, const nnk_box *box) {
   }
 }
 
-static void run_patches(work *w) {
-  const nnk_box *all = &w->out->box;
+static void run_patches(work *w, const nnk_box *all) {
   nnk_box box;
   for (int64_t y = all->y.begin; y < all->y.end; y = box.y.end) {
     box.y = nnk_span_from(y, w->patch->y.outputs * w->it->phases, all->y.end);
@@ -229,6 +235,18 @@ static void run_patches(work *w) {
         run_patch(w, &box);
       }
     }
+  }
+}
+
+static void run_box(work *w, nnk_box box) {
+  if (!nnk_length(box.y) || !nnk_length(box.x)) return;
+  // In a small map, too many outputs are at an edge.
+  bool small = nnk_length(box.x) > 2 && nnk_length(box.x) <= SMALL_MAP && w->patch->x.step == 1 &&
+               w->patch->x.dilation == 1;
+  if (nnk_conv_is_float(w->plan) && nnk_length(box.c) >= w->it->lanes && !small) {
+    run_floats(w, &box);
+  } else {
+    run_patches(w, &box);
   }
 }
 
@@ -244,14 +262,19 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   w.packed = packed;
   w.sums = space;
   w.staged = space + at->staged;
-  // In a narrow box, too many outputs are at an edge.
-  bool narrow =
-      nnk_length(out->box.x) <= SMALL_MAP && w.patch->x.step == 1 && w.patch->x.dilation == 1;
-  if (nnk_conv_is_float(plan) && nnk_length(out->box.c) >= w.it->lanes && !narrow) {
-    run_floats(&w);
-  } else {
-    run_patches(&w);
+  nnk_box all = out->box, done = {0};
+  if (w.it->block_weights) {
+    done = nnk_run_blocks(plan, w.packed + w.it->block_weights,
+                          nnk_packed_scales(packed, plan->conv.groups), in, out);
   }
+  if (!nnk_length(done.y)) {
+    run_box(&w, all);
+    return;
+  }
+  run_box(&w, (nnk_box){{all.y.begin, done.y.begin}, all.x, all.c});
+  run_box(&w, (nnk_box){done.y, {all.x.begin, done.x.begin}, all.c});
+  run_box(&w, (nnk_box){done.y, {done.x.end, all.x.end}, all.c});
+  run_box(&w, (nnk_box){{done.y.end, all.y.end}, all.x, all.c});
 }
 
 const nnk_conv_algorithm nnk_conv_depthwise = {"depthwise", prepare, pack, run};

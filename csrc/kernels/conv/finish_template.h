@@ -136,11 +136,10 @@ NNK_INLINE void finish_each(nnk_finish_job job, nnk_dtype dtype, bool real_sums,
   }
 }
 
-// Whether scaling leaves every int32 sum within that type's range.
-NNK_INLINE bool scales_shrink(const nnk_finish_job *job) {
+NNK_KERNEL bool scales_shrink(const float *scale, int64_t channels) {
   vi32 small = vi_splat(-1);
-  for (int64_t c = 0; c < job->channels; c += NNK_LANES) {
-    small &= vf_less(vf_abs(vf_load(job->scale + c)), vf_splat(1));
+  for (int64_t c = 0; c < channels; c += NNK_LANES) {
+    small &= vf_less(vf_abs(vf_load(scale + c)), vf_splat(1));
   }
   return !vi_any(~small);
 }
@@ -149,7 +148,7 @@ NNK_KERNEL void finish(const nnk_finish_job *job) {
   nnk_dtype dtype = job->format.dtype;
   if (!job->scale) {
     finish_each(*job, NNK_F32, true, false);
-  } else if (dtype == NNK_U8 && !job->real_sums && scales_shrink(job)) {
+  } else if (dtype == NNK_U8 && !job->real_sums && scales_shrink(job->scale, job->channels)) {
     finish_bytes(job);
   } else if (dtype == NNK_F32 && !job->real_sums) {
     finish_each(*job, NNK_F32, false, true);

@@ -31,13 +31,13 @@ NNK_INLINE void NAMED(inner_tile)(const nnk_multiply_job *job, int64_t first, in
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) from[p] = job->from[first + p];
   const unsigned char *weights = job->weights;
-  for (int64_t step = 0; step < job->steps; step++) {
+  for (int64_t step = 0; step < job->steps.count; step++) {
     SUMS row[NNK_FEW_CHANNELS];
     NNK_UNROLL
     for (int c = 0; c < channels; c++, weights += NNK_LANES * UNIT) row[c] = NAMED(load)(weights);
     NNK_UNROLL
     for (int p = 0; p < pixels; p++) {
-      SUMS input = NAMED(load)(from[p] + job->offsets[step]);
+      SUMS input = NAMED(load)(from[p] + job->steps.offsets[step]);
       KEEP_IN_REGISTER(input);
       NNK_UNROLL
       for (int c = 0; c < channels; c++) sums[p][c] = NAMED(dot)(sums[p][c], input, row[c]);

@@ -18,6 +18,9 @@ typedef struct nnk_sum_bounds {
   float low, high;
 } nnk_sum_bounds;
 
+// Which bounds of a float result are finite, and so worth an instruction.
+typedef enum nnk_clamps { NNK_CLAMPS_NOTHING, NNK_CLAMPS_LOW, NNK_CLAMPS_BOTH } nnk_clamps;
+
 // Copies `pixels` pixels into the workspace, in the form that an arithmetic multiplies.
 typedef struct nnk_stage_job {
   const unsigned char *from, *below;  // only `pair` reads the second row
@@ -28,6 +31,15 @@ typedef struct nnk_stage_job {
   nnk_dtype dtype;  // of the source
 } nnk_stage_job;
 
+enum { NNK_BUNDLE = 4 };
+
+// Where each step of a sum finds its input.
+typedef struct nnk_steps {
+  const int32_t *offsets;
+  int64_t count;
+  bool bundled;  // they come in whole bundles, whose inputs lie side by side
+} nnk_steps;
+
 // to[p][c] = bias[c] + sum over s of dot(from[p] + offsets[s], weights[s][c]), for one panel of
 // output channels. Both arrays of pointers repeat their last entry NNK_MOST_PIXELS times.
 typedef struct nnk_multiply_job {
@@ -35,8 +47,7 @@ typedef struct nnk_multiply_job {
   unsigned char *const *to;
   ptrdiff_t from_shift, to_shift;  // added to each pointer
   int64_t pixels;
-  const int32_t *offsets;
-  int64_t steps;
+  nnk_steps steps;
   const unsigned char *weights;
   ptrdiff_t ahead;  // to the weights of the next job, which are worth fetching now; or 0
 
@@ -44,6 +55,24 @@ typedef struct nnk_multiply_job {
   const void *bias;              // or NULL
   const nnk_sum_bounds *bounds;  // or NULL; only for floats
 } nnk_multiply_job;
+
+// The same sums for rows of at least NNK_MOST_PIXELS evenly spaced pixels, finished and stored.
+// The format is NNK_F32, or NNK_U8 if the sums are integers and their scales shrink.
+typedef struct nnk_sweep_job {
+  const unsigned char *from;
+  unsigned char *to;
+  ptrdiff_t from_stride, from_row_stride, to_stride, to_row_stride;
+  int64_t rows, pixels;
+  nnk_steps steps;
+  const unsigned char *weights;
+  ptrdiff_t ahead;
+  int vectors, channels;  // the panel's width, and what is stored: part of its last vector or all
+  const unsigned char *bias;
+  const float *scale;
+  nnk_format format;
+  nnk_sum_bounds bounds;
+  nnk_clamps clamps;
+} nnk_sweep_job;
 
 // to[p][c] = bias[c] + sum over r, k of dot(rows[r][p][k][c], weights[r][k][c]), along one row of
 // outputs. Integer sums lie NNK_BLOCK_BYTES apart.
@@ -59,6 +88,21 @@ typedef struct nnk_depthwise_job {
   int64_t pixels, channels;      // at least one vector of channels
   const nnk_sum_bounds *bounds;  // or NULL; only for floats
 } nnk_depthwise_job;
+
+enum { NNK_BLOCK_COLUMNS = 4, NNK_REAL_BLOCK_VECTORS = 10, NNK_WORD_BLOCK_VECTORS = 16 };
+
+// Two rows of a 3x3 depthwise convolution at stride 1, from four rows of floats or uint8, finished
+// and stored as in a sweep.
+typedef struct nnk_blocks_job {
+  const unsigned char *rows[4];
+  unsigned char *to[2];
+  ptrdiff_t from_stride, to_stride;
+  int64_t pixels, channels;  // at least NNK_BLOCK_COLUMNS, and one vector
+  const unsigned char *weights;
+  nnk_format format;
+  nnk_sum_bounds bounds;
+  nnk_clamps clamps;
+} nnk_blocks_job;
 
 enum { NNK_WINOGRAD_MOST_SIDE = 6 };
 
@@ -105,14 +149,16 @@ typedef struct nnk_arithmetic {
   double cycles;  // to add one step to one vector of sums
   void (*stage)(const nnk_stage_job *job);
   void (*multiply)(const nnk_multiply_job *job);
-  // The same with a whole vector of inputs at each step, and a vector of weights for each of a few
-  // channels. It takes no shifts or bounds, and may be NULL.
+  void (*sweep)(const nnk_sweep_job *job);  // may be NULL
+  // `multiply` with a whole vector of inputs at each step, and a vector of weights for each of a
+  // few channels. It takes no shifts or bounds, and may be NULL.
   void (*inner)(const nnk_multiply_job *job);
   // Only reals and words have the rest. `pair` stages for `depthwise`: a unit holds one channel of
   // `depth` rows, with nothing taken off.
   void (*pair)(const nnk_stage_job *job);
   void (*depthwise)(const nnk_depthwise_job *job);
-  nnk_winograd_transforms winograd[2];  // for tiles of 2x2 and 4x4 outputs
+  void (*blocks)(const nnk_blocks_job *job);  // may be NULL
+  nnk_winograd_transforms winograd[2];        // for tiles of 2x2 and 4x4 outputs
 } nnk_arithmetic;
 
 typedef struct nnk_microkernels {
@@ -122,6 +168,8 @@ typedef struct nnk_microkernels {
   nnk_arithmetic bytes;         // uint8 by int8; all zero without dot-product instructions
   nnk_arithmetic compact;       // words by int8, widened as they are loaded; or all zero
   void (*finish)(const nnk_finish_job *job);
+  // Whether scaling leaves every int32 sum within that type's range. Reads whole vectors.
+  bool (*scales_shrink)(const float *scale, int64_t channels);
 } nnk_microkernels;
 
 const nnk_microkernels *nnk_microkernels_for(nnk_isa isa);

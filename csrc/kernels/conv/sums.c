@@ -48,11 +48,6 @@ const nnk_sum_bounds *nnk_unless_unbounded(const nnk_sum_bounds *bounds) {
   return bounds->low == -INFINITY && bounds->high == INFINITY ? NULL : bounds;
 }
 
-static int64_t rows_before_wrap(const nnk_tile *tile, int64_t y, int64_t end) {
-  int64_t wrap = tile->box.y.begin + tile->slots - tile->first_slot;
-  return (y < wrap ? nnk_min(wrap, end) : end) - y;
-}
-
 void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_box *box,
                     const nnk_tile *out) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
@@ -66,7 +61,7 @@ void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_b
                         .format = plan->out,
                         .bounds = nnk_conv_bounds(plan)};
   for (int64_t y = box->y.begin; y < box->y.end; y += job.rows) {
-    job.rows = rows_before_wrap(out, y, box->y.end);
+    job.rows = nnk_unwrapped_rows(out, y, box->y.end);
     job.sums = sums->first + (y - box->y.begin) * sums->row_stride;
     job.to = nnk_tile_at(out, y, box->x.begin, box->c.begin);
     kernels->finish(&job);

@@ -10,14 +10,15 @@
 //   pair_u8           if WORD_DEPTH is 2: a vector whose lanes each hold a byte of two rows, as
 //   words
 //
-// With OWN_WIDEN, OWN_REQUANTIZE or OWN_MULTIPLY_WORDS it may replace those parts by faster ones.
+// With OWN_WIDEN, OWN_REQUANTIZE, OWN_DOT_STORED_WORDS or OWN_MULTIPLY_WORDS it may replace those
+// parts by faster ones.
 #pragma once
 
 #include <math.h>
 
 #include "kernels/conv/microkernels.h"
 
-enum { VECTOR_BYTES = 4 * NNK_LANES };
+enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64, SHORT_TILE = 3 };
 
 typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
@@ -34,13 +35,23 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 // Left to themselves, compilers reload an operand for each use, and work out every address of an
 // unrolled loop beforehand, in more registers than there are.
 #if NNK_BUILD_X86 && NNK_LANES > 1 && !defined(NNK_SIMDE)
+#define PINS_REGISTERS 1
 #define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#define KEEP_APART(offset) __asm__("" : "+r"(offset))
 #else
+#define PINS_REGISTERS 0
 #define KEEP_IN_REGISTER(vector) (void)(vector)
+#define KEEP_APART(offset) (void)(offset)
 #endif
 
 NNK_INLINE const unsigned char *opaque(const unsigned char *pointer) {
   __asm__("" : "+r"(pointer));
+  return pointer;
+}
+
+// What is read through the result is loaded here, and takes up no registers before.
+NNK_INLINE const void *afresh(const void *pointer) {
+  __asm__ volatile("" : "+r"(pointer));
   return pointer;
 }
 
@@ -62,20 +73,43 @@ NNK_INLINE void fetch_next(fetcher *fetch) {
   fetch->next += (uintptr_t)fetch->pace;
 }
 
+// A sweep fetches its share of the next panel before each tile.
+NNK_INLINE fetcher start_sweeping(const nnk_sweep_job *job, int64_t panel_bytes) {
+  int tiles = job->ahead ? (int)job->rows * ((int)job->pixels / PIXELS) : 0;
+  return (fetcher){(uintptr_t)job->weights + (uintptr_t)job->ahead,
+                   tiles ? (int)panel_bytes / tiles + 1 : 0};
+}
+
+NNK_INLINE void fetch_lines(fetcher *fetch) {
+  for (ptrdiff_t at = 0; at < fetch->pace; at += CACHE_LINE)
+    __builtin_prefetch((const void *)(fetch->next + (uintptr_t)at), 0, 2);
+  fetch->next += (uintptr_t)fetch->pace;
+}
+
 #include "kernels/conv/finish_template.h"
 #include "kernels/conv/stage_template.h"
+// This builds on them.
+#include "kernels/conv/store_template.h"
 
 // Each arithmetic defines, for the templates:
 //   NAMED(name)      name_reals, ...
 //   REAL             whether it is the float one
-//   UNIT             bytes of an operand in one lane
+//   UNIT, INPUT_UNIT bytes of a weight in one lane, and of an input
 //   SUMS             the type of a vector of sums, and of operands
 //   NAMED(load), NAMED(broadcast), NAMED(dot)
 
 NNK_INLINE vf32 load_reals(const void *from) { return vf_load(from); }
 NNK_INLINE vf32 broadcast_reals(const void *from) { return vf_splat(*(const float *)from); }
-NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) { return vf_madd(a, b, sums); }
+NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) {
+#if PINS_REGISTERS  // gcc would rotate the sums through the other forms of this instruction
+  __asm__ volatile("vfmadd231ps %1, %2, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+#else
+  return vf_madd(a, b, sums);
+#endif
+}
 
+#define INPUT_UNIT UNIT
 #define NAMED(name) name##_reals
 #define REAL 1
 #define UNIT 4
@@ -84,6 +118,7 @@ NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) { return vf_madd(a, b, sums
 // These build on it.
 #include "kernels/conv/depthwise_template.h"
 #include "kernels/conv/inner_template.h"
+#include "kernels/conv/sweep_template.h"
 #include "kernels/conv/winograd_template.h"
 #undef NAMED
 #undef REAL
@@ -99,6 +134,14 @@ NNK_INLINE vi32 load_words(const void *from) { return vi_load(from); }
 NNK_INLINE vi32 broadcast_words(const void *from) { return broadcast_lane(from); }
 #endif
 
+#ifndef OWN_DOT_STORED_WORDS
+NNK_INLINE vi32 dot_stored_words(vi32 sums, vi32 a, const void *b) {
+  return dot_words(sums, a, load_words(b));
+}
+#endif
+
+#include "kernels/conv/blocks_template.h"
+
 #define NAMED(name) name##_words
 #define REAL 0
 #define UNIT (2 * WORD_DEPTH)
@@ -107,6 +150,7 @@ NNK_INLINE vi32 broadcast_words(const void *from) { return broadcast_lane(from);
 // These build on it.
 #include "kernels/conv/depthwise_template.h"
 #include "kernels/conv/inner_template.h"
+#include "kernels/conv/sweep_template.h"
 #include "kernels/conv/winograd_template.h"
 #undef NAMED
 #undef UNIT
@@ -118,13 +162,16 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #define NAMED(name) name##_bytes
 #define UNIT 4
 #include "kernels/conv/multiply_template.h"
-// This builds on it.
+// These build on it.
 #include "kernels/conv/inner_template.h"
+#include "kernels/conv/sweep_template.h"
 #elif defined(COMPACT_WEIGHTS)
 #define broadcast_compact broadcast_words
 #define dot_compact dot_words
 #define NAMED(name) name##_compact
 #define UNIT WORD_DEPTH
+#undef INPUT_UNIT
+#define INPUT_UNIT (2 * UNIT)
 #include "kernels/conv/multiply_template.h"
 #endif
 
@@ -134,8 +181,11 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #define INNER(kind) NULL
 #endif
 
-#ifndef OWN_MULTIPLY_WORDS
+#ifdef OWN_MULTIPLY_WORDS
+#define SWEEP_WORDS NULL
+#else
 #define OWN_MULTIPLY_WORDS multiply_words
+#define SWEEP_WORDS sweep_words
 #endif
 
 const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
@@ -148,9 +198,11 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .cycles = 0.5,
               .stage = stage_reals,
               .multiply = multiply_reals,
+              .sweep = sweep_reals,
               .inner = INNER(reals),
               .pair = stage_reals,
               .depthwise = depthwise_reals,
+              .blocks = blocks_reals,
               .winograd = {{spread_2_reals, gather_2_reals}, {spread_4_reals, gather_4_reals}}},
     .words = {.size = 2,
               .depth = WORD_DEPTH,
@@ -159,9 +211,11 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .cycles = WORD_CYCLES,
               .stage = stage_words,
               .multiply = OWN_MULTIPLY_WORDS,
+              .sweep = SWEEP_WORDS,
               .inner = INNER(words),
               .pair = pair_words,
               .depthwise = depthwise_words,
+              .blocks = BLOCKS_WORDS,
               .winograd = {{spread_2_words, gather_2_words}, {spread_4_words, gather_4_words}}},
 #ifdef BYTE_CENTRE
     .bytes = {.size = 1,
@@ -171,6 +225,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .cycles = 0.5,
               .stage = stage_bytes,
               .multiply = multiply_bytes,
+              .sweep = sweep_bytes,
               .inner = INNER(bytes)},
 #elif defined(COMPACT_WEIGHTS)
     .compact = {.size = 2,
@@ -182,4 +237,5 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
                 .multiply = multiply_compact},
 #endif
     .finish = finish,
+    .scales_shrink = scales_shrink,
 };

@@ -108,12 +108,8 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
 }
 
 static bool is_suited(const nnk_conv_plan *plan) {
-  const nnk_window *window = &plan->conv.window;
-  for (int axis = 0; axis < 2; axis++) {
-    if (window->kernel[axis] != 3 || window->stride[axis] * window->dilation[axis] != 1)
-      return false;
-  }
-  if (plan->conv.groups != 1 || plan->conv.group_inputs > 4096 || plan->repacked) return false;
+  if (!nnk_suits_winograd(&plan->conv) || plan->conv.group_inputs > 4096 || plan->repacked)
+    return false;
   if (nnk_conv_is_float(plan)) return plan->conv.relaxed;
   return plan->in.dtype == NNK_U8 && nnk_weights_fit(plan->weights, 1) && nnk_sums_are_narrow(plan);
 }
@@ -233,11 +229,12 @@ static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to)
 
 static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_span steps) {
   const layout *it = w->it;
-  nnk_multiply_job job = {.from = w->from,
-                          .to = w->to,
-                          .pixels = tiles,
-                          .offsets = (const int32_t *)(w->space + w->it->at.offsets) + steps.begin,
-                          .steps = nnk_length(steps)};
+  const int32_t *offsets = (const int32_t *)(w->space + w->it->at.offsets) + steps.begin;
+  nnk_multiply_job job = {
+      .from = w->from,
+      .to = w->to,
+      .pixels = tiles,
+      .steps = {offsets, nnk_length(steps), nnk_length(steps) % NNK_BUNDLE == 0}};
   int64_t panel = it->kernels->panel;
   for (int64_t position = 0; position < it->positions; position++) {
     job.from_shift = position * w->it->at.position_bytes;

@@ -7,9 +7,18 @@
 
 // One statement, so that the compiler cannot gather several products and run out of registers.
 NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) {
-  __asm__("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %0, %0"
-          : "+x"(sums)
-          : "x"(a), "x"(b)
+  __asm__ volatile("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %0, %0"
+                   : "+x"(sums)
+                   : "x"(a), "x"(b)
+                   : "xmm15");
+  return sums;
+}
+
+#define OWN_DOT_STORED_WORDS
+NNK_INLINE vi32 dot_stored_words(vi32 sums, vi32 a, const void *b) {
+  __asm__("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %3, %0"
+          : "=x"(sums)
+          : "m"(*(const vi32_unaligned *)b), "x"(a), "x"(sums)
           : "xmm15");
   return sums;
 }

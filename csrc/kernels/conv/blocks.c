@@ -1,0 +1,113 @@
+// The weights are a run of vectors for each vector of channels, the last of which steps back to
+// overlap the one before it:
+//
+//   floats     the bias, then the nine taps
+//   integers   the bias, the scale, then seven pairs of taps for each of a block's rows
+#include "kernels/conv/blocks.h"
+
+#include "kernels/conv/sums.h"
+
+enum { LEAST_COLUMNS = 12, NONE = -1 };
+
+// The taps that meet the middle rows' three columns, and then the outer row's two pairs of columns,
+// for a block's left output and for its right.
+static const int8_t PAIRED_TAPS[14][2] = {
+    {3, 6}, {4, 7}, {5, 8}, {0, 1}, {2, NONE}, {NONE, 0}, {1, 2},  // the upper row
+    {0, 3}, {1, 4}, {2, 5}, {6, 7}, {8, NONE}, {NONE, 6}, {7, 8},
+};
+
+static const nnk_arithmetic *arithmetic_of(const nnk_conv_plan *plan) {
+  const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
+  return nnk_conv_is_float(plan) ? &kernels->reals : &kernels->words;
+}
+
+static int64_t lanes_of(const nnk_conv_plan *plan) {
+  return nnk_microkernels_for(plan->isa)->lanes;
+}
+
+// For each channel.
+static int64_t weight_bytes(const nnk_conv_plan *plan) {
+  return 4 * (nnk_conv_is_float(plan) ? NNK_REAL_BLOCK_VECTORS : NNK_WORD_BLOCK_VECTORS);
+}
+
+int64_t nnk_block_weights_bytes(const nnk_conv_plan *plan) {
+  bool suits = arithmetic_of(plan)->blocks && nnk_is_plain_3x3(&plan->conv.window) &&
+               plan->in.dtype != NNK_I16 && plan->out.dtype != NNK_I16 &&
+               plan->columns >= LEAST_COLUMNS;
+  return suits ? nnk_round_up(plan->conv.groups, lanes_of(plan)) * weight_bytes(plan) : 0;
+}
+
+static void pack_lane(const nnk_conv_plan *plan, const nnk_filter *filter, unsigned char *to) {
+  ptrdiff_t stride = 4 * lanes_of(plan);
+  if (nnk_conv_is_float(plan)) {
+    *(float *)to = filter->real_bias + 0.0F;
+    for (int tap = 0; tap < 9; tap++)
+      nnk_pack_weight(plan, filter, tap, 4, to + (1 + tap) * stride);
+    return;
+  }
+  *(uint32_t *)to = (uint32_t)nnk_centred_bias(plan, filter, 0);
+  *(float *)(to + stride) = filter->scale;
+  for (int i = 0; i < 2 * (int)NNK_COUNT(PAIRED_TAPS); i++) {
+    int8_t tap = PAIRED_TAPS[i / 2][i % 2];
+    if (tap != NONE) nnk_pack_weight(plan, filter, tap, 2, to + (2 + i / 2) * stride + i % 2 * 2);
+  }
+}
+
+void nnk_pack_block_weights(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
+  int64_t lanes = lanes_of(plan), channel = filter->group;
+  int64_t last = (plan->conv.groups - 1) & -lanes, stepped = nnk_max(plan->conv.groups - lanes, 0);
+  unsigned char *all = packed;
+  if (channel < last)
+    pack_lane(plan, filter, all + (channel & -lanes) * weight_bytes(plan) + 4 * (channel % lanes));
+  if (channel >= stepped)
+    pack_lane(plan, filter, all + last * weight_bytes(plan) + 4 * (channel - stepped));
+}
+
+static bool is_packed(const nnk_tile *tile, int64_t channels) {
+  return tile->pixel_stride == channels * tile->channel_stride;
+}
+
+// Pixels narrower than a vector must have no gaps, so that the next one overwrites the excess.
+static bool takes_channels(const nnk_conv_plan *plan, const nnk_tile *in, const nnk_tile *out) {
+  int64_t lanes = lanes_of(plan), all = plan->conv.groups;
+  nnk_span c = out->box.c;
+  if (all < lanes) return nnk_length(c) == all && is_packed(in, all) && is_packed(out, all);
+  return !(c.begin & (lanes - 1)) && nnk_length(c) >= lanes &&
+         (c.end == all || !(c.end & (lanes - 1)));
+}
+
+static nnk_span clear_of_padding(nnk_span outputs, nnk_span inputs, int64_t pad) {
+  return (nnk_span){nnk_max(outputs.begin, inputs.begin + pad),
+                    nnk_min(outputs.end, inputs.end + pad - 2)};
+}
+
+nnk_box nnk_run_blocks(const nnk_conv_plan *plan, const void *packed, const float *scale,
+                       const nnk_tile *in, const nnk_tile *out) {
+  const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
+  const int64_t *pad = plan->conv.window.pad_begin;
+  nnk_box box = {clear_of_padding(out->box.y, in->box.y, pad[0]),
+                 clear_of_padding(out->box.x, in->box.x, pad[1]), out->box.c};
+  int64_t channels = nnk_length(box.c);
+  if (channels < kernels->lanes) box.x.end -= (kernels->lanes - 1) / channels;
+  if (nnk_length(box.y) < 2 || nnk_length(box.x) < LEAST_COLUMNS ||
+      !takes_channels(plan, in, out) ||
+      (plan->out.dtype == NNK_U8 && !kernels->scales_shrink(scale + box.c.begin, channels))) {
+    return (nnk_box){0};
+  }
+  nnk_blocks_job job = {.from_stride = in->pixel_stride,
+                        .to_stride = out->pixel_stride,
+                        .pixels = nnk_length(box.x),
+                        .channels = nnk_max(channels, kernels->lanes),
+                        .weights = (const unsigned char *)packed + box.c.begin * weight_bytes(plan),
+                        .format = plan->out,
+                        .bounds = nnk_conv_bounds(plan)};
+  job.clamps = nnk_clamps_of(job.bounds);
+  for (int64_t next = box.y.begin; next < box.y.end; next += 2) {
+    int64_t y = nnk_min(next, box.y.end - 2);
+    for (int i = 0; i < 4; i++)
+      job.rows[i] = nnk_tile_at(in, y - pad[0] + i, box.x.begin - pad[1], box.c.begin);
+    for (int i = 0; i < 2; i++) job.to[i] = nnk_tile_at(out, y + i, box.x.begin, box.c.begin);
+    arithmetic_of(plan)->blocks(&job);
+  }
+  return box;
+}

@@ -1,0 +1,54 @@
+// Convolution as a matrix product that reads its left operand straight from a patch, through a
+// pointer for each pixel and an offset for each step of the sum. "direct" has an output channel in
+// each lane, and takes every convolution; "inner", for very few output channels, has its lanes
+// along the sum. direct_layout.c lays both out, and direct.c runs them.
+#pragma once
+
+#include "kernels/conv/patch.h"
+#include "kernels/conv/sums.h"
+
+enum { NNK_PATCH_PIXELS = 192 };  // at most
+
+// The workspace, as offsets.
+typedef struct nnk_direct_spaces {
+  nnk_patch patch;
+  int64_t totals, offsets, blank, staged, end;  // the sums come first
+} nnk_direct_spaces;
+
+// Everything that follows from the plan. A sum is `runs` runs of operands that lie side by side in
+// the patch, each rounded up to whole steps with weights of zero. For "inner", the last step
+// of a run steps back instead of overrunning it.
+typedef struct __attribute__((may_alias)) nnk_direct {
+  const nnk_microkernels *kernels;
+  const nnk_arithmetic *arithmetic;
+  bool inner;
+  int64_t depth, unit;  // inputs in one channel's step, and their bytes
+  int64_t weight_unit;
+  int64_t lanes, panel;  // channels in a vector of sums, and in a panel
+  int64_t step_back;     // in bytes
+  int64_t run_taps, runs, run_steps, steps;
+  bool wide;           // sums are made in parts, and totalled in 64 bits
+  int64_t part_steps;  // at most
+  int64_t digits;      // 2 if weights are split into a low byte and the rest
+  int64_t digit_bytes;
+  int64_t channels;                           // of a group, in whole vectors
+  int64_t wide_biases, weights, group_bytes;  // offsets in a group's packed bytes, and their count
+  bool fetches;  // the weights are likely to come from beyond the L2 cache
+  nnk_direct_spaces at;
+} nnk_direct;
+
+NNK_KEPT_IN_PLAN(nnk_direct)
+
+// A sum in parts, in the type of its kind.
+typedef union nnk_total {
+  double real;
+  int64_t integer;
+} nnk_total;
+
+// The width of the panel that starts at `channel`: the last may be narrower than the rest.
+static inline int64_t nnk_panel_width(const nnk_direct *it, int64_t channel) {
+  return nnk_min(it->panel, it->channels - channel);
+}
+
+double nnk_prepare_direct(nnk_conv_plan *plan);
+void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed);

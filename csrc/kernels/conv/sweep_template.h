@@ -1,0 +1,72 @@
+// Matrix multiplication over evenly spaced pixels, for one arithmetic of template.h. The sums go
+// from their registers to the output, which matters most when they are short.
+
+#if REAL
+NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, SUMS *sums,
+                                  int pixels, int vectors) {
+  store_real_tile(job, to, sums, pixels, vectors);
+}
+#else
+NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, SUMS *sums,
+                                  int pixels, int vectors) {
+  vf32 values[PIXELS * VECTORS];
+  NNK_UNROLL
+  for (int i = 0; i < pixels * vectors; i++)
+    values[i] = vf_from_int(sums[i]) * vf_load(job->scale + i % vectors * NNK_LANES);
+  if (job->format.dtype == NNK_U8) {
+    store_byte_tile(job, to, values, pixels, vectors);
+  } else {
+    store_real_tile(job, to, values, pixels, vectors);
+  }
+}
+#endif
+
+NNK_INLINE void NAMED(sweep_tile)(const nnk_sweep_job *job, const unsigned char *first,
+                                  unsigned char *to, int pixels, int vectors, int bundle) {
+  SUMS sums[PIXELS * VECTORS];
+  const unsigned char *from[PIXELS];
+  job = afresh(job);
+  NNK_UNROLL
+  for (int p = 0; p < pixels; p++) from[p] = opaque(p ? from[p - 1] + job->from_stride : first);
+  NAMED(start_sums)(sums, job->bias, pixels, vectors);
+  NAMED(add_steps)(sums, from, job->weights, job->steps, pixels, vectors, bundle, NULL);
+  NAMED(store_tile)(afresh(job), to, sums, pixels, vectors);
+}
+
+// A last tile of several pixels steps back to overlap the one before it.
+NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_job *job, int vectors) {
+  fetcher fetch = start_sweeping(job, job->steps.count * vectors * NNK_LANES * UNIT);
+  for (int64_t row = 0; row < job->rows; row++) {
+    const unsigned char *from = job->from + row * job->from_row_stride;
+    unsigned char *to = job->to + row * job->to_row_stride;
+    int64_t left = job->pixels;
+    for (; left >= PIXELS; left -= PIXELS) {
+      if (job->ahead) fetch_lines(&fetch);
+      if (vectors == VECTORS && job->steps.bundled) {
+        NAMED(sweep_tile)(job, from, to, PIXELS, vectors, NNK_BUNDLE);
+      } else {
+        NAMED(sweep_tile)(job, from, to, PIXELS, vectors, 1);
+      }
+      job = afresh(job);
+      from += PIXELS * job->from_stride;
+      to = (unsigned char *)opaque(to) + PIXELS * job->to_stride;
+    }
+    for (; left > 1; left -= SHORT_TILE) {
+      int64_t back = nnk_max(SHORT_TILE - left, 0);
+      NAMED(sweep_tile)(job, from - back * job->from_stride, to - back * job->to_stride, SHORT_TILE,
+                        vectors, 1);
+      from += SHORT_TILE * job->from_stride;
+      to += SHORT_TILE * job->to_stride;
+    }
+    if (left == 1) NAMED(sweep_tile)(job, from, to, 1, vectors, 1);
+  }
+}
+
+__attribute__((unused)) NNK_KERNEL void NAMED(sweep)(const nnk_sweep_job *restrict job) {
+  if (job->vectors == 1) NAMED(sweep_panel)(job, 1);
+  if (job->vectors == 2) NAMED(sweep_panel)(job, 2);
+#if VECTORS == 4
+  if (job->vectors == 3) NAMED(sweep_panel)(job, 3);
+  if (job->vectors == 4) NAMED(sweep_panel)(job, 4);
+#endif
+}
