@@ -19,6 +19,7 @@ struct nnk_context {
   int lane_count;
   lane *lanes;
   const nnk_group *group;  // the one being run
+  int64_t parts;           // of each of its jobs
   _Atomic int64_t next_job;
 };
 
@@ -114,10 +115,19 @@ void nnk_context_release(nnk_context *context) {
 static void take_jobs(void *user, int thread) {
   nnk_context *context = user;
   lane *own = &context->lanes[thread];
-  int64_t jobs = nnk_job_count(&context->group->tiling);
+  int64_t jobs = nnk_job_count(&context->group->tiling) * context->parts;
   nnk_enter_group(&own->executor, context->group);
   for (int64_t job = 0; own->status == NNK_OK && (job = context->next_job++) < jobs;)
-    own->status = nnk_execute_job(&own->executor, job, &own->diag);
+    own->status = nnk_execute_job(&own->executor, job, context->parts, &own->diag);
+}
+
+// Enough for every thread to get the same number, unless jobs are many already. Where more cost
+// little, there are more, so that a slow core can take fewer.
+static int64_t parts_for(const nnk_tiling *tiling, int64_t threads) {
+  int64_t jobs = nnk_job_count(tiling), parts = threads / nnk_gcd(jobs, threads);
+  if (threads == 1 || jobs >= 8 * threads) return 1;
+  while (jobs * parts < 4 * threads && 32 * parts <= tiling->parts) parts *= 2;
+  return nnk_clamp(tiling->parts, 1, parts);
 }
 
 static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const nnk_binding *inputs,
@@ -132,8 +142,9 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
   for (int64_t g = 0; g < program->groups.count; g++) {
     context->group = &program->groups.items[g];
     context->next_job = 0;
-    nnk_threads_run(nnk_job_count(&context->group->tiling) > 1 ? threads : NULL, take_jobs,
-                    context);
+    context->parts = parts_for(&context->group->tiling, threads ? context->lane_count : 1);
+    nnk_threads_run(nnk_job_count(&context->group->tiling) * context->parts > 1 ? threads : NULL,
+                    take_jobs, context);
     for (lane *each = context->lanes; each < context->lanes + context->lane_count; each++) {
       if (each->status == NNK_OK) continue;
       if (diag) *diag = each->diag;

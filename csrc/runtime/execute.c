@@ -182,17 +182,17 @@ static nnk_status end_job(nnk_executor *executor, const nnk_job *job, nnk_diag *
   return NNK_OK;
 }
 
-nnk_status nnk_execute_job(nnk_executor *executor, int64_t index, nnk_diag *diag) {
+nnk_status nnk_execute_job(nnk_executor *executor, int64_t index, int64_t parts, nnk_diag *diag) {
   nnk_walk *walk = &executor->walk;
   const nnk_group *group = walk->group;
-  nnk_job job = nnk_job_at(&group->tiling, index);
+  nnk_job job = nnk_job_at(&group->tiling, index / parts);
   walk->batch = job.batch;
   for (int s = 0; s < group->stage_count; s++) {
     walk->stages[s].opened = false;
     if (group->stages[s].kind->over_operand) hold_sums(walk, &group->stages[s], &job);
   }
   for (int64_t tile = job.tiles.begin; tile < job.tiles.end; tile++) {
-    nnk_walk_tile(walk, job.batch, nnk_tile_box(&group->tiling, &job, tile));
+    nnk_walk_part(walk, job.batch, nnk_tile_box(&group->tiling, &job, tile), index % parts, parts);
     NNK_TRY(execute_tile(executor, diag));
   }
   return end_job(executor, &job, diag);

@@ -26,4 +26,5 @@ nnk_status nnk_check_bindings(const nnk_program *program, const nnk_binding *inp
 
 // Call before an executor's first job of a group, in every run.
 void nnk_enter_group(nnk_executor *executor, const nnk_group *group);
-nnk_status nnk_execute_job(nnk_executor *executor, int64_t index, nnk_diag *diag);
+// With each job cut into `parts`, `index` counts the parts of all of them.
+nnk_status nnk_execute_job(nnk_executor *executor, int64_t index, int64_t parts, nnk_diag *diag);

@@ -52,10 +52,11 @@ void nnk_program_list(const nnk_program *program, nnk_bytes *text) {
     for (int i = 0; i < group->buffer_count; i++) list_buffer(&group->buffers[i], i, text);
     nnk_bytes_printf(text,
                      "  for %lld channels by %lld, %lld items, %lld columns by %lld, %lld rows by "
-                     "%lld in steps of %lld (%lld jobs):\n",
+                     "%lld in steps of %lld (%lld jobs, of up to %lld parts):\n",
                      (long long)t->extent[NNK_C], (long long)t->chunk, (long long)t->extent[NNK_N],
                      (long long)t->extent[NNK_X], (long long)t->strip, (long long)t->extent[NNK_Y],
-                     (long long)t->band, (long long)t->step, (long long)nnk_job_count(t));
+                     (long long)t->band, (long long)t->step, (long long)nnk_job_count(t),
+                     (long long)nnk_max(t->parts, 1));
     for (int s = 0; s < group->stage_count; s++)
       list_stage(program, group, &group->stages[s], text);
   }

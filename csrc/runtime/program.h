@@ -120,6 +120,7 @@ typedef struct nnk_tiling {  // a record
   int64_t jobs;
   int64_t waiting_bytes;  // resident tensors that stay on chip through the group, unused by it
   int64_t backward;       // jobs are taken last first
+  int64_t parts;  // the most parts, by rows, that a run may cut each tile into for more threads
 } nnk_tiling;
 
 typedef struct nnk_group {

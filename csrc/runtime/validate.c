@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/limits.h"
-#include "runtime/stage.h"
+#include "runtime/walk.h"
 
 #define MOST_BYTES (INT64_C(1) << 44)
 // Partial sums, such as a convolution's cut along its inputs, can outnumber a tensor's elements.
@@ -114,6 +114,7 @@ static bool tiling_valid(const nnk_tiling *tiling) {
   return shape_valid(extent, 1) && within(tiling->chunk, 1, extent[NNK_C]) &&
          within(tiling->strip, 1, extent[NNK_X]) && within(tiling->band, 1, extent[NNK_Y]) &&
          within(tiling->step, 1, tiling->band) && within(tiling->warm_up, 0, NNK_MAX_WINDOW) &&
+         within(tiling->parts, 0, nnk_min(tiling->band, NNK_MAX_THREADS)) &&
          within(tiling->jobs, 1, nnk_max(extent[NNK_Y] * extent[NNK_X], 2 * NNK_MAX_THREADS));
 }
 
@@ -137,6 +138,9 @@ static nnk_status validate_group(const nnk_program *program, int64_t index, nnk_
       return nnk_fail_in(diag, program, stage->layer, NNK_BAD_PROGRAM,
                          "damaged program: a %s stage %s", stage->kind->name, fault);
   }
+  if (group->tiling.parts > 1 && !nnk_group_is_divisible(group))
+    return nnk_fail(diag, NNK_BAD_PROGRAM, "damaged program: group %lld cannot be cut into parts",
+                    (long long)index);
   return NNK_OK;
 }
 

@@ -41,6 +41,18 @@ nnk_box nnk_tile_box(const nnk_tiling *tiling, const nnk_job *job, int64_t tile)
                    job->channels};
 }
 
+bool nnk_group_is_divisible(const nnk_group *group) {
+  for (const nnk_stage *stage = group->stages; stage < group->stages + group->stage_count;
+       stage++) {
+    const nnk_stage_kind *kind = stage->kind;
+    if (kind->over_operand || kind->ends_job || kind->engine == NNK_ENGINE_HOST) return false;
+    if (kind == &nnk_stage_conv &&
+        nnk_conv_depends_on_box(&stage->parameters->conv, nnk_format_of(group, stage->operands)))
+      return false;
+  }
+  return true;
+}
+
 nnk_span nnk_owned_span(const nnk_group *group, const nnk_stage *stage, int axis, nnk_span span) {
   int64_t whole = group->tiling.extent[axis];
   int64_t own = nnk_extent_of(group, nnk_stage_domain(stage), axis);
@@ -110,6 +122,7 @@ void nnk_walk_tile(nnk_walk *walk, int64_t batch, nnk_box tile) {
   const nnk_group *group = walk->group;
   walk->batch = batch;
   walk->tile = tile;
+  walk->origin = tile.y.begin;
   for (int i = 0; i < group->buffer_count; i++) {
     walk->rings[i].needed = (nnk_box){0};
     walk->rings[i].settled = false;
@@ -130,14 +143,21 @@ void nnk_walk_tile(nnk_walk *walk, int64_t batch, nnk_box tile) {
   }
 }
 
+void nnk_walk_part(nnk_walk *walk, int64_t batch, nnk_box tile, int64_t index, int64_t count) {
+  int64_t first = tile.y.begin, rows = nnk_length(tile.y);
+  tile.y = (nnk_span){first + rescale(index, count, rows), first + rescale(index + 1, count, rows)};
+  nnk_walk_tile(walk, batch, tile);
+  walk->origin = first;
+}
+
 int64_t nnk_walk_step_count(const nnk_walk *walk) {
-  return nnk_ceil_div(nnk_length(walk->tile.y), walk->group->tiling.step);
+  return nnk_ceil_div(walk->tile.y.end - walk->origin, walk->group->tiling.step);
 }
 
 void nnk_walk_step(nnk_walk *walk, int64_t step) {
   const nnk_group *group = walk->group;
   nnk_span reached = walk->tile.y;
-  reached.end = nnk_min(reached.end, reached.begin + (step + 1) * group->tiling.step);
+  reached.end = nnk_min(reached.end, walk->origin + (step + 1) * group->tiling.step);
   for (int i = 0; i < group->buffer_count; i++) walk->rings[i].wanted = -FAR;
   for (int s = group->stage_count - 1; s >= 0; s--) {
     const nnk_stage *stage = &group->stages[s];

@@ -26,7 +26,8 @@ typedef struct nnk_walk {
   nnk_stage_state *stages;  // the caller's, one for each stage
   nnk_ring_state *rings;    // and one for each buffer
   int64_t batch;
-  nnk_box tile;  // of the group's extent
+  nnk_box tile;    // of the group's extent
+  int64_t origin;  // the row that steps are counted from
 } nnk_walk;
 
 // A run of tiles with the same chunk and batch item.
@@ -39,12 +40,18 @@ int64_t nnk_job_count(const nnk_tiling *tiling);
 nnk_job nnk_job_at(const nnk_tiling *tiling, int64_t index);
 nnk_box nnk_tile_box(const nnk_tiling *tiling, const nnk_job *job, int64_t tile);
 
+// Whether cutting its tiles into parts leaves every bit of the result as it is.
+bool nnk_group_is_divisible(const nnk_group *group);
+
 // The part of a stage's own extent that goes with `span` of the group's.
 nnk_span nnk_owned_span(const nnk_group *group, const nnk_stage *stage, int axis, nnk_span span);
 
 void nnk_walk_begin(nnk_walk *walk, const nnk_group *group);
 // Sets each stage's box. A ring that already holds all that the tile needs of it is kept as it is.
 void nnk_walk_tile(nnk_walk *walk, int64_t batch, nnk_box tile);
+// The same for part `index` of `count`, which may be empty. It takes the whole tile's steps, so at
+// each of them it needs no row in a ring that the whole would not.
+void nnk_walk_part(nnk_walk *walk, int64_t batch, nnk_box tile, int64_t index, int64_t count);
 // The steps of the tile in hand are numbered from -warm_up to this, less one.
 int64_t nnk_walk_step_count(const nnk_walk *walk);
 // Sets each stage's rows. Steps are taken in order.

@@ -109,7 +109,7 @@ static nnk_status simulate_group(simulator *sim, int64_t index, nnk_diag *diag) 
   NNK_TRY(nnk_timeline_enter(&sim->timeline, group, diag));
   nnk_enter_group(&sim->executor, group);
   for (int64_t job = 0, jobs = nnk_job_count(&group->tiling); job < jobs; job++)
-    NNK_TRY(nnk_execute_job(&sim->executor, job, diag));
+    NNK_TRY(nnk_execute_job(&sim->executor, job, 1, diag));
   NNK_TRY(nnk_timeline_leave(&sim->timeline, diag));
   cost->scratchpad_bytes = nnk_saturating_add(group->tiling.on_host ? 0 : bytes_on_chip(group),
                                               nnk_max(group->tiling.waiting_bytes, 0));

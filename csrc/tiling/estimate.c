@@ -10,6 +10,7 @@
 // A group of a CPU starts with a barrier, and idle cores count for this share of their time.
 #define CPU_GROUP_CYCLES 2000.0
 #define IDLE_CORE_WEIGHT 0.06
+#define CPU_PART_CYCLES 30000.0  // the least work that is worth handing to a thread
 // Kernels stage their operands in the cache too, and a miss in it costs this much for each byte.
 #define CPU_STAGING_SHARE 0.25
 #define CPU_MISS_CYCLES 0.08
@@ -119,6 +120,16 @@ static void describe_stages(nnk_profiler *p) {
   }
 }
 
+static double halo_of(const nnk_profiler *p) {
+  double halo = 0;
+  for (int i = 0; i < p->group->buffer_count; i++) {
+    const nnk_growth *down = &p->rings[i].along[NNK_Y];
+    if (p->group->buffers[i].memory == NNK_RING && down->slope > 0)
+      halo = greater(halo, down->base / down->slope);
+  }
+  return lesser(halo, FAR);
+}
+
 bool nnk_profile_group(nnk_profiler *p, const nnk_target *target, const nnk_group *group) {
   int needed = (int)nnk_max(group->buffer_count, group->stage_count);
   if (needed > p->capacity) {
@@ -138,6 +149,8 @@ bool nnk_profile_group(nnk_profiler *p, const nnk_target *target, const nnk_grou
     if (extent > unit) probe(p, axis, (nnk_span){0, extent});
     if (axis == NNK_Y) probe_carry(p, middle);
   }
+  p->halo = halo_of(p);
+  p->divisible = !target->has.is_npu && nnk_group_is_divisible(group);
   return true;
 }
 
@@ -260,15 +273,24 @@ static double missed_bytes(const nnk_profiler *p, double size, double elements, 
   return 2 * elements * size * (near + CPU_UNHIDDEN_SHARE * far);
 }
 
+// A part is worth a thread if it takes long enough, and is not mostly halo.
+static double most_parts(const nnk_profiler *p, const nnk_tiling *t, double tile_cycles) {
+  double by_rows = (double)t->band / greater(p->halo / 2, (double)p->unit[NNK_Y]);
+  double parts = lesser(lesser(by_rows, tile_cycles / CPU_PART_CYCLES), NNK_MAX_THREADS);
+  return p->divisible ? greater((double)(int64_t)parts, 1) : 1;
+}
+
 // `unshared` cycles fill rings that are kept from tile to tile, which every thread does again.
-static double cpu_cycles(const nnk_profiler *p, const nnk_tiling *t, const counts *n, double busy,
-                         double unshared, double missed) {
-  double cores = (double)p->target->has.cores;
+static nnk_group_estimate estimate_on_cpu(const nnk_profiler *p, const nnk_tiling *t,
+                                          const counts *n, double cycles, double unshared) {
+  double cores = (double)p->target->has.cores, most = most_parts(p, t, cycles / n->tiles);
   double jobs = n->chunks * n->items * lesser((double)t->jobs, n->strips * n->bands);
-  double cycles = busy + CPU_MISS_CYCLES * missed;
-  double idle = whole_up(jobs / cores) * cores / jobs - 1;
-  double wasted = idle * (cycles - unshared) + (cores - 1) * unshared;
-  return CPU_GROUP_CYCLES + cycles + IDLE_CORE_WEIGHT * greater(wasted - 30 * CPU_GROUP_CYCLES, 0);
+  double parts = lesser(most, whole_up(cores / jobs));
+  double idle = whole_up(jobs * parts / cores) * cores / (jobs * parts) - 1;
+  double recomputed = (parts - 1) * p->halo / 2 / (double)t->band;
+  double wasted = (idle + recomputed) * (cycles - unshared) + (cores - 1) * unshared;
+  double penalty = IDLE_CORE_WEIGHT * greater(wasted - 30 * CPU_GROUP_CYCLES, 0);
+  return (nnk_group_estimate){CPU_GROUP_CYCLES + cycles + penalty, .parts = (int64_t)most};
 }
 
 nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *choice,
@@ -300,9 +322,12 @@ nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *ch
       once_bytes += cost.dram_bytes;
     }
   }
-  if (!p->target->has.is_npu)
-    return (nnk_group_estimate){cpu_cycles(p, &choice->tiling, &n, compute, unshared, missed),
-                                dram_bytes};
+  if (!p->target->has.is_npu) {
+    nnk_group_estimate estimate =
+        estimate_on_cpu(p, &choice->tiling, &n, compute + CPU_MISS_CYCLES * missed, unshared);
+    estimate.dram_bytes = dram_bytes;
+    return estimate;
+  }
   double moving =
       greater(greater(loading, storing), nnk_dram_cycles(p->target, dram_bytes - once_bytes));
   // Overlapped, the shorter of the two shows only as the first step fills and the last drains.
@@ -311,11 +336,6 @@ nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *ch
 }
 
 int64_t nnk_warm_up_steps(const nnk_profiler *p, const nnk_tiling *tiling) {
-  double lead = 0;
-  for (int i = 0; i < p->group->buffer_count && tiling->step < tiling->band; i++) {
-    const nnk_growth *down = &p->rings[i].along[NNK_Y];
-    if (p->group->buffers[i].memory == NNK_RING && down->slope > 0)
-      lead = greater(lead, down->base / down->slope);
-  }
-  return (int64_t)lesser(whole_up(lesser(lead, FAR) / (double)tiling->step), NNK_MAX_WINDOW);
+  if (tiling->step >= tiling->band) return 0;
+  return (int64_t)lesser(whole_up(p->halo / (double)tiling->step), NNK_MAX_WINDOW);
 }

@@ -29,6 +29,8 @@ typedef struct nnk_profiler {
   const nnk_target *target;  // the host's, for a group on an NPU's host
   const nnk_group *group;
   int64_t unit[NNK_AXES];  // the tile length that gives the coarsest stage one row, or column
+  double halo;             // the rows of a tile by which the first layer leads the last
+  bool divisible;
   int capacity;
   nnk_ring_profile *rings;  // for each buffer
   nnk_stage_profile *stages;
@@ -42,6 +44,7 @@ typedef struct nnk_choice {
 
 typedef struct nnk_group_estimate {
   double cycles, dram_bytes;
+  int64_t parts;  // for nnk_tiling
 } nnk_group_estimate;
 
 // Returns false when memory runs out.

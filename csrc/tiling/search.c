@@ -38,6 +38,7 @@ static double consider(search *s, nnk_choice choice, double footprint) {
   if (!t->jobs) t->jobs = strips * nnk_ceil_div(s->extent[NNK_Y], t->band);
   nnk_group_estimate estimate = nnk_estimate_cost(s->profiler, &choice, footprint);
   double score = score_of(s, estimate);
+  t->parts = estimate.parts;
   if (score < s->best.score) s->best = (nnk_found){choice, estimate, footprint, score};
   return score;
 }

@@ -83,7 +83,7 @@ static nnk_status execute(nnk_executor executor, nnk_arena *arena, nnk_diag *dia
     const nnk_group *group = &program->groups.items[g];
     nnk_enter_group(&executor, group);
     for (int64_t job = 0; job < nnk_job_count(&group->tiling); job++)
-      NNK_TRY(nnk_execute_job(&executor, job, diag));
+      NNK_TRY(nnk_execute_job(&executor, job, 1, diag));
   }
   return NNK_OK;
 }
