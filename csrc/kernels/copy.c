@@ -265,6 +265,17 @@ static void copy_in_tiles(const nnk_copy *copy, const nnk_row_kernels *kernels, 
   } while (advance(&at, &tiles));
 }
 
+// `s` is simplified, and is used up.
+static void encode_runs(const nnk_copy *copy, const nnk_row_kernels *kernels, shape *s) {
+  int64_t run = take_axis(s, 0).size;
+  cursor at = {0};
+  do
+    kernels->encode((unsigned char *)copy->to + at.to,
+                    (const float *)((const unsigned char *)copy->from + at.from), &copy->to_format,
+                    run);
+  while (advance(&at, s));
+}
+
 void nnk_copy_run(const nnk_copy *copy, nnk_isa isa) {
   const nnk_row_kernels *kernels = nnk_rows_for(isa);
   shape s;
@@ -278,6 +289,9 @@ void nnk_copy_run(const nnk_copy *copy, nnk_isa isa) {
   int64_t size = (int64_t)nnk_dtype_size(copy->to_format.dtype);
   if (!converting && (s.count < 2 || run_length(&s, size, size) * size >= LONG_RUN))
     move_bits(kernels, copy->to, copy->from, &s, size, copy->streaming);
+  else if (copy->from_format.dtype == NNK_F32 && !copy->streaming &&
+           run_length(&s, size, sizeof(float)) >= NNK_LONG_RUN)
+    encode_runs(copy, kernels, &s);
   else
     copy_in_tiles(copy, kernels, &s, converting);
   if (copy->streaming) kernels->stream_end();

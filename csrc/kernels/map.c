@@ -5,7 +5,7 @@
 #include "kernels/rows/rows.h"
 
 enum {
-  BLOCK = 512,
+  BLOCK = 1024,
   SLOT_REALS = BLOCK + NNK_MAX_LANES,  // also staggers the slots in the cache
   MAX_STEPS = NNK_EXPR_MAX_STEPS + 1,
   MAX_VALUES = NNK_EXPR_MAX_OPERANDS + MAX_STEPS,
@@ -223,8 +223,31 @@ static void map_block(mapper *m, const block *b) {
   if (!direct) nnk_write_pixels(m->kernels, &out, result, m->work->scratch);
 }
 
+// A long line times one value needs no blocks. Returns whether the line is that, and so is done.
+static bool stream_product(mapper *m) {
+  const nnk_map_plan *plan = m->plan;
+  const nnk_expr_step *step = &plan->instructions[0].step;
+  if (!plan->streaming || plan->out.dtype != NNK_F32 || plan->instruction_count != 1 ||
+      step->op != NNK_X_MUL || m->pixels != 1 || m->channels < NNK_LONG_RUN)
+    return false;
+  for (int side = 0; side < 2; side++) {
+    int run = step->args[side], factor = step->args[1 - side];
+    bool constant = factor >= plan->operand_count;
+    if (run >= plan->operand_count || !m->operands[run].channel_stride ||
+        !nnk_is_activation(plan->operands[run].dtype) ||
+        (!constant && m->operands[factor].channel_stride))
+      continue;
+    if (!constant) load_operand(m, factor, &(block){.pixels = 1, .channels = 1});
+    m->kernels->stream_scaled((float *)m->out.data, m->operands[run].data, &plan->operands[run],
+                              m->work->slots[factor][0], m->channels);
+    return true;
+  }
+  return false;
+}
+
 // Blocks are whole vectors wherever they can be.
 static void map_line(mapper *m) {
+  if (stream_product(m)) return;
   if (m->channels > BLOCK / 2) {
     for (block b = {.pixels = 1}; b.c < m->channels; b.c += b.channels) {
       b.channels = nnk_min(m->channels - b.c, BLOCK);

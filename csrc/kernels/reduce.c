@@ -10,7 +10,6 @@
 enum {
   CAPACITY = 1024,         // partial results
   WINDOW_BYTES = 1 << 17,  // a window is read a few vectors wide at a time, so it must stay cached
-  STREAMS = 4,
   STREAMED_BYTES = 16384,
   PIXELS_AT_ONCE = 160,
   MAX_TRANSPOSED_CHANNELS = 2 * NNK_MAX_LANES,
@@ -142,14 +141,13 @@ static void merge_partials(const nnk_reduce *reduce, double *partials, int64_t p
     sums[c] = merge(&local, sums[c], from_partial(&local, partials[c]));
 }
 
-// A long row is read in several places at once: the CPU prefetches each, so memory goes faster.
 // Leaves out the last few runs if their number does not divide.
 static nnk_runs in_streams(nnk_runs runs) {
-  if (runs.rows > 1 || runs.count < STREAMS || runs.count * runs.stride < STREAMED_BYTES)
+  if (runs.rows > 1 || runs.count < NNK_STREAMS || runs.count * runs.stride < STREAMED_BYTES)
     return runs;
-  runs.rows = runs.count / STREAMS;
+  runs.rows = runs.count / NNK_STREAMS;
   runs.row_stride = runs.stride;
-  runs.count = STREAMS;
+  runs.count = NNK_STREAMS;
   runs.stride *= runs.rows;
   return runs;
 }

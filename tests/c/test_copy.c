@@ -57,9 +57,9 @@ static nnk_copy random_copy(void) {
   const nnk_format *pair = pairs[draw(0, 3)];
   copy.to_format = pair[0];
   copy.from_format = pair[1];
-  for (int64_t i = 0, room = 12000; i < copy.axis_count; i++) {
+  for (int64_t i = 0, room = ONE_OF(12000, 12000, 12000, 40000); i < copy.axis_count; i++) {
     copy.axes[i].size =
-        draw(1, nnk_min(copy.axis_count > 5 ? 2 : ONE_OF(3, 4, 40, 150, 5000), room));
+        draw(1, nnk_min(copy.axis_count > 5 ? 2 : ONE_OF(3, 4, 40, 150, 5000, 20000), room));
     room /= copy.axes[i].size;
   }
   return copy;

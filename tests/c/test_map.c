@@ -59,23 +59,24 @@ static float plain_result(const nnk_expr *expr, const nnk_tile *operands, int64_
   return values[expr->step_count ? NNK_EXPR_MAX_OPERANDS + expr->step_count - 1 : 0];
 }
 
-static void check_random_map(int trial, void *plan, void *workspace) {
-  nnk_expr expr = random_expr();
-  int64_t channels = random_channels();
-  nnk_box box = {random_span(draw(1, 3)), random_span(draw(1, ONE_OF(8, 8, 1200) / channels + 2)),
-                 random_span(channels)};
-  owned_tile in[NNK_EXPR_MAX_OPERANDS], out = random_tile(box, random_map_format(), 0);
+// `broadcasts` has an entry for each operand, or is NULL for random ones.
+static void check_map(int trial, nnk_expr expr, nnk_box box, const int *broadcasts, void *plan,
+                      void *workspace) {
+  owned_tile in[NNK_EXPR_MAX_OPERANDS],
+      out = random_tile(box, draw(0, 1) ? nnk_plain_format(NNK_F32) : random_map_format(), 0);
   nnk_tile operands[NNK_EXPR_MAX_OPERANDS];
   nnk_format formats[NNK_EXPR_MAX_OPERANDS];
   for (int i = 0; i < expr.operand_count; i++) {
     formats[i] = random_map_format();
-    in[i] = random_tile(box, formats[i], draw(0, 1) ? (int)draw(0, 7) : 0);
+    in[i] =
+        random_tile(box, formats[i], broadcasts ? broadcasts[i] : (int)(draw(0, 1) * draw(0, 7)));
     operands[i] = in[i].tile;
   }
   double *want = allocate(out.bytes * sizeof *want), *next = want;
   FOR_BOX(box) { *next++ = to_stored(plain_result(&expr, operands, y, x, c), out.tile.format); }
   FOR_EACH_ISA(isa) {
     nnk_map_prepare(plan, &expr, formats, out.tile.format, isa);
+    if (trial % 2) nnk_map_stream(plan);
     nnk_map(plan, operands, &out.tile, workspace);
     next = want;
     FOR_BOX(box) {
@@ -88,6 +89,22 @@ static void check_random_map(int trial, void *plan, void *workspace) {
   free(want);
   release_tile(&out);
   for (int i = 0; i < expr.operand_count; i++) release_tile(&in[i]);
+}
+
+static void check_random_map(int trial, void *plan, void *workspace) {
+  int64_t channels = random_channels();
+  nnk_box box = {random_span(draw(1, 3)), random_span(draw(1, ONE_OF(8, 8, 2400) / channels + 2)),
+                 random_span(channels)};
+  check_map(trial, random_expr(), box, NULL, plan, workspace);
+}
+
+// A long run times one value, which is an operand or a constant, in either order.
+static void check_gate(int trial, void *plan, void *workspace) {
+  uint8_t factor = draw(0, 1) ? 1 : NNK_EXPR_MAX_OPERANDS;
+  nnk_expr expr = {2, 2, {{NNK_X_CONST, .k0 = 0.3F}, {NNK_X_MUL}}};
+  expr.steps[1].args[draw(0, 1)] = factor;
+  nnk_box box = {random_span(draw(1, 2)), random_span(draw(8100, 9000)), random_span(1)};
+  check_map(trial, expr, box, (int[]){0, 7}, plan, workspace);
 }
 
 static void check_malformed_expressions_are_refused(void) {
@@ -107,6 +124,7 @@ static void check_malformed_expressions_are_refused(void) {
 int main(void) {
   void *plan = allocate(nnk_map_plan_bytes()), *workspace = allocate(nnk_map_workspace_bytes());
   for (int trial = 0; trial < 1500; trial++) check_random_map(trial, plan, workspace);
+  for (int trial = 0; trial < 120; trial++) check_gate(trial, plan, workspace);
   check_malformed_expressions_are_refused();
   free(plan);
   free(workspace);

@@ -39,7 +39,9 @@ static void list_offsets(const work *w) {
 }
 
 static nnk_steps steps_in(const work *w, nnk_span part) {
-  bool bundled = (w->it->run_steps | part.begin | part.end) % NNK_BUNDLE == 0;
+  bool bundled = w->it->runs == 1 ? nnk_length(part) >= NNK_BUNDLE
+                                  : (w->it->run_steps | part.end) % NNK_BUNDLE == 0 &&
+                                        nnk_length(part) >= NNK_BUNDLE;
   return (nnk_steps){w->offsets + part.begin, nnk_length(part), bundled};
 }
 

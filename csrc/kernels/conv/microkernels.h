@@ -37,7 +37,7 @@ enum { NNK_BUNDLE = 4 };
 typedef struct nnk_steps {
   const int32_t *offsets;
   int64_t count;
-  bool bundled;  // they come in whole bundles, whose inputs lie side by side
+  bool bundled;  // all but a first few come in bundles, whose inputs lie side by side
 } nnk_steps;
 
 // to[p][c] = bias[c] + sum over s of dot(from[p] + offsets[s], weights[s][c]), for one panel of

@@ -67,6 +67,12 @@ NNK_INLINE void NAMED(add_steps)(SUMS *sums, const unsigned char **from,
                                  const unsigned char *weights, nnk_steps steps, int pixels,
                                  int vectors, int bundle, fetcher *fetch) {
   const int32_t *offset = steps.offsets, *end = offset + steps.count;
+  NNK_UNROLL
+  for (int odd = 1; odd < bundle; odd++) {
+    if ((steps.count & (bundle - 1)) < odd) break;
+    NAMED(add_step)(sums, from, *offset++, weights, pixels, vectors);
+    weights += vectors * NNK_LANES * UNIT;
+  }
   do {
     ptrdiff_t first = *offset;
     NNK_UNROLL

@@ -230,11 +230,10 @@ static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to)
 static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_span steps) {
   const layout *it = w->it;
   const int32_t *offsets = (const int32_t *)(w->space + w->it->at.offsets) + steps.begin;
-  nnk_multiply_job job = {
-      .from = w->from,
-      .to = w->to,
-      .pixels = tiles,
-      .steps = {offsets, nnk_length(steps), nnk_length(steps) % NNK_BUNDLE == 0}};
+  nnk_multiply_job job = {.from = w->from,
+                          .to = w->to,
+                          .pixels = tiles,
+                          .steps = {offsets, nnk_length(steps), nnk_length(steps) >= NNK_BUNDLE}};
   int64_t panel = it->kernels->panel;
   for (int64_t position = 0; position < it->positions; position++) {
     job.from_shift = position * w->it->at.position_bytes;

@@ -5,6 +5,11 @@
 
 enum { GROUP = NNK_GROUP_VECTORS * NNK_LANES };
 
+// The length of each of NNK_STREAMS parts of a run, in whole units; 0 if it is too short to cut.
+NNK_INLINE int64_t stream_length(int64_t count, int64_t unit) {
+  return count < NNK_LONG_RUN ? 0 : count / NNK_STREAMS / unit * unit;
+}
+
 NNK_INLINE int lanes_left(int64_t count, int64_t at) { return (int)nnk_min(count - at, NNK_LANES); }
 NNK_INLINE ptrdiff_t size_of(nnk_dtype dtype) {
   return dtype == NNK_F32 ? 4 : dtype == NNK_I16 || dtype == NNK_U16 ? 2 : 1;
@@ -88,6 +93,14 @@ NNK_INLINE vi32 quantize(vf32 real, const quantizer *with, nnk_dtype dtype) {
   return vf_round(bounded) + with->zero_point;
 }
 
+NNK_INLINE void encode_bytes(unsigned char *to, const float *from, const quantizer *with) {
+  vi32 q[NNK_GROUP_VECTORS];
+  NNK_UNROLL
+  for (int64_t v = 0; v < NNK_GROUP_VECTORS; v++)
+    q[v] = quantize(vf_load(from + v * NNK_LANES), with, NNK_U8);
+  vi_store_u8x4(to, q[0], q[1], q[2], q[3]);
+}
+
 NNK_INLINE void encode_as(unsigned char *to, const float *from, const nnk_format *format,
                           int64_t count, nnk_dtype dtype) {
   int32_t least = dtype == NNK_I8 ? INT8_MIN : dtype == NNK_I16 ? INT16_MIN : 0;
@@ -95,14 +108,12 @@ NNK_INLINE void encode_as(unsigned char *to, const float *from, const nnk_format
   quantizer with = {vf_splat(1.0F / format->scale), vf_splat(low),
                     vf_splat(low + (size_of(dtype) == 1 ? UINT8_MAX : UINT16_MAX)),
                     vi_splat(format->zero_point)};
-  int64_t i = 0;
-  for (; dtype == NNK_U8 && i + GROUP <= count; i += GROUP) {
-    vi32 q[NNK_GROUP_VECTORS];
-    NNK_UNROLL
-    for (int64_t v = 0; v < NNK_GROUP_VECTORS; v++)
-      q[v] = quantize(vf_load(from + i + v * NNK_LANES), &with, dtype);
-    vi_store_u8x4(to + i, q[0], q[1], q[2], q[3]);
-  }
+  int64_t length = dtype == NNK_U8 ? stream_length(count, CACHE_LINE) : 0;
+  for (int64_t at = 0; at < length; at += CACHE_LINE)
+    for (int64_t i = at; i < NNK_STREAMS * length; i += length)
+      for (int64_t k = i; k < i + CACHE_LINE; k += GROUP) encode_bytes(to + k, from + k, &with);
+  int64_t i = NNK_STREAMS * length;
+  for (; dtype == NNK_U8 && i + GROUP <= count; i += GROUP) encode_bytes(to + i, from + i, &with);
   for (; i + NNK_LANES <= count; i += NNK_LANES)
     store_integers(to + i * size_of(dtype), quantize(vf_load(from + i), &with, dtype), dtype,
                    NNK_LANES);

@@ -9,6 +9,9 @@
 enum {
   NNK_MAX_LANES = 16,
   NNK_GROUP_VECTORS = 4,  // vectors that one turn of a loop takes
+  // A long run is taken in several places at once: the CPU prefetches each, so memory goes faster.
+  NNK_STREAMS = 4,
+  NNK_LONG_RUN = 8192,
 };
 
 // Instructions that nnk_map_prepare makes out of an expression's.
@@ -88,6 +91,9 @@ typedef struct nnk_row_kernels {
                const nnk_filter_row *row, int64_t bytes);
   // One run, past the cache. Call stream_end before another thread is told to read it.
   void (*stream)(void *to, const void *from, int64_t bytes);
+  // The same for an activation's reals times `factor`.
+  void (*stream_scaled)(float *to, const void *from, const nnk_format *format, float factor,
+                        int64_t count);
   void (*stream_end)(void);
   // to[column][row] = from[row][column], for elements of 1, 2, 4 or 8 bytes.
   void (*transpose)(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,

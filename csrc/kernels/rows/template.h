@@ -5,6 +5,7 @@
 #include "kernels/rows/folds.h"
 #include "kernels/rows/mix.h"
 #include "kernels/rows/moves.h"
+#include "kernels/rows/scale.h"
 #include "kernels/rows/steps.h"
 
 const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
@@ -15,6 +16,7 @@ const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
     .move = move,
     .pick = pick,
     .stream = stream,
+    .stream_scaled = stream_scaled,
     .stream_end = stream_end,
     .transpose = transpose,
     .combine = combine,
