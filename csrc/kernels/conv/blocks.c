@@ -99,9 +99,7 @@ nnk_box nnk_run_blocks(const nnk_conv_plan *plan, const void *packed, const floa
                         .pixels = nnk_length(box.x),
                         .channels = nnk_max(channels, kernels->lanes),
                         .weights = (const unsigned char *)packed + box.c.begin * weight_bytes(plan),
-                        .format = plan->out,
-                        .bounds = nnk_conv_bounds(plan)};
-  job.clamps = nnk_clamps_of(job.bounds);
+                        .ending = nnk_conv_ending(plan)};
   for (int64_t next = box.y.begin; next < box.y.end; next += 2) {
     int64_t y = nnk_min(next, box.y.end - 2);
     for (int i = 0; i < 4; i++)

@@ -30,7 +30,7 @@ NNK_INLINE void real_block(const nnk_blocks_job *job, const unsigned char *weigh
       }
     }
   }
-  clamp_vectors(sums, 2 * NNK_BLOCK_COLUMNS, job->bounds, job->clamps);
+  clamp_vectors(sums, 2 * NNK_BLOCK_COLUMNS, &job->ending);
   NNK_UNROLL
   for (int row = 0; row < 2; row++) {
     unsigned char *next = (unsigned char *)opaque(job->to[row] + to);
@@ -78,29 +78,53 @@ NNK_INLINE void add_columns(const nnk_blocks_job *job, const unsigned char *weig
   }
 }
 
-// One vector of channels along an even number of pixels.
+// The next block of one vector of channels, scaled.
+NNK_INLINE void next_block(const nnk_blocks_job *job, const unsigned char *weights, ptrdiff_t from,
+                           vi32 *started, vf32 *values) {
+  vi32 ended[4];
+  weights = afresh(weights);
+  add_columns(job, weights, from, started, ended);
+  NNK_UNROLL
+  for (int i = 0; i < 4; i++) values[i] = vf_from_int(ended[i]) * vf_load(weights + VECTOR_BYTES);
+}
+
+NNK_INLINE unsigned char *place_in_block(const nnk_blocks_job *job, ptrdiff_t to, int index) {
+  return job->to[index / 2] + to + index % 2 * job->to_stride;
+}
+
+NNK_INLINE void store_byte_block(const nnk_blocks_job *job, ptrdiff_t to, rounded_4 rounded) {
+  unsigned char bytes[4 * NNK_LANES];
+  store_rounded_4(bytes, rounded, &job->ending);
+  NNK_UNROLL
+  for (int i = 0; i < 4; i++) memcpy(place_in_block(job, to, i), bytes + i * NNK_LANES, NNK_LANES);
+}
+
+// One vector of channels along an even number of pixels. Bytes are stored a turn late: the chain
+// from loads to stores is otherwise longer than the CPU looks ahead.
 NNK_INLINE void byte_blocks(const nnk_blocks_job *job, const unsigned char *weights,
                             int64_t channel, nnk_span pixels, bool to_bytes) {
-  ptrdiff_t from = pixels.begin * job->from_stride + channel;
+  ptrdiff_t from = pixels.begin * job->from_stride + channel, step = 2 * job->from_stride;
   ptrdiff_t to = pixels.begin * job->to_stride + channel * (to_bytes ? 1 : 4);
-  vi32 started[4] = {0}, ended[4];
-  add_columns(job, weights, from, started, ended);
-  for (int64_t left = nnk_length(pixels); left; left -= 2, to += 2 * job->to_stride) {
-    from += 2 * job->from_stride;
-    weights = opaque(weights);  // or they would be copied to the stack
-    add_columns(job, weights, from, started, ended);
-    vf32 values[4];
-    NNK_UNROLL
-    for (int i = 0; i < 4; i++) values[i] = vf_from_int(ended[i]) * vf_load(weights + VECTOR_BYTES);
-    unsigned char bytes[4 * NNK_LANES];
-    if (to_bytes) requantize_4(bytes, values, job->bounds, job->format.zero_point);
-    if (!to_bytes) clamp_vectors(values, 4, job->bounds, job->clamps);
-    NNK_UNROLL
-    for (int i = 0; i < 4; i++) {
-      unsigned char *target = job->to[i / 2] + to + i % 2 * job->to_stride;
-      if (to_bytes) memcpy(target, bytes + i * NNK_LANES, NNK_LANES);
-      if (!to_bytes) vf_store(target, values[i]);
+  vi32 started[4] = {0};
+  vf32 values[4];
+  next_block(job, weights, from, started, values);
+  if (to_bytes) {
+    next_block(job, weights, from += step, started, values);
+    rounded_4 waiting = round_4(values);
+    for (int64_t left = nnk_length(pixels) - 2; left; left -= 2, to += 2 * job->to_stride) {
+      next_block(job, weights, from += step, started, values);
+      rounded_4 rounded = round_4(values);
+      store_byte_block(job, to, waiting);
+      waiting = rounded;
     }
+    store_byte_block(job, to, waiting);
+    return;
+  }
+  for (int64_t left = nnk_length(pixels); left; left -= 2, to += 2 * job->to_stride) {
+    next_block(job, weights, from += step, started, values);
+    clamp_vectors(values, 4, &job->ending);
+    NNK_UNROLL
+    for (int i = 0; i < 4; i++) vf_store(place_in_block(job, to, i), values[i]);
   }
 }
 
@@ -112,7 +136,7 @@ NNK_KERNEL void blocks_words(const nnk_blocks_job *restrict job) {
     pixels.begin -= nnk_length(pixels) % 2;
     const unsigned char *weights = job->weights;
     for (int64_t c = 0; c < job->channels; c += NNK_LANES) {
-      if (job->format.dtype == NNK_U8) {
+      if (job->ending.dtype == NNK_U8) {
         byte_blocks(job, weights, nnk_min(c, last), pixels, true);
       } else {
         byte_blocks(job, weights, nnk_min(c, last), pixels, false);

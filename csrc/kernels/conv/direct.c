@@ -10,7 +10,7 @@ typedef struct work {
   const nnk_patch *patch;
   nnk_stager stager;
   const nnk_tile *out;
-  nnk_sum_bounds bounds;
+  nnk_ending ending;
   unsigned char *sums, *staged;
   nnk_total *totals;
   int32_t *offsets;
@@ -201,7 +201,7 @@ static int64_t run_straight(work *w, const nnk_box *box, int64_t first, nnk_span
   nnk_multiply_job job = {.to = w->to_out,
                           .to_shift = 4 * (first - w->out->box.c.begin),
                           .weights = w->packed + w->it->weights,
-                          .bounds = nnk_unless_unbounded(&w->bounds)};
+                          .bounds = nnk_unless_unbounded(&w->ending.bounds)};
   multiply_panels(w, job, channels, (nnk_span){0, w->it->steps});
   return channels.end;
 }
@@ -252,9 +252,7 @@ static void sweep_patch(work *w, const nnk_box *box, int64_t first, nnk_span cha
   job.to_stride = w->out->pixel_stride;
   job.to_row_stride = w->out->row_stride;
   job.steps = steps_in(w, (nnk_span){0, w->it->steps});
-  job.format = w->plan->out;
-  job.bounds = w->bounds;
-  job.clamps = nnk_clamps_of(w->bounds);
+  job.ending = w->ending;
   for (int64_t y = box->y.begin, rows = 0; y < box->y.end; y += rows) {
     rows = nnk_unwrapped_rows(w->out, y, box->y.end);
     if (in_place) {
@@ -315,7 +313,7 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   w.stager = (nnk_stager){.in = in, .stage = w.it->arithmetic->stage};
   w.stager.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, space + at->blank);
   w.out = out;
-  w.bounds = nnk_conv_bounds(plan);
+  w.ending = nnk_conv_ending(plan);
   w.sums = space;
   w.totals = (nnk_total *)(space + at->totals);
   w.offsets = (int32_t *)(space + at->offsets);

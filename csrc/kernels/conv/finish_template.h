@@ -6,19 +6,18 @@ NNK_INLINE vf32 load_as_reals(const unsigned char *sums, bool real_sums) {
 }
 
 // Clamping first gives the same result as clamping last, since the bounds are whole.
-NNK_INLINE vi32 requantize(vf32 value, nnk_sum_bounds bounds, int32_t zero_point) {
-  vf32 low = vf_splat(bounds.low - (float)zero_point);
-  vf32 high = vf_splat(bounds.high - (float)zero_point);
-  return vf_round(vf_min(vf_max(value, low), high)) + zero_point;
+NNK_INLINE vi32 requantize(vf32 value, const nnk_ending *ending) {
+  vf32 low = vf_splat(ending->bounds.low - (float)ending->zero_point);
+  vf32 high = vf_splat(ending->bounds.high - (float)ending->zero_point);
+  return vf_round(vf_min(vf_max(value, low), high)) + ending->zero_point;
 }
 
 // Stores four vectors as bytes. The values are within the range of an int32.
 #ifndef OWN_REQUANTIZE
-NNK_INLINE void requantize_4(void *to, const vf32 *values, nnk_sum_bounds bounds,
-                             int32_t zero_point) {
+NNK_INLINE void requantize_4(void *to, const vf32 *values, const nnk_ending *ending) {
   vi32 whole[4];
   NNK_UNROLL
-  for (int i = 0; i < 4; i++) whole[i] = requantize(values[i], bounds, zero_point);
+  for (int i = 0; i < 4; i++) whole[i] = requantize(values[i], ending);
   vi_store_u8x4(to, whole[0], whole[1], whole[2], whole[3]);
 }
 #endif
@@ -39,7 +38,7 @@ NNK_INLINE void requantize_pixels(const nnk_finish_job *job, const unsigned char
     vi32 sum = vi_load(sums + i / vectors * NNK_BLOCK_BYTES + i % vectors * VECTOR_BYTES);
     values[i] = vf_from_int(sum) * scale[i % vectors];
   }
-  requantize_4(bytes, values, job->bounds, job->format.zero_point);
+  requantize_4(bytes, values, &job->ending);
 }
 
 NNK_INLINE void finish_bytes_of(nnk_finish_job job, int64_t first, int vectors) {
@@ -90,10 +89,10 @@ NNK_INLINE void finish_vector(const nnk_finish_job *job, int64_t pixel, int64_t 
   if (scales) value *= vf_load(job->scale + channel);
   unsigned char *to = job->to + pixel * job->to_stride;
   if (dtype == NNK_F32) {
-    vf_store_part(to + 4 * channel, clamp_reals(value, job->bounds), count);
+    vf_store_part(to + 4 * channel, clamp_reals(value, job->ending.bounds), count);
     return;
   }
-  vi32 whole = requantize(value, job->bounds, job->format.zero_point);
+  vi32 whole = requantize(value, &job->ending);
   if (dtype == NNK_U8) {
     vi_store_u8_part(to + channel, whole, count);
   } else {
@@ -145,7 +144,7 @@ NNK_KERNEL bool scales_shrink(const float *scale, int64_t channels) {
 }
 
 NNK_KERNEL void finish(const nnk_finish_job *job) {
-  nnk_dtype dtype = job->format.dtype;
+  nnk_dtype dtype = job->ending.dtype;
   if (!job->scale) {
     finish_each(*job, NNK_F32, true, false);
   } else if (dtype == NNK_U8 && !job->real_sums && scales_shrink(job->scale, job->channels)) {

@@ -18,8 +18,17 @@ typedef struct nnk_sum_bounds {
   float low, high;
 } nnk_sum_bounds;
 
-// Which bounds of a float result are finite, and so worth an instruction.
+// Which bounds are tighter than the output's type, and so worth an instruction.
 typedef enum nnk_clamps { NNK_CLAMPS_NOTHING, NNK_CLAMPS_LOW, NNK_CLAMPS_BOTH } nnk_clamps;
+
+// How scaled sums become stored results.
+typedef struct nnk_ending {
+  nnk_dtype dtype;
+  int32_t zero_point;
+  nnk_sum_bounds bounds;
+  nnk_clamps clamps;
+  int32_t zero_words, low_bytes, high_bytes;  // for NNK_U8: those values, repeated to fill a lane
+} nnk_ending;
 
 // Copies `pixels` pixels into the workspace, in the form that an arithmetic multiplies.
 typedef struct nnk_stage_job {
@@ -57,7 +66,7 @@ typedef struct nnk_multiply_job {
 } nnk_multiply_job;
 
 // The same sums for rows of at least NNK_MOST_PIXELS evenly spaced pixels, finished and stored.
-// The format is NNK_F32, or NNK_U8 if the sums are integers and their scales shrink.
+// The output is NNK_F32, or NNK_U8 if the sums are integers and their scales shrink.
 typedef struct nnk_sweep_job {
   const unsigned char *from;
   unsigned char *to;
@@ -69,9 +78,7 @@ typedef struct nnk_sweep_job {
   int vectors, channels;  // the panel's width, and what is stored: part of its last vector or all
   const unsigned char *bias;
   const float *scale;
-  nnk_format format;
-  nnk_sum_bounds bounds;
-  nnk_clamps clamps;
+  nnk_ending ending;
 } nnk_sweep_job;
 
 // to[p][c] = bias[c] + sum over r, k of dot(rows[r][p][k][c], weights[r][k][c]), along one row of
@@ -99,9 +106,7 @@ typedef struct nnk_blocks_job {
   ptrdiff_t from_stride, to_stride;
   int64_t pixels, channels;  // at least NNK_BLOCK_COLUMNS, and one vector
   const unsigned char *weights;
-  nnk_format format;
-  nnk_sum_bounds bounds;
-  nnk_clamps clamps;
+  nnk_ending ending;
 } nnk_blocks_job;
 
 enum { NNK_WINOGRAD_MOST_SIDE = 6 };
@@ -132,8 +137,7 @@ typedef struct nnk_finish_job {
   unsigned char *to;
   ptrdiff_t to_stride, to_row_stride, sums_row_stride;
   int64_t rows, pixels, channels;
-  nnk_format format;
-  nnk_sum_bounds bounds;
+  nnk_ending ending;
 } nnk_finish_job;
 
 typedef struct nnk_winograd_transforms {

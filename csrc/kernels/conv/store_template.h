@@ -2,18 +2,18 @@
 // `vectors` are constants.
 #pragma once
 
-NNK_INLINE void clamp_vectors(vf32 *values, int count, nnk_sum_bounds bounds, nnk_clamps clamps) {
-  if (clamps == NNK_CLAMPS_NOTHING) return;
+NNK_INLINE void clamp_vectors(vf32 *values, int count, const nnk_ending *ending) {
+  if (ending->clamps == NNK_CLAMPS_NOTHING) return;
   NNK_UNROLL
-  for (int i = 0; i < count; i++) values[i] = vf_max(vf_splat(bounds.low), values[i]);
-  if (clamps == NNK_CLAMPS_LOW) return;
+  for (int i = 0; i < count; i++) values[i] = vf_max(vf_splat(ending->bounds.low), values[i]);
+  if (ending->clamps == NNK_CLAMPS_LOW) return;
   NNK_UNROLL
-  for (int i = 0; i < count; i++) values[i] = vf_min(vf_splat(bounds.high), values[i]);
+  for (int i = 0; i < count; i++) values[i] = vf_min(vf_splat(ending->bounds.high), values[i]);
 }
 
 NNK_INLINE void store_real_tile(const nnk_sweep_job *job, unsigned char *to, vf32 *values,
                                 int pixels, int vectors) {
-  clamp_vectors(values, pixels * vectors, job->bounds, job->clamps);
+  clamp_vectors(values, pixels * vectors, &job->ending);
   ptrdiff_t stride = job->to_stride;
   int last = job->channels - (vectors - 1) * NNK_LANES;
   if (__builtin_expect(last == NNK_LANES, 1)) {
@@ -44,7 +44,7 @@ NNK_INLINE void store_byte_tile(const nnk_sweep_job *job, unsigned char *to, con
     NNK_UNROLL
     for (int i = 0; i < 4; i++) four[i] = values[nnk_min(p * vectors + i, pixels * vectors - 1)];
     unsigned char bytes[4 * NNK_LANES];
-    requantize_4(bytes, four, job->bounds, job->format.zero_point);
+    requantize_4(bytes, four, &job->ending);
     NNK_UNROLL
     for (int i = 0; i < together; i++) {
       if (p + i >= pixels) break;

@@ -44,6 +44,19 @@ nnk_sum_bounds nnk_conv_bounds(const nnk_conv_plan *plan) {
   return (nnk_sum_bounds){(float)plan->conv.low, (float)plan->conv.high};
 }
 
+nnk_ending nnk_conv_ending(const nnk_conv_plan *plan) {
+  nnk_ending it = {plan->out.dtype, plan->out.zero_point, nnk_conv_bounds(plan)};
+  bool bytes = it.dtype == NNK_U8;
+  if (it.bounds.low != (bytes ? 0 : -INFINITY)) it.clamps = NNK_CLAMPS_LOW;
+  if (it.bounds.high != (bytes ? UINT8_MAX : INFINITY)) it.clamps = NNK_CLAMPS_BOTH;
+  if (bytes) {
+    it.zero_words = it.zero_point * 0x10001;
+    it.low_bytes = (int32_t)((uint32_t)it.bounds.low * 0x1010101U);
+    it.high_bytes = (int32_t)((uint32_t)it.bounds.high * 0x1010101U);
+  }
+  return it;
+}
+
 const nnk_sum_bounds *nnk_unless_unbounded(const nnk_sum_bounds *bounds) {
   return bounds->low == -INFINITY && bounds->high == INFINITY ? NULL : bounds;
 }
@@ -58,8 +71,7 @@ void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_b
                         .sums_row_stride = sums->row_stride,
                         .pixels = nnk_length(box->x),
                         .channels = nnk_length(box->c),
-                        .format = plan->out,
-                        .bounds = nnk_conv_bounds(plan)};
+                        .ending = nnk_conv_ending(plan)};
   for (int64_t y = box->y.begin; y < box->y.end; y += job.rows) {
     job.rows = nnk_unwrapped_rows(out, y, box->y.end);
     job.sums = sums->first + (y - box->y.begin) * sums->row_stride;

@@ -2,8 +2,6 @@
 // how they become results.
 #pragma once
 
-#include <math.h>
-
 #include "kernels/conv/algorithm.h"
 
 // The greatest distance from a format's zero point to one of its values.
@@ -41,10 +39,7 @@ nnk_sum_bounds nnk_conv_bounds(const nnk_conv_plan *plan);
 // `bounds`, or NULL if they clamp nothing.
 const nnk_sum_bounds *nnk_unless_unbounded(const nnk_sum_bounds *bounds);
 
-static inline nnk_clamps nnk_clamps_of(nnk_sum_bounds bounds) {
-  if (bounds.high != INFINITY) return NNK_CLAMPS_BOTH;
-  return bounds.low == -INFINITY ? NNK_CLAMPS_NOTHING : NNK_CLAMPS_LOW;
-}
+nnk_ending nnk_conv_ending(const nnk_conv_plan *plan);
 
 // How many rows of a tile, from y to at most `end`, come before its ring wraps round.
 static inline int64_t nnk_unwrapped_rows(const nnk_tile *tile, int64_t y, int64_t end) {

@@ -13,7 +13,7 @@ NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, S
   NNK_UNROLL
   for (int i = 0; i < pixels * vectors; i++)
     values[i] = vf_from_int(sums[i]) * vf_load(job->scale + i % vectors * NNK_LANES);
-  if (job->format.dtype == NNK_U8) {
+  if (job->ending.dtype == NNK_U8) {
     store_byte_tile(job, to, values, pixels, vectors);
   } else {
     store_real_tile(job, to, values, pixels, vectors);
