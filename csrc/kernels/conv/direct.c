@@ -39,10 +39,9 @@ static void list_offsets(const work *w) {
 }
 
 static nnk_steps steps_in(const work *w, nnk_span part) {
-  bool bundled = w->it->runs == 1 ? nnk_length(part) >= NNK_BUNDLE
-                                  : (w->it->run_steps | part.end) % NNK_BUNDLE == 0 &&
-                                        nnk_length(part) >= NNK_BUNDLE;
-  return (nnk_steps){w->offsets + part.begin, nnk_length(part), bundled};
+  bool bundles = w->it->runs == 1 || (w->it->run_steps | part.end) % NNK_BUNDLE == 0;
+  int64_t count = nnk_length(part);
+  return (nnk_steps){w->offsets + part.begin, count, bundles ? count % NNK_BUNDLE : count};
 }
 
 // A 1x1 convolution can read its input where it lies, if that is already in the form to multiply.
@@ -115,7 +114,7 @@ static void multiply_panels(const work *w, nnk_multiply_job job, nnk_span channe
     int64_t width = nnk_panel_width(it, c);
     job.weights = weights + (c * it->steps + steps.begin * width) * it->weight_unit;
     job.vectors = (int)(width / it->lanes);
-    job.bias = it->wide ? NULL : w->packed + 4 * c;
+    job.bias = it->wide ? nnk_no_bias : w->packed + 4 * c;
     job.to_shift = shift + 4 * c;
     job.ahead = it->fetches ? width * it->steps * it->weight_unit : 0;
     (it->inner ? it->arithmetic->inner : it->arithmetic->multiply)(&job);

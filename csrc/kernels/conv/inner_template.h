@@ -43,7 +43,7 @@ NNK_INLINE void NAMED(inner_tile)(const nnk_multiply_job *job, int64_t first, in
       for (int c = 0; c < channels; c++) sums[p][c] = NAMED(dot)(sums[p][c], input, row[c]);
     }
   }
-  NAMED(four) bias = job->bias ? *(const NAMED(four) *)job->bias : (NAMED(four)){0};
+  NAMED(four) bias = *(const NAMED(four) *)job->bias;
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) {
     NAMED(four) low = NAMED(add_neighbours)(NAMED(fold)(sums[p][0]), NAMED(fold)(sums[p][1]));

@@ -42,12 +42,21 @@ typedef struct nnk_stage_job {
 
 enum { NNK_BUNDLE = 4 };
 
-// Where each step of a sum finds its input.
+// Where each step of a sum finds its input. After the first `singles`, steps come in bundles whose
+// inputs lie side by side.
 typedef struct nnk_steps {
   const int32_t *offsets;
-  int64_t count;
-  bool bundled;  // all but a first few come in bundles, whose inputs lie side by side
+  int64_t count, singles;
 } nnk_steps;
+
+// A panel's weights are read once for each tile of pixels, and only the first pass would miss the
+// cache. Fetching the next panel evenly over all the passes keeps the memory busy throughout.
+typedef struct nnk_fetcher {
+  uintptr_t next;  // may run past the weights
+  ptrdiff_t pace;
+} nnk_fetcher;
+
+extern const unsigned char nnk_no_bias[NNK_BLOCK_BYTES];
 
 // to[p][c] = bias[c] + sum over s of dot(from[p] + offsets[s], weights[s][c]), for one panel of
 // output channels. Both arrays of pointers repeat their last entry NNK_MOST_PIXELS times.
@@ -60,8 +69,8 @@ typedef struct nnk_multiply_job {
   const unsigned char *weights;
   ptrdiff_t ahead;  // to the weights of the next job, which are worth fetching now; or 0
 
-  int vectors;                   // the panel's width
-  const void *bias;              // or NULL
+  int vectors;  // the panel's width
+  const void *bias;
   const nnk_sum_bounds *bounds;  // or NULL; only for floats
 } nnk_multiply_job;
 

@@ -35,66 +35,44 @@ NNK_INLINE void NAMED(store_all)(unsigned char *to, ptrdiff_t stride, const SUMS
   for (int i = 0; i < count; i++) NAMED(store_sums)(to + i * stride, sums[i]);
 }
 
-// In these, `pixels`, `vectors` and whether `fetch` is NULL are constants, so that the sums stay in
-// registers.
-
-NNK_INLINE void NAMED(start_sums)(SUMS *sums, const unsigned char *bias, int pixels, int vectors) {
-  NNK_UNROLL
-  for (int v = 0; v < vectors; v++) {
-    SUMS start = bias ? NAMED(load_sums)(bias + v * VECTOR_BYTES) : (SUMS){0};
-    NNK_UNROLL
-    for (int p = 0; p < pixels; p++) sums[p * vectors + v] = start;
+// The sums of a tile. `pixels`, `vectors` and whether `fetch` is NULL are constants, so that the
+// sums stay in registers.
+NNK_INLINE void NAMED(sum_tile)(SUMS *sums, const unsigned char *const *from,
+                                const unsigned char *bias, const unsigned char *weights,
+                                nnk_steps steps, int pixels, int vectors, nnk_fetcher *fetch) {
+#if defined(OWN_FULL_TILES) && UNIT == 4
+  if (pixels == PIXELS && vectors == VECTORS) {
+    NAMED(full_tile)(sums, from, bias, weights, steps, fetch);
+    return;
   }
-}
-
-NNK_INLINE void NAMED(add_step)(SUMS *sums, const unsigned char *const *from, ptrdiff_t offset,
-                                const unsigned char *weights, int pixels, int vectors) {
-  SUMS row[VECTORS];
+#endif
   NNK_UNROLL
-  for (int v = 0; v < vectors; v++) row[v] = NAMED(load)(weights + v * NNK_LANES * UNIT);
-  NNK_UNROLL
-  for (int p = 0; p < pixels; p++) {
-    SUMS input = NAMED(broadcast)(from[p] + offset);
-    NNK_UNROLL
-    for (int v = 0; v < vectors; v++)
-      sums[p * vectors + v] = NAMED(dot)(sums[p * vectors + v], input, row[v]);
-  }
-}
-
-// So is `bundle`, the steps in a turn of the loop. Bundles take an eighth fewer instructions, which
-// tells when threads share a core.
-NNK_INLINE void NAMED(add_steps)(SUMS *sums, const unsigned char **from,
-                                 const unsigned char *weights, nnk_steps steps, int pixels,
-                                 int vectors, int bundle, fetcher *fetch) {
+  for (int i = 0; i < pixels * vectors; i++)
+    sums[i] = NAMED(load_sums)(bias + i % vectors * VECTOR_BYTES);
   const int32_t *offset = steps.offsets, *end = offset + steps.count;
-  NNK_UNROLL
-  for (int odd = 1; odd < bundle; odd++) {
-    if ((steps.count & (bundle - 1)) < odd) break;
-    NAMED(add_step)(sums, from, *offset++, weights, pixels, vectors);
-    weights += vectors * NNK_LANES * UNIT;
-  }
   do {
-    ptrdiff_t first = *offset;
+    if (fetch) fetch_next(fetch);
+    SUMS row[VECTORS];
     NNK_UNROLL
-    for (int i = 0; i < bundle; i++, weights += vectors * NNK_LANES * UNIT) {
-      if (fetch) fetch_next(fetch);
-      KEEP_APART(first);
-      NAMED(add_step)(sums, from, first + i * INPUT_UNIT, weights, pixels, vectors);
+    for (int v = 0; v < vectors; v++, weights += NNK_LANES * UNIT) row[v] = NAMED(load)(weights);
+    NNK_UNROLL
+    for (int p = 0; p < pixels; p++) {
+      SUMS input = NAMED(broadcast)(from[p] + *offset);
+      NNK_UNROLL
+      for (int v = 0; v < vectors; v++)
+        sums[p * vectors + v] = NAMED(dot)(sums[p * vectors + v], input, row[v]);
     }
-  } while ((offset += bundle) != end);
+  } while (++offset != end);
 }
 
 NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first, int pixels,
-                                     int vectors, int bundle, fetcher *fetch) {
+                                     int vectors, nnk_fetcher *fetch) {
   SUMS sums[PIXELS * VECTORS];
   const unsigned char *from[PIXELS];
-  job = afresh(job);
-  NAMED(start_sums)(sums, job->bias, pixels, vectors);
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) from[p] = opaque(job->from[first + p] + job->from_shift);
-  NAMED(add_steps)(sums, from, job->weights, job->steps, pixels, vectors, bundle, fetch);
+  NAMED(sum_tile)(sums, from, job->bias, job->weights, job->steps, pixels, vectors, fetch);
 
-  job = afresh(job);
   unsigned char *const *targets = job->to + first;
   ptrdiff_t shift = job->to_shift;
   NAMED(clamp_all)(sums, pixels * vectors, job->bounds);
@@ -104,22 +82,21 @@ NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first,
   }
 }
 
-NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_job *job, int vectors, fetcher *fetch) {
+NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_job *job, int vectors,
+                                      nnk_fetcher *fetch) {
   int64_t done = 0;
-  for (; vectors == VECTORS && job->steps.bundled && job->pixels - done > 4; done += PIXELS)
-    NAMED(multiply_tile)(job, done, PIXELS, vectors, NNK_BUNDLE, fetch);
   for (; job->pixels - done > 4; done += PIXELS)
-    NAMED(multiply_tile)(job, done, PIXELS, vectors, 1, fetch);
+    NAMED(multiply_tile)(job, done, PIXELS, vectors, fetch);
   if (job->pixels - done > 1) {
-    NAMED(multiply_tile)(job, done, 4, vectors, 1, fetch);
+    NAMED(multiply_tile)(job, done, 4, vectors, fetch);
   } else if (job->pixels - done == 1) {
-    NAMED(multiply_tile)(job, done, 1, vectors, 1, NULL);
+    NAMED(multiply_tile)(job, done, 1, vectors, NULL);
   }
 }
 
 __attribute__((unused)) NNK_KERNEL void NAMED(multiply)(const nnk_multiply_job *job) {
   if (job->vectors == VECTORS && job->ahead) {
-    fetcher fetch = start_fetching(job, VECTORS * NNK_LANES * UNIT);
+    nnk_fetcher fetch = start_fetching(job, VECTORS * NNK_LANES * UNIT);
     NAMED(multiply_panel)(job, VECTORS, &fetch);
     return;
   }

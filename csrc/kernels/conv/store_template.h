@@ -33,27 +33,30 @@ NNK_INLINE void store_real_tile(const nnk_sweep_job *job, unsigned char *to, vf3
 }
 
 // Bytes are packed four vectors at a time, from one pixel or from several.
-NNK_INLINE void store_byte_tile(const nnk_sweep_job *job, unsigned char *to, const vf32 *values,
-                                int pixels, int vectors) {
-  int together = 4 / vectors, width = vectors * NNK_LANES;
-  nnk_sweep_job own = *job;  // which no store can change
-  job = &own;
+NNK_INLINE void requantize_tile(unsigned char *bytes, const vf32 *values, int count,
+                                const nnk_ending *ending) {
   NNK_UNROLL
-  for (int p = 0; p < pixels; p += together) {
+  for (int first = 0; first < count; first += 4) {
     vf32 four[4];
     NNK_UNROLL
-    for (int i = 0; i < 4; i++) four[i] = values[nnk_min(p * vectors + i, pixels * vectors - 1)];
-    unsigned char bytes[4 * NNK_LANES];
-    requantize_4(bytes, four, &job->ending);
-    NNK_UNROLL
-    for (int i = 0; i < together; i++) {
-      if (p + i >= pixels) break;
-      if (p + i) to = (unsigned char *)opaque(to) + job->to_stride;
-      if (__builtin_expect(job->channels == width, 1)) {
-        memcpy(to, bytes + i * width, width);
-      } else {
-        nnk_copy_few(to, bytes + i * width, (size_t)job->channels % (size_t)width);
-      }
-    }
+    for (int i = 0; i < 4; i++) four[i] = values[nnk_min(first + i, count - 1)];
+    requantize_4(bytes + first * NNK_LANES, four, ending);
   }
+}
+
+NNK_INLINE void store_byte_tile(const nnk_sweep_job *job, unsigned char *to, const vf32 *values,
+                                int pixels, int vectors) {
+  int width = vectors * NNK_LANES, channels = job->channels;
+  ptrdiff_t stride = job->to_stride;
+  if (__builtin_expect(channels == width, 1)) {
+    unsigned char bytes[(PIXELS * VECTORS + 3) * NNK_LANES];
+    requantize_tile(bytes, values, pixels * vectors, &job->ending);
+    NNK_UNROLL
+    for (int p = 0; p < pixels; p++) memcpy(to + p * stride, bytes + p * width, width);
+    return;
+  }
+  unsigned char bytes[(PIXELS * VECTORS + 3) * NNK_LANES];
+  requantize_tile(bytes, values, pixels * vectors, &job->ending);
+  for (int p = 0; p < pixels; p++)
+    nnk_copy_few(to + p * stride, bytes + p * width, (size_t)channels % (size_t)width);
 }

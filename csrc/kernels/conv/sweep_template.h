@@ -22,43 +22,36 @@ NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, S
 #endif
 
 NNK_INLINE void NAMED(sweep_tile)(const nnk_sweep_job *job, const unsigned char *first,
-                                  unsigned char *to, int pixels, int vectors, int bundle) {
+                                  unsigned char *to, int pixels, int vectors) {
   SUMS sums[PIXELS * VECTORS];
   const unsigned char *from[PIXELS];
-  job = afresh(job);
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) from[p] = opaque(p ? from[p - 1] + job->from_stride : first);
-  NAMED(start_sums)(sums, job->bias, pixels, vectors);
-  NAMED(add_steps)(sums, from, job->weights, job->steps, pixels, vectors, bundle, NULL);
+  NAMED(sum_tile)(sums, from, job->bias, job->weights, job->steps, pixels, vectors, NULL);
   NAMED(store_tile)(afresh(job), to, sums, pixels, vectors);
 }
 
 // A last tile of several pixels steps back to overlap the one before it.
 NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_job *job, int vectors) {
-  fetcher fetch = start_sweeping(job, job->steps.count * vectors * NNK_LANES * UNIT);
+  nnk_fetcher fetch = start_sweeping(job, job->steps.count * vectors * NNK_LANES * UNIT);
   for (int64_t row = 0; row < job->rows; row++) {
     const unsigned char *from = job->from + row * job->from_row_stride;
     unsigned char *to = job->to + row * job->to_row_stride;
     int64_t left = job->pixels;
     for (; left >= PIXELS; left -= PIXELS) {
       if (job->ahead) fetch_lines(&fetch);
-      if (vectors == VECTORS && job->steps.bundled) {
-        NAMED(sweep_tile)(job, from, to, PIXELS, vectors, NNK_BUNDLE);
-      } else {
-        NAMED(sweep_tile)(job, from, to, PIXELS, vectors, 1);
-      }
-      job = afresh(job);
+      NAMED(sweep_tile)(job, from, to, PIXELS, vectors);
       from += PIXELS * job->from_stride;
       to = (unsigned char *)opaque(to) + PIXELS * job->to_stride;
     }
     for (; left > 1; left -= SHORT_TILE) {
       int64_t back = nnk_max(SHORT_TILE - left, 0);
       NAMED(sweep_tile)(job, from - back * job->from_stride, to - back * job->to_stride, SHORT_TILE,
-                        vectors, 1);
+                        vectors);
       from += SHORT_TILE * job->from_stride;
       to += SHORT_TILE * job->to_stride;
     }
-    if (left == 1) NAMED(sweep_tile)(job, from, to, 1, vectors, 1);
+    if (left == 1) NAMED(sweep_tile)(job, from, to, 1, vectors);
   }
 }
 

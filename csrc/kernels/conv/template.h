@@ -8,10 +8,10 @@
 //                     unsigned inputs, and 128 if signed.
 //   COMPACT_WEIGHTS, load_compact, if it has none of those and can widen int8 weights cheaply
 //   pair_u8           if WORD_DEPTH is 2: a vector whose lanes each hold a byte of two rows, as
-//   words
+//                     words. It then also has requantize_4 in the two steps of conv_requantize.h.
 //
-// With OWN_WIDEN, OWN_REQUANTIZE, OWN_DOT_STORED_WORDS or OWN_MULTIPLY_WORDS it may replace those
-// parts by faster ones.
+// With OWN_WIDEN, OWN_REQUANTIZE, OWN_DOT_STORED_WORDS, OWN_FULL_TILES or OWN_MULTIPLY_WORDS it may
+// replace those parts by faster ones.
 #pragma once
 
 #include <math.h>
@@ -35,13 +35,9 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 // Left to themselves, compilers reload an operand for each use, and work out every address of an
 // unrolled loop beforehand, in more registers than there are.
 #if NNK_BUILD_X86 && NNK_LANES > 1 && !defined(NNK_SIMDE)
-#define PINS_REGISTERS 1
 #define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
-#define KEEP_APART(offset) __asm__("" : "+r"(offset))
 #else
-#define PINS_REGISTERS 0
 #define KEEP_IN_REGISTER(vector) (void)(vector)
-#define KEEP_APART(offset) (void)(offset)
 #endif
 
 NNK_INLINE const unsigned char *opaque(const unsigned char *pointer) {
@@ -55,32 +51,25 @@ NNK_INLINE const void *afresh(const void *pointer) {
   return pointer;
 }
 
-// A panel's weights are read once for each tile of pixels, and only the first pass would miss the
-// cache. Fetching the next panel evenly over all the passes keeps the memory busy throughout.
-typedef struct fetcher {
-  uintptr_t next;  // may run past the weights
-  ptrdiff_t pace;
-} fetcher;
-
-NNK_INLINE fetcher start_fetching(const nnk_multiply_job *job, int step_bytes) {
+NNK_INLINE nnk_fetcher start_fetching(const nnk_multiply_job *job, int step_bytes) {
   int passes = ((int)job->pixels + PIXELS - 1) / PIXELS;
-  return (fetcher){(uintptr_t)job->weights + (uintptr_t)job->ahead,
-                   (step_bytes + passes - 1) / passes};
+  return (nnk_fetcher){(uintptr_t)job->weights + (uintptr_t)job->ahead,
+                       (step_bytes + passes - 1) / passes};
 }
 
-NNK_INLINE void fetch_next(fetcher *fetch) {
+NNK_INLINE void fetch_next(nnk_fetcher *fetch) {
   __builtin_prefetch((const void *)fetch->next, 0, 2);
   fetch->next += (uintptr_t)fetch->pace;
 }
 
 // A sweep fetches its share of the next panel before each tile.
-NNK_INLINE fetcher start_sweeping(const nnk_sweep_job *job, int64_t panel_bytes) {
+NNK_INLINE nnk_fetcher start_sweeping(const nnk_sweep_job *job, int64_t panel_bytes) {
   int tiles = job->ahead ? (int)job->rows * ((int)job->pixels / PIXELS) : 0;
-  return (fetcher){(uintptr_t)job->weights + (uintptr_t)job->ahead,
-                   tiles ? (int)panel_bytes / tiles + 1 : 0};
+  return (nnk_fetcher){(uintptr_t)job->weights + (uintptr_t)job->ahead,
+                       tiles ? (int)panel_bytes / tiles + 1 : 0};
 }
 
-NNK_INLINE void fetch_lines(fetcher *fetch) {
+NNK_INLINE void fetch_lines(nnk_fetcher *fetch) {
   for (ptrdiff_t at = 0; at < fetch->pace; at += CACHE_LINE)
     __builtin_prefetch((const void *)(fetch->next + (uintptr_t)at), 0, 2);
   fetch->next += (uintptr_t)fetch->pace;
@@ -94,22 +83,14 @@ NNK_INLINE void fetch_lines(fetcher *fetch) {
 // Each arithmetic defines, for the templates:
 //   NAMED(name)      name_reals, ...
 //   REAL             whether it is the float one
-//   UNIT, INPUT_UNIT bytes of a weight in one lane, and of an input
+//   UNIT             bytes of an operand in one lane
 //   SUMS             the type of a vector of sums, and of operands
 //   NAMED(load), NAMED(broadcast), NAMED(dot)
 
 NNK_INLINE vf32 load_reals(const void *from) { return vf_load(from); }
 NNK_INLINE vf32 broadcast_reals(const void *from) { return vf_splat(*(const float *)from); }
-NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) {
-#if PINS_REGISTERS  // gcc would rotate the sums through the other forms of this instruction
-  __asm__ volatile("vfmadd231ps %1, %2, %0" : "+v"(sums) : "v"(a), "v"(b));
-  return sums;
-#else
-  return vf_madd(a, b, sums);
-#endif
-}
+NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) { return vf_madd(a, b, sums); }
 
-#define INPUT_UNIT UNIT
 #define NAMED(name) name##_reals
 #define REAL 1
 #define UNIT 4
@@ -170,8 +151,6 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #define dot_compact dot_words
 #define NAMED(name) name##_compact
 #define UNIT WORD_DEPTH
-#undef INPUT_UNIT
-#define INPUT_UNIT (2 * UNIT)
 #include "kernels/conv/multiply_template.h"
 #endif
 

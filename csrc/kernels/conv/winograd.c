@@ -233,7 +233,8 @@ static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_s
   nnk_multiply_job job = {.from = w->from,
                           .to = w->to,
                           .pixels = tiles,
-                          .steps = {offsets, nnk_length(steps), nnk_length(steps) >= NNK_BUNDLE}};
+                          .steps = {offsets, nnk_length(steps), nnk_length(steps) % NNK_BUNDLE},
+                          .bias = nnk_no_bias};
   int64_t panel = it->kernels->panel;
   for (int64_t position = 0; position < it->positions; position++) {
     job.from_shift = position * w->it->at.position_bytes;

@@ -25,8 +25,7 @@ NNK_KERNEL void multiply_widening(const nnk_multiply_job *job) {
   size_t width = (size_t)job->vectors * NNK_LANES;
   const int32_t *end = job->steps.offsets + job->steps.count;
   for (int64_t first = 0; first < job->pixels; first += PIXELS) {
-    vint32m4_t bias =
-        job->bias ? __riscv_vle32_v_i32m4(job->bias, width) : __riscv_vmv_v_x_i32m4(0, width);
+    vint32m4_t bias = __riscv_vle32_v_i32m4(job->bias, width);
     EACH_PIXEL(START)
     const int16_t *weights = (const int16_t *)job->weights;
     for (const int32_t *offset = job->steps.offsets; offset != end; offset++, weights += width) {

@@ -21,7 +21,7 @@ NNK_INLINE vi32 vi_dot_u8_i8(vi32 sum, vi32 a, vi32 b) {
   vu32 products = (vu32)simde_mm256_dpbusd_epi32((__m256i)(vi32){0}, (__m256i)a, (__m256i)b);
   sum = (vi32)((vu32)sum + products);  // wraps, as the instruction does
 #else
-  __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
 #endif
   return sum;
 }
@@ -30,7 +30,7 @@ NNK_INLINE vi32 vi_dot_i16_i16(vi32 sum, vi32 a, vi32 b) {
   vu32 products = (vu32)simde_mm256_dpwssd_epi32((__m256i)(vi32){0}, (__m256i)a, (__m256i)b);
   sum = (vi32)((vu32)sum + products);  // wraps, as the instruction does
 #else
-  __asm__ volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
 #endif
   return sum;
 }

@@ -2,17 +2,22 @@
 
 #if NNK_BUILD_X86
 #include "kernels/x86/conv_256.h"
+#include "kernels/x86/conv_tile.h"
 
 #define WORD_CYCLES 0.68
 
 // One statement, so that the compiler cannot gather several products and run out of registers.
 NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) {
-  __asm__ volatile("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %0, %0"
-                   : "+x"(sums)
-                   : "x"(a), "x"(b)
-                   : "xmm15");
+  __asm__("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %0, %0"
+          : "+x"(sums)
+          : "x"(a), "x"(b)
+          : "xmm15");
   return sums;
 }
+
+#define TILE_WORDS(weights, sum) \
+  "vpmaddwd " weights ", %%ymm14, %%ymm15\n\tvpaddd %%ymm15, " sum ", " sum "\n\t"
+DEFINE_FULL_TILE(full_tile_words, vi32, TILE_WORDS)
 
 #define OWN_DOT_STORED_WORDS
 NNK_INLINE vi32 dot_stored_words(vi32 sums, vi32 a, const void *b) {

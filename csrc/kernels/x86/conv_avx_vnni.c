@@ -8,5 +8,13 @@
 #define BYTE_CENTRE 0
 #define dot_bytes vi_dot_u8_i8
 
+#ifndef NNK_SIMDE
+#include "kernels/x86/conv_tile.h"
+#define TILE_WORDS(weights, sum) "%{vex%} vpdpwssd " weights ", %%ymm14, " sum "\n\t"
+#define TILE_BYTES(weights, sum) "%{vex%} vpdpbusd " weights ", %%ymm14, " sum "\n\t"
+DEFINE_FULL_TILE(full_tile_words, vi32, TILE_WORDS)
+DEFINE_FULL_TILE(full_tile_bytes, vi32, TILE_BYTES)
+#endif
+
 #include "kernels/conv/template.h"
 #endif
