@@ -15,8 +15,9 @@ NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) {
   return sums;
 }
 
-#define TILE_WORDS(weights, sum) \
-  "vpmaddwd " weights ", %%ymm14, %%ymm15\n\tvpaddd %%ymm15, " sum ", " sum "\n\t"
+#define TILE_ADD(products, sum) "vpaddd " products ", " sum ", " sum "\n\t"
+#define TILE_WORDS(left, right) \
+  TILE_DOT("vpmaddwd", "%%ymm15", "%%ymm14") TILE_ADD("%%ymm15", left) TILE_ADD("%%ymm14", right)
 DEFINE_FULL_TILE(full_tile_words, vi32, TILE_WORDS)
 
 #define OWN_DOT_STORED_WORDS

@@ -10,8 +10,8 @@
 
 #ifndef NNK_SIMDE
 #include "kernels/x86/conv_tile.h"
-#define TILE_WORDS(weights, sum) "%{vex%} vpdpwssd " weights ", %%ymm14, " sum "\n\t"
-#define TILE_BYTES(weights, sum) "%{vex%} vpdpbusd " weights ", %%ymm14, " sum "\n\t"
+#define TILE_WORDS(left, right) TILE_DOT("%{vex%} vpdpwssd", left, right)
+#define TILE_BYTES(left, right) TILE_DOT("%{vex%} vpdpbusd", left, right)
 DEFINE_FULL_TILE(full_tile_words, vi32, TILE_WORDS)
 DEFINE_FULL_TILE(full_tile_bytes, vi32, TILE_BYTES)
 #endif

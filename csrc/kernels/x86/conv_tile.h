@@ -4,12 +4,12 @@
 
 #include "kernels/conv/microkernels.h"
 
-// Operands 0 to 11 are the sums. `dot(weights, sum)` adds that register times ymm14 to a sum, and
-// may use ymm15.
+// Operands 0 to 11 are the sums. `dot(left, right)` adds an input in ymm14, times the weights in
+// ymm12 and ymm13, to two of them. It may overwrite ymm14 and ymm15.
 // clang-format off
 #define TILE_PIXEL(dot, at, from, left, right)                 \
   "vbroadcastss " #at "*4(%[" #from "],%[first]), %%ymm14\n\t" \
-  dot("%%ymm12", "%" #left) dot("%%ymm13", "%" #right)
+  dot("%" #left, "%" #right)
 
 #define TILE_STEP(dot, fetch, at)                                   \
   fetch                                                             \
@@ -74,5 +74,7 @@
   }
 
 #define OWN_FULL_TILES
-#define TILE_FMA(weights, sum) "vfmadd231ps " weights ", %%ymm14, " sum "\n\t"
+#define TILE_DOT(instruction, left, right) \
+  instruction " %%ymm12, %%ymm14, " left "\n\t" instruction " %%ymm13, %%ymm14, " right "\n\t"
+#define TILE_FMA(left, right) TILE_DOT("vfmadd231ps", left, right)
 DEFINE_FULL_TILE(full_tile_reals, vf32, TILE_FMA)
