@@ -27,6 +27,14 @@ def small_npu(seed):
     )
 
 
+def slow_cpu(seed):
+    """Return a CPU on which even a few rows are worth a thread, and its cache is small."""
+    cache = int(2 ** np.random.default_rng(seed).uniform(10, 17))
+    return dataclasses.replace(
+        nnkit.Target.get("cpu"), scratchpad_bytes=cache, dram_bytes_per_second=1e5, launch_cycles=1
+    )
+
+
 def simulated(model, inputs, target, seed):
     program = nnkit.compile(model, target=target, optimize=GOALS[seed % 3])
     result, estimate = program.simulate(inputs), program.estimate()
@@ -48,6 +56,9 @@ def test_float_matches_onnxruntime(seed):
     alone = program.run(inputs, threads=1)
     assert_close(alone, want, 3e-4)
     assert_same_bits(program.run(inputs, threads=3), alone)
+    divided = nnkit.compile(model, target=slow_cpu(seed))
+    assert_close(divided.run(inputs, threads=2 + seed % 6), want, 3e-4)
+    assert_same_bits(divided.run(inputs, threads=2 + seed % 6), divided.run(inputs, threads=1))
     for target in ("k230", "ethos-u65", small_npu(seed)):
         assert_close(simulated(model, inputs, target, seed), want, 3e-4)
 
@@ -62,5 +73,7 @@ def test_quantized_bits_do_not_depend_on_the_tiling(seed):
     untiled = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=2**28)
     want = nnkit.compile(graph, target=untiled).run(inputs)
     assert_same_bits(nnkit.compile(graph).run(inputs, threads=2), want)
+    divided = nnkit.compile(graph, target=slow_cpu(seed))
+    assert_same_bits(divided.run(inputs, threads=2 + seed % 6), want)
     for target in ("ethos-u65", small_npu(seed)):
         assert_same_bits(simulated(graph, inputs, target, seed), want)

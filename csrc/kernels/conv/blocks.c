@@ -7,7 +7,7 @@
 
 #include "kernels/conv/sums.h"
 
-enum { LEAST_COLUMNS = 12, NONE = -1 };
+enum { LEAST_COLUMNS = 12, CROWDING_STRIDE = 256, NONE = -1 };
 
 // The taps that meet the middle rows' three columns, and then the outer row's two pairs of columns,
 // for a block's left output and for its right.
@@ -72,6 +72,8 @@ static bool takes_channels(const nnk_conv_plan *plan, const nnk_tile *in, const 
   int64_t lanes = lanes_of(plan), all = plan->conv.groups;
   nnk_span c = out->box.c;
   if (all < lanes) return nnk_length(c) == all && is_packed(in, all) && is_packed(out, all);
+  // Integers go along a row, whose pixels would then fall in too few sets of the cache.
+  if (!nnk_conv_is_float(plan) && in->pixel_stride % CROWDING_STRIDE == 0) return false;
   return !(c.begin & (lanes - 1)) && nnk_length(c) >= lanes &&
          (c.end == all || !(c.end & (lanes - 1)));
 }
