@@ -6,7 +6,7 @@
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
-#ifdef NNK_ARENA_UNPOOLED
+#ifdef NNK_SANITIZED
 #include <sanitizer/asan_interface.h>
 #else
 #define ASAN_POISON_MEMORY_REGION(memory, bytes) ((void)0)
@@ -78,7 +78,7 @@ static unsigned char *add_block(nnk_arena *arena, size_t bytes) {
 
 void *nnk_arena_raw(nnk_arena *arena, size_t bytes) {
   if (bytes > PTRDIFF_MAX / 2) return NULL;
-#ifdef NNK_ARENA_UNPOOLED  // a block for each request, which sanitizers and failure tests can see
+#ifdef NNK_SANITIZED  // a block for each request, which sanitizers and failure tests can see
   return add_block(arena, bytes);
 #else
   if (bytes > BLOCK_BYTES / 8) return add_block(arena, bytes);

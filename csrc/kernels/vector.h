@@ -60,12 +60,14 @@
 
 // NNK_TARGET is the attribute that an instruction set's header defines.
 #define NNK_KERNEL static NNK_TARGET
-#ifdef __OPTIMIZE__
+// Unoptimised builds would keep every dead branch, and those for testing would take minutes.
+#if defined(__OPTIMIZE__) && !defined(NNK_SIMDE) && !defined(NNK_SANITIZED)
 #define NNK_INLINE static inline __attribute__((always_inline, unused)) NNK_TARGET
-#else  // where inlining would keep every dead branch
-#define NNK_INLINE static inline __attribute__((unused)) NNK_TARGET
-#endif
 #define NNK_UNROLL _Pragma("GCC unroll 32")  // before a loop with a small constant count
+#else
+#define NNK_INLINE static inline __attribute__((unused)) NNK_TARGET
+#define NNK_UNROLL
+#endif
 
 // For kernels that have no use for dot products. NNK_DECLARE_BY_ISA(type, name) declares
 // name_scalar, name_avx2 and so on; NNK_BY_ISA(name) initialises an array of pointers to them,
