@@ -96,6 +96,13 @@ def test_a_result_large_enough_to_be_streamed(dtype, isa, rng, caplog):
     assert np.array_equal(whole, np.pad(a - b, ((0, 0), (3, 6))))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_a_row_larger_than_the_cache(dtype, isa, rng):
+    a, b = rng.integers(0, 99, (2, 9_000_077 // np.dtype(dtype).itemsize), np.uint8).astype(dtype)
+    for op, other in [(ops.sub, b[:-1]), (ops.greater, b[:-1]), (ops.mul, 2)]:
+        assert np.array_equal(op(a[1:], other), numpy_result(op, a[1:], other))
+
+
 @pytest.mark.parametrize("number", [True, 3, 0.1, np.float32(0.1), np.int64(3), np.float64(0.1)])
 def test_numbers_promote_as_in_numpy(number, rng):
     for dtype, op in itertools.product(TYPES, (ops.add, ops.mul, ops.greater)):

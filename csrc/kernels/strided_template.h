@@ -5,7 +5,7 @@
 
 #include "kernels/strided_loops.h"
 
-enum { BLOCK = 32, OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B };
+enum { BLOCK = 64, OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B };
 
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed"  // not every loop vectorizes on every CPU
@@ -32,7 +32,8 @@ NNK_INLINE nnk_span blocks_of(const nnk_strided_tile *t, const unsigned char *ou
   if (t->step[OUT] != out_size || (t->step[A] && t->step[A] != size) ||
       (t->step[B] && t->step[B] != size))
     return (nnk_span){0, 0};
-  int64_t begin = t->streaming ? (int64_t)(-(uintptr_t)out % 64) / out_size : 0;
+  bool aligns = t->streaming || (t->columns >= 64 * BLOCK && (uintptr_t)out % out_size == 0);
+  int64_t begin = aligns ? (int64_t)(-(uintptr_t)out % 64) / out_size : 0;
   begin = nnk_min(begin, t->columns);
   return (nnk_span){begin, begin + (t->columns - begin) / BLOCK * BLOCK};
 }
@@ -50,6 +51,19 @@ typedef struct row {
 
 typedef void row_loop(const nnk_strided_tile *t, row at, nnk_span span);
 
+// A row that the cache cannot hold is taken in several places in turn: the CPU prefetches each, so
+// memory goes faster. Returns where that stopped.
+NNK_INLINE int64_t run_in_streams(const nnk_strided_tile *t, row_loop *in_blocks, row at,
+                                  nnk_span blocks, ptrdiff_t size) {
+  enum { STREAMS = 4, PIECE_BYTES = 512, LONG_ROW_BYTES = 6 << 20 };
+  if (nnk_length(blocks) * size < LONG_ROW_BYTES) return blocks.begin;
+  int64_t piece = PIECE_BYTES / size, length = nnk_length(blocks) / STREAMS / piece * piece;
+  int64_t end = blocks.begin + STREAMS * length;
+  for (int64_t first = blocks.begin; first < blocks.begin + length; first += piece)
+    for (int64_t x = first; x < end; x += length) in_blocks(t, at, (nnk_span){x, x + piece});
+  return end;
+}
+
 NNK_KERNEL __attribute__((noinline)) void run_rows(const nnk_strided_tile *t, row_loop *each,
                                                    row_loop *in_blocks, ptrdiff_t size,
                                                    ptrdiff_t out_size) {
@@ -58,6 +72,7 @@ NNK_KERNEL __attribute__((noinline)) void run_rows(const nnk_strided_tile *t, ro
               t->data[B] + y * t->row_step[B]};
     nnk_span blocks = blocks_of(t, at.out, size, out_size);
     if (blocks.begin) each(t, at, (nnk_span){0, blocks.begin});
+    blocks.begin = run_in_streams(t, in_blocks, at, blocks, size);
     if (blocks.begin < blocks.end) in_blocks(t, at, blocks);
     if (blocks.end < t->columns) each(t, at, (nnk_span){blocks.end, t->columns});
   }
@@ -82,8 +97,8 @@ NNK_KERNEL __attribute__((noinline)) void run_rows(const nnk_strided_tile *t, ro
     const bool streaming = t->streaming;                                                          \
     type repeated[2][BLOCK];                                                                      \
     out_type block[BLOCK], *out = (out_type *)at.out + span.begin, *end = out + nnk_length(span); \
-    for (int i = 0; i < BLOCK; i++) repeated[0][i] = *(const type *)at.a;                         \
-    for (int i = 0; i < BLOCK; i++) repeated[1][i] = *(const type *)at.b;                         \
+    for (int i = 0; !a_step && i < BLOCK; i++) repeated[0][i] = *(const type *)at.a;              \
+    for (int i = 0; !b_step && i < BLOCK; i++) repeated[1][i] = *(const type *)at.b;              \
     const type *x = a_step ? (const type *)at.a + span.begin : repeated[0];                       \
     const type *y = b_step ? (const type *)at.b + span.begin : repeated[1];                       \
     for (; out < end; out += BLOCK, x += a_step, y += b_step) {                                   \
