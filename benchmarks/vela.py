@@ -12,12 +12,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import onnx
+from onnx import helper
+
 import nnkit
 import workloads
 
 # The bytes that Vela 5.2's commands move, and the goal for that over nnkit's.
 VELA = {
-    "se_block": (44_301_472, 0.75),  # a tie, but for the 8-bit copy that saves a second float read
+    "se_block": (44_301_472, 0.99),
     "se_enhancer": (249_902_320, 1.9),
     "plain_sr": (30_704_624, 4),
     "curve_net": (234_137_344, 100),
@@ -27,11 +31,33 @@ VELA = {
 }
 
 
-def traffic(model: Path) -> int:
-    """Return the bytes moved, with the float input and output counted once at a byte an element."""
-    program = nnkit.compile(model, target="ethos-u65", precision="int8", optimize="traffic")
-    elements = sum(math.prod(port.shape) for port in (*program.inputs, *program.outputs))
-    return program.estimate().dram_bytes - 3 * elements
+def taking_bytes(path: Path) -> onnx.ModelProto:
+    """Return the model with an input of 8-bit pixels, as Vela's has, which it divides by 255."""
+    model = onnx.load(path)
+    graph, (port,) = model.graph, model.graph.input
+    graph.initializer.append(helper.make_tensor("white", onnx.TensorProto.FLOAT, [], [255]))
+    graph.node.insert(0, helper.make_node("Div", ["reals", "white"], [port.name]))
+    graph.node.insert(0, helper.make_node("Cast", ["pixels"], ["reals"], to=onnx.TensorProto.FLOAT))
+    port.name, port.type.tensor_type.elem_type = "pixels", onnx.TensorProto.UINT8
+    return model
+
+
+def traffic(path: Path) -> int:
+    """Return the bytes moved, with the float output counted at a byte an element."""
+    model = taking_bytes(path)
+    shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim]
+    program = nnkit.compile(
+        model,
+        target="ethos-u65",
+        optimize="traffic",
+        calibration=[np.random.default_rng(0).integers(0, 256, shape, np.uint8)],
+        precision="int8",
+        min_psnr=1,
+        ranges="minmax",
+        rounding="nearest",
+        equalize=False,
+    )
+    return program.estimate().dram_bytes - 3 * math.prod(program.outputs[0].shape)
 
 
 def main() -> int:

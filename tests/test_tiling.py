@@ -153,6 +153,22 @@ def test_neither_the_program_nor_its_trace_grows_with_the_image(tmp_path):
     assert len(lanes) >= 4
 
 
+@pytest.mark.parametrize(("top", "transfers"), [(255, 2), (100, 3)])
+def test_bytes_that_are_already_on_their_grid_are_not_copied(top, transfers, rng):
+    model = parse(
+        "(uint8[1,8,400,640] bytes) => (float[1,8,400,640] y)",
+        "r = Cast<to=1>(bytes) k = Constant<value_float=255.0>() x = Div(r, k)"
+        " m = GlobalAveragePool(x) y = Mul(x, m)",
+    )
+    x = rng.integers(0, top + 1, (1, 8, 400, 640), np.uint8)
+    program = nnkit.compile(
+        model, target=small(2**16), calibration=[x], precision="int8", ranges="minmax"
+    )
+    result = program.simulate(x)
+    assert round(result.dram_bytes / x.size) == transfers + 4
+    assert psnr(result.outputs[0], reference(model, x)[0]) > 50
+
+
 @pytest.mark.parametrize("name", vela.VELA)
 def test_less_traffic_than_vela(exported, name):
     theirs, goal = vela.VELA[name]

@@ -60,12 +60,43 @@ static void join_producer(nnk_lowering *lw) {
   }
 }
 
+// The bytes of an input that this map only dequantizes, each to its own code on the map's grid.
+static const nnk_value *codes_of(nnk_lowering *lw) {
+  const nnk_node *node = lw->node;
+  nnk_format grid = nnk_stored_format(node);
+  if (!nnk_is(node, map) || node->input_count != 1 || grid.dtype != NNK_U8 ||
+      !nnk_is(node->inputs[0], cast) || nnk_stored_format(node->inputs[0]).dtype != NNK_F32)
+    return NULL;
+  const nnk_node *bytes = node->inputs[0]->inputs[0];
+  const nnk_value *codes = &lw->values[bytes->id];
+  if (bytes->dtype != NNK_U8 || codes->plane->memory != NNK_INPUT) return NULL;
+  for (int code = 0; code <= UINT8_MAX; code++) {
+    uint8_t stored = 0;
+    nnk_store_real(&stored, grid, 0, nnk_expr_evaluate(node->expr, &(float){(float)code}));
+    if (stored != code) return NULL;
+  }
+  return codes;
+}
+
+// The same memory, read in another format of the same type.
+static nnk_value reinterpreted(nnk_lowering *lw, const nnk_value *input, nnk_format format) {
+  nnk_value value = *input;
+  value.format = format;
+  value.plane = nnk_image_plane(lw, format, input->plane->shape);
+  value.plane->memory = NNK_INPUT;
+  value.plane->port = input->plane->port;
+  value.plane->flat = true;
+  return value;
+}
+
 static nnk_value lower_map(nnk_lowering *lw) {
   const nnk_node *node = lw->node;
   const nnk_expr *expr = nnk_is(node, map) ? node->expr : &(nnk_expr){.operand_count = 1};
   if (nnk_is(node, map) && !expr->step_count && node->input_count == 1 && node->dtype == NNK_F32 &&
       node->inputs[0]->dtype == NNK_F32)
     return nnk_converted(lw, nnk_value_of(lw, 0), nnk_stored_format(node));
+  const nnk_value *codes = codes_of(lw);
+  if (codes) return reinterpreted(lw, codes, nnk_stored_format(node));
   join_producer(lw);
   nnk_space space = space_of_map(lw);
   nnk_access operands[NNK_MAX_OPERANDS];
