@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 import nnkit
 from nets import PLAIN, SAME, kernel, net, pictures
+from support import assert_close, parse, reference
 
 F = np.float32
 
@@ -118,3 +119,18 @@ def test_min_max_grids_are_those_of_the_samples(rng):
     low, high = float(np.min(samples)), float(np.max(samples))
     grid = Grid.of(program.scheme["x"])
     assert (grid.scale, grid.zero_point) == (F((high - low) / 255), round(-low / grid.scale))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Sigmoid(x)  y = Mul(x, s)",
+        "n = Neg(x)  s = Sigmoid(n)  m = Mul(s, n)  a = Abs(x)  k = Mul(a, m)  y = Add(k, n)",
+        "s = Sigmoid(x)  m = Mul(x, s)  y = Add(m, s)",
+        "n = Neg(x)  s = Sigmoid(n)  y = Mul(x, s)",
+    ],
+)
+def test_a_sigmoid_gate_is_right_whatever_else_reads_its_parts(body):
+    model = parse("(float[203] x) => (float[203] y)", body)
+    x = np.linspace(-12, 12, 203, dtype=F)
+    assert_close(nnkit.compile(model).run(x), reference(model, x), 1e-6)

@@ -48,7 +48,7 @@ typedef struct draft {
 
 static int arity(const nnk_expr_step *step) {
   if (step->op < NNK_EXPR_OP_COUNT) return nnk_expr_op_operands((nnk_expr_op)step->op);
-  return step->op == NNK_X_COPY ? 1 : step->op == NNK_X_ADD_CLAMP ? 2 : 3;
+  return step->op == NNK_X_COPY || step->op == NNK_X_SILU ? 1 : step->op == NNK_X_ADD_CLAMP ? 2 : 3;
 }
 
 // Makes the result an instruction's, so that there is one to write it out.
@@ -78,8 +78,18 @@ static bool absorb(draft *d, nnk_expr_step *step, int arg, int op, int merged) {
   return true;
 }
 
+static bool absorb_own_gate(draft *d, nnk_expr_step *step, int arg) {
+  int x = step->args[1 - arg];
+  if (d->steps[step->args[arg]].args[0] != x || !absorb(d, step, arg, NNK_X_SIGMOID, NNK_X_SILU))
+    return false;
+  d->uses[x]--;
+  return true;
+}
+
 static void merge_pair(draft *d, nnk_expr_step *step) {
-  if (step->op == NNK_X_ADD && !absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_ADD))
+  if (step->op == NNK_X_MUL && !absorb_own_gate(d, step, 0))
+    absorb_own_gate(d, step, 1);
+  else if (step->op == NNK_X_ADD && !absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_ADD))
     absorb(d, step, 1, NNK_X_MUL, NNK_X_MUL_ADD);
   else if (step->op == NNK_X_SUB)
     absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_SUB);

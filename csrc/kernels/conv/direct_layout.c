@@ -62,11 +62,13 @@ static nnk_direct_spaces divide_workspace(const nnk_conv_plan *plan, const nnk_d
   // Weights that must come from further off are worth a patch that outgrows the L1 cache.
   bool small = it->group_bytes <= SMALL_WEIGHTS;
   int64_t pixel_bytes = plan->conv.group_inputs * it->arithmetic->size;
+  // A dilated window shares no rows with the next, so its patch is a longer row.
+  int64_t windows = plan->conv.window.dilation[0] > 1 ? 48 : 12;
   int64_t window_bytes = it->steps * it->unit;
   nnk_direct_spaces at = {nnk_fit_patch(
       &plan->conv.window, plan->rows, plan->columns, pixel_bytes,
       small && plan->conv.group_outputs > 16 ? NNK_PATCH_PIXELS / 2 : NNK_PATCH_PIXELS,
-      small ? nnk_clamp(12 * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
+      small ? nnk_clamp(windows * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
   int64_t pixels = at.patch.y.outputs * at.patch.x.outputs;
   at.totals = nnk_sums_bytes(pixels);
   at.offsets =

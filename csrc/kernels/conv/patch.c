@@ -27,7 +27,7 @@ nnk_patch_axis nnk_axis_of(const nnk_window *window, int axis, int64_t outputs) 
 nnk_patch nnk_fit_patch(const nnk_window *window, int64_t usual_rows, int64_t usual_columns,
                         int64_t pixel_bytes, int64_t pixels, int64_t bytes) {
   // Rows that share input are worth staging together.
-  bool overlap = window->kernel[0] * window->dilation[0] > window->stride[0];
+  bool overlap = window->dilation[0] == 1 && window->kernel[0] > window->stride[0];
   int64_t least_rows = overlap ? nnk_clamp(usual_rows, 1, window->stride[0] == 1 ? 4 : 2) : 1;
   for (;; pixels = pixels > 24 ? nnk_round_up(pixels / 2, 24) : pixels / 2) {
     int64_t columns = nnk_clamp(usual_columns, 1, nnk_max(pixels / least_rows, 1));

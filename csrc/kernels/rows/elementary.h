@@ -108,7 +108,10 @@ NNK_INLINE vf32 vf_expm1(vf32 x) {
 }
 
 NNK_INLINE vf32 vf_sigmoid(vf32 x) {
-  vf32 tail = vf_exp(-vf_abs(x));
+  vi32 n;
+  vf32 low = vf_max(vf_splat(-105), vf_from_bits(vf_bits(x) | INT32_MIN));
+  vf32 rest = small_expm1(reduce_by_ln2(low, low, &n)) + 1;
+  vf32 tail = rest * power_of_two((vi32)((vu32)n + 64)) * 0x1p-64F;  // which may be subnormal
   return vf_select(vf_negative(x), tail, vf_splat(1)) / (tail + 1);
 }
 

@@ -20,6 +20,7 @@ enum {
   NNK_X_MUL_ADD,    // a * b + c, rounded twice
   NNK_X_MUL_SUB,    // a * b - c
   NNK_X_ADD_CLAMP,  // clamp(a + b, k0, k1)
+  NNK_X_SILU,       // a * sigmoid(a)
   NNK_STEP_OP_COUNT,
 };
 

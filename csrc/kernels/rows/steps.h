@@ -31,21 +31,22 @@
   X(ROUND_F16, 1, vf_nearest_f16(a))                                       \
   X(ROUND_BF16, 1, vf_nearest_bf16(a))                                     \
   X(SQRT, 1, vf_sqrt(a))                                                   \
-  X(EXP, 1, vf_exp(a))                                                     \
+  X(EXP, 4, vf_exp(a))                                                     \
   X(EXPM1, 1, vf_expm1(a))                                                 \
   X(LOG, 1, vf_log(a))                                                     \
   X(LOG1P, 1, vf_log1p(a))                                                 \
-  X(SIGMOID, 1, vf_sigmoid(a))                                             \
-  X(TANH, 1, vf_tanh(a))                                                   \
+  X(SIGMOID, 2, vf_sigmoid(a))                                             \
+  X(TANH, 4, vf_tanh(a))                                                   \
   X(ERF, 1, vf_erf(a))                                                     \
   X(SOFTPLUS, 1, vf_softplus(a))                                           \
-  X(GELU, 1, vf_gelu(a))                                                   \
+  X(GELU, 2, vf_gelu(a))                                                   \
   X(SIN, 1, vf_sin(a))                                                     \
   X(COS, 1, vf_cos(a))                                                     \
   X(ATAN, 1, vf_atan(a))                                                   \
   X(COPY, 4, a)                                                            \
   X(MUL_ADD, 4, a * b + c)                                                 \
   X(MUL_SUB, 4, a * b - c)                                                 \
+  X(SILU, 2, a * vf_sigmoid(a))                                            \
   X(ADD_CLAMP, 4, vf_clamp(a + b, k0, k1))
 // clang-format on
 
