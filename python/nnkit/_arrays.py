@@ -64,7 +64,7 @@ def dtype_named(dtype: DTypeLike) -> np.dtype[Any]:
             dtype = require("ml_dtypes", "bfloat16", "torch").bfloat16
     try:
         return np.dtype(dtype)
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"{dtype!r} is not an element type") from error
 
 

@@ -1,16 +1,16 @@
-"""Comparing a program with its model, and looking inside it."""
+"""Comparing a program with its model."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnkit import _core
-from nnkit._arrays import Array, Inputs, dtype_named
+from nnkit._arguments import as_whole, by_name
+from nnkit._arrays import Array, Inputs
 from nnkit._display import Summarized, Summary
 from nnkit._errors import InputError
 from nnkit._frames import model_inputs, with_pictures_read
@@ -88,7 +88,7 @@ class Comparison(Summarized):
 
     def worst(self, count: int = 5) -> list[ComparedLayer]:
         """Return the layers with the least ``own_psnr``, worst first."""
-        return sorted(self.layers, key=lambda layer: layer.own_psnr)[:count]
+        return sorted(self.layers, key=lambda layer: layer.own_psnr)[: as_whole("count", count, 0)]
 
     def plot(self) -> Figure:
         """Draw the error by layer, and the worst picture with its reference and difference."""
@@ -154,7 +154,7 @@ def compare(
     if is_module(model):
         from nnkit._torch_reference import TorchReference
 
-        judge = TorchReference(model, tensors, constants or {})
+        judge = TorchReference(model, tensors, by_name("constants", constants))
         graph = judge.graph
     else:
         examples = [np.broadcast_to(False, info.shape) for info in tensors]
@@ -186,18 +186,6 @@ def compare(
         tuple(ComparedLayer(*row) for row in layers),
         None if judge is None else judge.fault([row[-1] for row in outputs]),
     )
-
-
-def keep_tensors(
-    program: Program, inputs: tuple[Array, ...], names: Sequence[str]
-) -> dict[str, Array]:
-    if wrong := [name for name in names if not isinstance(name, str)]:
-        raise InputError(f"`keep` takes the names of tensors, not {wrong[0]!r}")
-    rows = _core.keep(program._final_graph(), program._imported, inputs, tuple(names))
-    return {
-        name: np.frombuffer(data, dtype_named(dtype)).reshape(shape)
-        for name, (shape, dtype, data) in zip(names, rows, strict=True)
-    }
 
 
 def _decibels(value: float) -> str:

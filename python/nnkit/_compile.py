@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal, Unpack
 
 from nnkit import _core
+from nnkit._arguments import as_path, expect_one_of
 from nnkit._arrays import Inputs
-from nnkit._errors import FileError, expect_one_of
+from nnkit._errors import FileError
 from nnkit._frames import Specs, load_framed
 from nnkit._model import Constants, Model, Shapes
 from nnkit._observer import logger
@@ -81,8 +82,9 @@ def compile(
 
 
 def make_folder(path: str | os.PathLike[str]) -> Path:
+    folder = as_path("dump_dir", path)
     try:
-        Path(path).mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot make the folder '{path}': {error.strerror}") from error
-    return Path(path)
+    return folder

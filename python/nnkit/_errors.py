@@ -60,13 +60,6 @@ def raise_status(status: int, message: str, node: str) -> NoReturn:
     raise _BY_STATUS.get(status, Error)(message, node or None)
 
 
-def expect_one_of(argument: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise InputError(
-            f"`{argument}` must be one of {', '.join(map(str, choices))}, not {value!r}"
-        )
-
-
 def require(module: str, purpose: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which of nnkit's extras has it."""
     try:

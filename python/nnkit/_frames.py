@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from nnkit import _core, _image_spec, image
+from nnkit._arguments import as_path, is_text
 from nnkit._arrays import Array, Inputs, TensorInfo, as_array, dtype_named, tensor_infos
 from nnkit._errors import FileError, InputError, ModelError
 from nnkit._graph import Graph, wrap_graph
 from nnkit._image_spec import ImageSpec
-from nnkit._model import Constants, Model, Shapes, is_module
+from nnkit._model import Constants, Model, Shapes, checked_choices, is_module
 
 #: One spec, for a model's only input or output, or a dict of them by tensor name.
 Specs: TypeAlias = ImageSpec | Mapping[str, ImageSpec] | None
@@ -29,6 +30,7 @@ def load_framed(
     postprocess: Specs,
 ) -> Graph:
     """Load a model, and put image stages on it. An example may be a tensor or a frame."""
+    shapes, constants = checked_choices(examples, shapes, constants)
     before, after = _by_name("preprocess", preprocess), _by_name("postprocess", postprocess)
     if before and (is_module(model) or any(map(_is_frame, _values(examples)))):
         named = _named(model, examples, shapes, constants)
@@ -39,7 +41,7 @@ def load_framed(
             if not (_is_frame(x) and (name in before or None in before))
         }
         if is_module(model):
-            model, examples = _traced(model, examples, before, shapes or {}, constants or {}), None
+            model, examples = _traced(model, examples, before, shapes, constants), None
     graph = Graph.load(model, examples, shapes=shapes, constants=constants)
     if not (before or after):
         return graph
@@ -60,7 +62,7 @@ def _by_name(role: str, specs: Specs) -> dict[str | None, ImageSpec]:
     if specs is None:
         return {}
     if isinstance(specs, Mapping) and all(
-        isinstance(name, str) and isinstance(spec, ImageSpec) for name, spec in specs.items()
+        is_text(name) and isinstance(spec, ImageSpec) for name, spec in specs.items()
     ):
         return {name: specs[name] for name in specs}
     raise InputError(f"`{role}` is an ImageSpec, or a dict of them by name, not {specs!r}")
@@ -78,16 +80,14 @@ def _is_frame(value: Any) -> bool:
     return as_array(value).dtype.kind in "iu"
 
 
-def _named(
-    model: Model, examples: Inputs, shapes: Shapes | None, constants: Constants | None
-) -> dict[str, Any]:
+def _named(model: Model, examples: Inputs, shapes: Shapes, constants: Constants) -> dict[str, Any]:
     if examples is None or isinstance(examples, Mapping):
         return dict(examples or {})
     values = _values(examples)
     if is_module(model):
         from nnkit._torch import input_names
 
-        names = input_names(model, len(values), shapes or {}, constants or {})
+        names = input_names(model, len(values), shapes, constants)
     else:
         names = [x.name for x in Graph.load(model, shapes=shapes, constants=constants).inputs]
     if len(values) > len(names):
@@ -162,9 +162,8 @@ def picture_files(folder: str | os.PathLike[str]) -> list[Path]:
 
 def pictures_in(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     """Return the files, with each folder replaced by its pictures."""
-    return [
-        x for path in map(Path, paths) for x in (picture_files(path) if path.is_dir() else [path])
-    ]
+    given = (as_path("calibration", path) for path in paths)
+    return [x for path in given for x in (picture_files(path) if path.is_dir() else [path])]
 
 
 class _Pictures:

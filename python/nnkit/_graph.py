@@ -5,19 +5,23 @@ from __future__ import annotations
 import difflib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnkit import _core, _proto
+from nnkit import _core, _proto, ops
+from nnkit._arguments import as_whole, is_text, refuse
 from nnkit._arrays import Inputs, TensorInfo, as_array, dtype_named, tensor_infos
 from nnkit._errors import InputError
+from nnkit._files import write_file
 from nnkit._model import Constants, Model, Shapes, model_source
 from nnkit._scheme import Scheme, scheme_of
 from nnkit._target import Target, TargetLike
+
+_MOST_OUTPUTS = 200_000  # each is a primitive, and a graph has no more of those
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Graph:
 
     def __init__(self, opset: int = 18) -> None:
         self._handle = _core.Graph()
-        self._opset = opset
+        self._opset = as_whole("opset", opset, 1)
         self._names: set[str] = set()
         self.declined: list[str] = []
 
@@ -74,7 +78,10 @@ class Graph:
     ) -> Value:
         """Add an input. A dynamic size is a name, or None."""
         self._expect_unused(name)
-        sizes = tuple(f"{name}_{axis}" if x is None else x for axis, x in enumerate(shape))
+        if not isinstance(shape, Iterable) or isinstance(shape, str):
+            refuse("shape", "a tuple of sizes", shape)
+        given = (f"{name}_{axis}" if x is None else x for axis, x in enumerate(shape))
+        sizes = tuple(x if is_text(x) else as_whole("shape", x, 0, 2**63 - 1) for x in given)
         return self._value(name, self._handle.add_input(name, dtype_named(dtype).name, sizes))
 
     def constant(self, array: Any, *, name: str | None = None) -> Value:
@@ -86,7 +93,9 @@ class Graph:
 
     def full_like(self, like: Value, value: float, *, name: str | None = None) -> Value:
         """Add one value in the shape and type of another tensor. It takes no memory."""
-        element = np.array([value], like.dtype)
+        self._reference(like)
+        element = np.empty(1, like.dtype)
+        ops.fill(element, value)
         return self.op("ConstantOfShape", self.op("Shape", like), name=name, value=element)
 
     @overload
@@ -122,11 +131,12 @@ class Graph:
 
         Returns its result, which has the node's name, or a tuple if ``outputs`` is above 1.
         """
+        if not is_text(op_type):
+            refuse("op_type", 'the name of an ONNX operator, such as "Conv"', op_type)
+        outputs = as_whole("outputs", outputs, 1, _MOST_OUTPUTS)
         if name is None:
             numbered = (f"{op_type}_{number}" for number in itertools.count(len(self._names)))
             name = next(each for each in numbered if each not in self._names)
-        if outputs < 1:
-            raise InputError(f"{op_type} {name!r}: `outputs` must be at least 1", name)
         names = [name] if outputs == 1 else [f"{name}:{index}" for index in range(outputs)]
         self._expect_unused(name, *names)
         operands = tuple(None if x is None else self._reference(x) for x in inputs)
@@ -143,7 +153,7 @@ class Graph:
         ports = {row[0] for row in (*self._handle.inputs(), *self._handle.outputs())}
         if name is None:
             name = value.name if value.name not in ports else f"output_{len(self.outputs)}"
-        if name != value.name or name in ports:
+        if not is_text(name) or name != value.name or name in ports:
             self._expect_unused(name)
         self._handle.add_output(name, reference)
         self._names.add(name)
@@ -155,8 +165,8 @@ class Graph:
 
     def run_pass(self, name: str, target: TargetLike | None = None) -> bool:
         """Run one rewrite, remove what it leaves unread, and return whether it changed anything."""
-        if name not in self.passes():
-            close = difflib.get_close_matches(name, self.passes(), 1)
+        if not is_text(name) or name not in self.passes():
+            close = difflib.get_close_matches(str(name), self.passes(), 1)
             advice = f"did you mean {close[0]!r}?" if close else "Graph.passes() lists them"
             raise InputError(f"unknown pass {name!r}; {advice}")
         rewritten = self._handle.copy()
@@ -178,7 +188,7 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write ``to_onnx()``, replacing the file in one step."""
-        _core.write_file(os.fsencode(path), self.to_onnx())
+        write_file(path, self.to_onnx())
 
     def __repr__(self) -> str:
         return self._handle.text().rstrip("\n")
@@ -191,7 +201,7 @@ class Graph:
 
     def _expect_unused(self, *names: str) -> None:
         for name in names:
-            if not isinstance(name, str) or not name or name in self._names:
+            if not is_text(name) or not name or name in self._names:
                 raise InputError(f"{name!r} is not a new name in this graph", str(name))
 
     def _reference(self, value: Value) -> tuple[int, str]:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkit._errors import InputError, expect_one_of
+from nnkit._arguments import expect_one_of, refuse
+from nnkit._errors import InputError
 
 if TYPE_CHECKING:
     from nnkit._core import ImageFields
@@ -125,10 +126,15 @@ def tensor_shape(spec: ImageSpec, size: tuple[int, int], channels: int | None) -
     return (1, channels, *size) if spec.layout == "nchw" else (1, *size, channels)
 
 
+def checked(spec: object) -> ImageSpec:
+    if not isinstance(spec, ImageSpec):
+        refuse("spec", 'an ImageSpec, such as ImageSpec("rgb")', spec)
+    return spec
+
+
 def to_fields(spec: ImageSpec, size: tuple[int, int] | None = None) -> ImageFields:
     """Return what the core takes."""
-    if not isinstance(spec, ImageSpec):
-        raise InputError(f"expected an ImageSpec, not {spec!r}")
+    checked(spec)
     choices = tuple(options.index(getattr(spec, name)) for name, options in _CHOICES.items())
     mean, std = _per_channel("mean", spec.mean), _per_channel("std", spec.std)
     return FORMATS.index(spec.format), size or spec.size or (0, 0), mean, std, choices

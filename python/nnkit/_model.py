@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from nnkit import _core
+from nnkit._arguments import as_path, by_name
 from nnkit._arrays import Array, Inputs, as_array, dense, is_tensor
 from nnkit._errors import InputError
 
@@ -29,14 +30,20 @@ def is_module(model: Model) -> bool:
     return torch is not None and isinstance(model, torch.nn.Module)
 
 
+def checked_choices(
+    examples: Inputs, shapes: Shapes | None, constants: Constants | None
+) -> tuple[Shapes, Constants]:
+    """Check the names in what a caller fixes about the inputs, and give dicts in place of None."""
+    if isinstance(examples, Mapping):
+        by_name("example_inputs", examples)
+    return by_name("shapes", shapes), by_name("constants", constants)
+
+
 def model_source(
     model: Model, examples: Inputs, shapes: Shapes | None, constants: Constants | None
 ) -> ModelSource:
     """Return what ``_core.load_graph`` and ``_core.check`` take."""
-    for argument, given in (("shapes", shapes), ("constants", constants)):
-        if given is not None and not isinstance(given, Mapping):
-            raise InputError(f"`{argument}` must be a dict by input name, not {given!r}")
-    shapes, constants = shapes or {}, constants or {}
+    shapes, constants = checked_choices(examples, shapes, constants)
     if is_module(model):
         from nnkit._torch import export
 
@@ -44,7 +51,7 @@ def model_source(
         return None, exported, None, _input_specs(None, shapes, constants)
     specs = _input_specs(examples, shapes, constants)
     if isinstance(model, (str, os.PathLike)):
-        return os.fsencode(model), None, None, specs
+        return bytes(as_path("model", model)), None, None, specs
     if isinstance(model, (bytes, bytearray, memoryview)):
         return None, bytes(model), None, specs
     if isinstance(getattr(model, "_handle", None), _core.Graph):

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnkit._arguments import expect_one_of
 from nnkit._display import printable
-from nnkit._errors import expect_one_of, require
+from nnkit._errors import require
 from nnkit._layers import label
 
 if TYPE_CHECKING:

@@ -10,17 +10,20 @@ from typing import Any
 import numpy as np
 
 from nnkit import _core, _profile
+from nnkit._arguments import as_flag, as_path, as_whole, is_text, refuse
 from nnkit._arrays import (
     Array,
     Inputs,
     Outputs,
     bind_inputs,
     check_outputs,
+    dtype_named,
     new_outputs,
     tensor_infos,
 )
 from nnkit._display import Summarized, Summary, quantity
 from nnkit._errors import InputError
+from nnkit._files import write_file
 from nnkit._layers import Layer, label, operators, placement_notes, tile_text
 from nnkit._profile import Profile, ProfiledLayer
 from nnkit._scheme import Scheme, scheme_of
@@ -92,8 +95,10 @@ class Program(Summarized):
         layer that gives NaN or Inf.
         """
         arrays, results = self._bind(inputs), new_outputs(self.outputs)
-        tensors = self._keep(arrays, [keep] if isinstance(keep, str) else list(keep))
-        timing = _core.simulate(self._handle, arrays, results, watch_finite)
+        tensors = self._keep(arrays, keep)
+        timing = _core.simulate(
+            self._handle, arrays, results, as_flag("watch_finite", watch_finite)
+        )
         outputs = Outputs(results, self._output_names)
         return make_simulation(timing, self.target, self.layers, outputs, tensors)
 
@@ -104,8 +109,7 @@ class Program(Summarized):
 
     def profile(self, inputs: Inputs = None, *, repeats: int = 5) -> Profile:
         """Time each layer on one thread of this machine."""
-        if repeats < 1:
-            raise InputError(f"`repeats` must be at least 1, not {repeats}")
+        repeats = as_whole("repeats", repeats, 1)
         times = _profile.least_seconds(self._handle, self._bind(inputs), repeats)
         return Profile(
             tuple(
@@ -117,7 +121,7 @@ class Program(Summarized):
     def save(self, path: str | os.PathLike[str], *, strip: bool = False) -> None:
         """Write a ``.nnk`` file. ``strip`` omits the graph, which ``compare`` and ``keep`` need."""
         self._expect_calibrated()
-        _core.write_file(os.fsencode(path), self._handle.encode(self._final, strip))
+        write_file(path, self._handle.encode(self._final, as_flag("strip", strip)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self._handle.encode(self._final, False),)
@@ -125,12 +129,15 @@ class Program(Summarized):
     def _final_graph(self) -> _core.Graph:
         return self._final or self._handle.graph()
 
-    def _keep(self, inputs: tuple[Array, ...], names: list[str]) -> dict[str, Array]:
-        if not names:
-            return {}
-        from nnkit._compare import keep_tensors
-
-        return keep_tensors(self, inputs, names)
+    def _keep(self, inputs: tuple[Array, ...], keep: Iterable[str]) -> dict[str, Array]:
+        names = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else (keep,)
+        if not all(map(is_text, names)):
+            refuse("keep", "names of tensors", keep)
+        rows = _core.keep(self._final_graph(), self._imported, inputs, names) if names else []
+        return {
+            name: np.frombuffer(data, dtype_named(dtype)).reshape(shape)
+            for name, (shape, dtype, data) in zip(names, rows, strict=True)
+        }
 
     def _expect_calibrated(self) -> None:
         if self._uncalibrated:
@@ -143,13 +150,13 @@ class Program(Summarized):
     def _execute(
         self, inputs: tuple[Array, ...], outputs: tuple[Array, ...], threads: int | None
     ) -> None:
+        count = self._default_threads
+        if threads is not None:
+            count = as_whole("threads", threads, 1, _MOST_THREADS)
         # Popping and appending are atomic, so there is no lock for a fork to leave held.
-        count = self._default_threads if threads is None else threads
         try:
             context = self._idle[count].pop()
         except (KeyError, IndexError):
-            if not isinstance(count, (int, np.integer)) or not 1 <= count <= _MOST_THREADS:
-                raise InputError(f"`threads` must be 1 to {_MOST_THREADS}, not {count!r}") from None
             context = _core.Context(self._handle, count)
         context.run(inputs, outputs)
         self._idle.setdefault(count, []).append(context)
@@ -175,7 +182,7 @@ def load(source: str | os.PathLike[str] | bytes) -> Program:
     """Load a ``.nnk`` file, from its path or its content."""
     if isinstance(source, (bytes, bytearray, memoryview)):
         return Program(_core.load_program(None, bytes(source)))
-    return Program(_core.load_program(os.fsencode(source), None))
+    return Program(_core.load_program(bytes(as_path("source", source)), None))
 
 
 def _row(layer: Layer) -> list[str]:

@@ -58,7 +58,7 @@ def _varint(value: int) -> bytes:
 
 def _field(number: int, value: Any) -> bytes:
     if isinstance(value, (str, bytes)):
-        data = value.encode() if isinstance(value, str) else value
+        data = value.encode(errors="backslashreplace") if isinstance(value, str) else value
         return _varint(number << 3 | 2) + _varint(len(data)) + data
     if isinstance(value, float):
         return _varint(number << 3 | 5) + struct.pack("<f", np.float32(value))

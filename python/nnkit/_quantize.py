@@ -6,8 +6,9 @@ import os
 from typing import Literal, TypedDict, Unpack
 
 from nnkit import _core
+from nnkit._arguments import as_flag, as_real, expect_one_of
 from nnkit._arrays import Inputs
-from nnkit._errors import InputError, expect_one_of
+from nnkit._errors import InputError
 from nnkit._frames import Specs, load_framed, with_pictures_read
 from nnkit._graph import Graph, wrap_graph
 from nnkit._model import Constants, Model, Shapes
@@ -79,7 +80,8 @@ def quantize_options(
     """Return what ``_core.quantize`` and ``_core.compile`` take."""
     expect_known(tuning)
     ranges, rounding = tuning.get("ranges", "auto"), tuning.get("rounding", "compensated")
-    percentile = tuning.get("percentile", 99.99)
+    percentile = as_real("percentile", tuning.get("percentile", 99.99))
+    min_psnr = as_real("min_psnr", min_psnr)
     expect_one_of("precision", precision, _PRECISIONS)
     expect_one_of("ranges", ranges, RANGES)
     expect_one_of("rounding", rounding, ROUNDINGS)
@@ -99,7 +101,7 @@ def quantize_options(
         RANGES.index(ranges),
         percentile,
         ROUNDINGS.index(rounding),
-        not tuning.get("equalize", True),
+        not as_flag("equalize", tuning.get("equalize", True)),
         choices(tuning.get("scheme"), tuning.get("overrides")),
     )
 

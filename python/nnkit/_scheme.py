@@ -8,14 +8,15 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from nnkit import _core
+from nnkit._arguments import as_path, is_text
 from nnkit._display import Summarized, Summary
 from nnkit._errors import FileError, InputError
+from nnkit._files import write_file
 
 if TYPE_CHECKING:
     from nnkit._core import Choice
@@ -52,8 +53,9 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Scheme:
         """Read a file that ``save`` wrote."""
+        file = as_path("path", path)
         try:
-            content = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+            content = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
         except OSError as error:
             raise FileError(f"cannot read '{path}': {error.strerror}") from error
         except (ValueError, RecursionError) as error:
@@ -71,7 +73,7 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
         """Write JSON with one line for each tensor, replacing the file in one step."""
         lines = (f"    {json.dumps(name)}: {json.dumps(_given(x))}" for name, x in self.items())
         head = f'{{\n  "format": "{_FORMAT}",\n  "version": {_VERSION},\n  "tensors": {{\n'
-        _core.write_file(os.fsencode(path), (head + ",\n".join(lines) + "\n  }\n}\n").encode())
+        write_file(path, (head + ",\n".join(lines) + "\n  }\n}\n").encode())
 
     def __getitem__(self, name: str) -> TensorScheme:
         return self._tensors[name]
@@ -143,7 +145,7 @@ def _checked(name: str, entry: TensorScheme | Mapping[str, Any]) -> TensorScheme
             raise refuse(f"`{key}` must be a list of finite numbers, not {values!r}")
         return tuple(map(float, values))
 
-    if not isinstance(name, str) or "\0" in name:
+    if not is_text(name):
         raise refuse("a name must be text")
     if not isinstance(entry, (TensorScheme, Mapping)):
         raise refuse(f'expected something like {{"bits": 16}}, not {entry!r}')
@@ -153,7 +155,7 @@ def _checked(name: str, entry: TensorScheme | Mapping[str, Any]) -> TensorScheme
         raise refuse(f"unknown key {unknown[0]!r}; there are {', '.join(known)}")
     for key, allowed in (("bits", (8, 16, 32)), ("weight_bits", (8, 16))):
         if fields.get(key) is not None:
-            if fields[key] not in allowed:
+            if not isinstance(fields[key], (int, float, np.number)) or fields[key] not in allowed:
                 raise refuse(f"`{key}` must be one of {allowed}, not {fields[key]!r}")
             fields[key] = int(fields[key])
     fields |= {key: numbers(key) for key in ("range", "gains") if fields.get(key) is not None}

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from nnkit import _core
 from nnkit._arrays import Array, Outputs
 from nnkit._display import Summarized, Summary, duration, kibibytes, quantity
+from nnkit._files import write_file
 from nnkit._layers import Layer, label, operators, placement_notes, tile_text
 from nnkit._target import Target
 
@@ -70,7 +71,7 @@ class Simulation(Summarized):
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write Chrome's trace JSON, which Perfetto opens."""
-        _core.write_file(os.fsencode(path), self._timing["trace"].encode())
+        write_file(path, self._timing["trace"].encode())
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures, without any tensor, as ``json.dumps`` takes them."""

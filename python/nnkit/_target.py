@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from nnkit import _core
+from nnkit._arguments import as_path, is_text, refuse
 from nnkit._errors import FileError, InputError
 
 _KINDS = {
@@ -66,6 +67,8 @@ class Target:
             value, (kind, wanted) = getattr(self, field.name), _KINDS[str(field.type)]
             if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
                 raise InputError(f"a target's {field.name} must be {wanted}, not {value!r}")
+        if not is_text(self.name):
+            refuse("name", "text", self.name)
         _core.verify_target(self)
         for field in dataclasses.fields(self):
             if field.type == "int":  # TOML's 1e6 is a float
@@ -79,7 +82,7 @@ class Target:
         if isinstance(target, str) and target in _core.target_names():
             return _builtin(target)
         if isinstance(target, (str, os.PathLike)):
-            path = Path(target)
+            path = as_path("target", target)
             if path.suffix.lower() == ".toml" or path.is_file():
                 return _read(path)
         names = ", ".join(_core.target_names())

@@ -87,12 +87,20 @@ def _parameters(module: torch.nn.Module) -> list[inspect.Parameter]:
     return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
+def _blank(name: str, shape: Sequence[int]) -> Any:
+    sizes = checked_shape(name, shape)
+    try:
+        return np.zeros(sizes)
+    except ValueError as error:
+        raise InputError(f"{name!r} cannot have the shape {shape!r}: {error}", name) from error
+
+
 def _named_examples(
     module: torch.nn.Module, examples: Inputs, shapes: Shapes, constants: Constants
 ) -> dict[str, Any]:
     """Return a value for each input that the caller speaks of, in ``forward``'s order."""
     names = [parameter.name for parameter in _parameters(module)]
-    named = {name: np.zeros(checked_shape(name, shape)) for name, shape in shapes.items()}
+    named = {name: _blank(name, shape) for name, shape in shapes.items()}
     if isinstance(examples, Mapping):
         named |= examples
     elif examples is not None:

@@ -6,11 +6,12 @@ needs as constants, such as a Reshape's shape, are fixed to their values; all ot
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnkit._arguments import as_whole, refuse
 from nnkit._arrays import Array, Outputs, as_array
 from nnkit._compile import compile
 from nnkit._errors import InputError, UnsupportedError, require
@@ -34,6 +35,8 @@ class PreparedModel:
     """A model that compiles again whenever its shapes or its fixed inputs change."""
 
     def __init__(self, model: ModelProto, options: Mapping[str, Any]) -> None:
+        if not hasattr(model, "graph"):
+            refuse("model", "an onnx.ModelProto", model)
         self._model = model.SerializeToString()
         self._options = options
         stored = {tensor.name for tensor in model.graph.initializer}
@@ -95,7 +98,7 @@ def _expect_supported_types(model: ModelProto) -> None:
 
 def supports_device(device: str) -> bool:
     """Return whether ``device`` is the CPU."""
-    return device.partition(":")[0] == "CPU"
+    return str(device).partition(":")[0] == "CPU"
 
 
 def is_compatible(model: ModelProto, device: str = "CPU", **_: Any) -> bool:
@@ -129,6 +132,10 @@ def run_node(
     """Run one node on an array for each input that it names, at the newest opset by default."""
     onnx = require("onnx", "run_node", "torch")
     helper = onnx.helper
+    if not isinstance(node, onnx.NodeProto):
+        refuse("node", "an onnx.NodeProto", node)
+    if not isinstance(inputs, Sized):
+        refuse("inputs", "a list of arrays", inputs)
     names = [name for name in node.input if name]
     if len(inputs) != len(names):
         raise InputError(f"the node takes {len(names)} inputs, not {len(inputs)}")
@@ -138,7 +145,8 @@ def run_node(
         for name, x in arrays.items()
     ]
     results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-    opset = helper.make_opsetid("", opset_version or onnx.defs.onnx_opset_version())
+    version = onnx.defs.onnx_opset_version() if opset_version is None else opset_version
+    opset = helper.make_opsetid("", as_whole("opset_version", version, 1))
     model = helper.make_model(
         helper.make_graph([node], "node", ports, results), opset_imports=[opset]
     )

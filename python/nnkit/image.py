@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnkit import _core, _image_spec
+from nnkit._arguments import as_path, as_real, as_whole, expect_one_of
 from nnkit._arrays import Array, as_array, dense, describe, dtype_named, is_float
-from nnkit._errors import FileError, InputError, expect_one_of
+from nnkit._errors import FileError, InputError
+from nnkit._files import write_file
 from nnkit._image_spec import ImageSpec
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ def to_frame(
     own_size = array.shape[2:] if spec.layout == "nchw" else array.shape[1:3]
     shape = _image_spec.frame_shape(spec, spec.size or _image_spec.picture_size(own_size))
     frame = np.empty(shape, _image_spec.frame_dtype(spec))
-    _core.convert_image(fields, frame, array, _scale(array, scale), zero_point, True)
+    _core.convert_image(fields, frame, array, *_grid(array, scale, zero_point), True)
     return frame
 
 
@@ -57,8 +59,9 @@ def to_tensor(
     ``channels`` is 3, or 1 for luma alone, which is the default for "gray". A ``dtype`` of int8,
     uint8 or int16 needs ``scale``, as for ``to_frame``.
     """
-    _image_spec.to_fields(spec)
+    _image_spec.checked(spec)
     expect_one_of("channels", channels, (None, 1, 3))
+    channels = None if channels is None else int(channels)
     array = as_array(frame)
     wanted = _image_spec.frame_dtype(spec)
     if array.dtype.newbyteorder("=") != wanted:
@@ -67,7 +70,7 @@ def to_tensor(
     size = own_size if size is None else _image_spec.picture_size(size)
     tensor = np.empty(_image_spec.tensor_shape(spec, size, channels), dtype_named(dtype))
     fields = _image_spec.to_fields(spec, own_size)
-    _core.convert_image(fields, dense(array), tensor, _scale(tensor, scale), zero_point, False)
+    _core.convert_image(fields, dense(array), tensor, *_grid(tensor, scale, zero_point), False)
     return tensor
 
 
@@ -78,12 +81,13 @@ def read(path: str | os.PathLike[str], spec: ImageSpec) -> Array:
     """
     from PIL import Image, ImageOps
 
-    picture = _open(Path(path))
+    as_pixels = _as_pixels(spec)
+    picture = _open(as_path("path", path))
     if spec.size is not None:
         resize: Any = {"crop": ImageOps.fit, "letterbox": ImageOps.pad}.get(spec.fit)
         picture = (resize or Image.Image.resize)(picture, spec.size[::-1])
     try:
-        return to_frame(np.asarray(picture)[None], _as_pixels(spec), scale=1)
+        return to_frame(np.asarray(picture)[None], as_pixels, scale=1)
     except InputError as error:
         raise InputError(f"'{path}': {error}; give the spec a size to fit it to") from None
 
@@ -92,7 +96,7 @@ def write(path: str | os.PathLike[str], frame: Any, spec: ImageSpec) -> None:
     """Write a frame as the kind of picture file that the suffix names, in one step."""
     from PIL import Image
 
-    kind = Image.registered_extensions().get(Path(path).suffix.lower(), "")
+    kind = Image.registered_extensions().get(as_path("path", path).suffix.lower(), "")
     if kind not in Image.SAVE:
         raise InputError(f"'{path}' does not end in .png, .jpg or the like")
     (pixels,) = to_tensor(frame, _as_pixels(spec), dtype=np.uint8, scale=1)
@@ -101,20 +105,23 @@ def write(path: str | os.PathLike[str], frame: Any, spec: ImageSpec) -> None:
         Image.fromarray(pixels[..., 0] if spec.format == "gray" else pixels).save(content, kind)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot write '{path}' as {kind}: {error}") from error
-    _core.write_file(os.fsencode(path), content.getvalue())
+    write_file(path, content.getvalue())
 
 
-def _scale(tensor: Array, scale: float | None) -> float:
+def _grid(tensor: Array, scale: float | None, zero_point: int) -> tuple[float, int]:
+    scale = None if scale is None else as_real("scale", scale)
     if (scale is None) != is_float(tensor.dtype) or scale == 0:
         raise InputError(
             f"an integer tensor needs a positive `scale`, and a float one takes none; "
             f"got {tensor.dtype} and {scale}"
         )
-    return scale or 1.0
+    return scale or 1.0, as_whole("zero_point", zero_point, -(2**15), 2**15 - 1)
 
 
 def _as_pixels(spec: ImageSpec) -> ImageSpec:
-    return dataclasses.replace(spec, mean=0.0, std=1.0, order="rgb", layout="nhwc")
+    return dataclasses.replace(
+        _image_spec.checked(spec), mean=0.0, std=1.0, order="rgb", layout="nhwc"
+    )
 
 
 def _open(path: Path) -> PIL.Image.Image:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import io
-import os
 import re
 import zipfile
 from pathlib import Path
@@ -15,9 +14,10 @@ import numpy as np
 
 import nnkit
 from nnkit import _core
+from nnkit._arguments import expect_one_of
 from nnkit._arrays import Array, Inputs
 from nnkit._compile import GOALS, PRECISIONS
-from nnkit._errors import expect_one_of
+from nnkit._files import write_file
 from nnkit._quantize import RANGES, ROUNDINGS
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -216,7 +216,7 @@ def write_outputs(path: Path, outputs: nnkit.Outputs) -> None:
     else:
         kinds = ".npy or .npz" if len(arrays) == 1 else ".npz"
         raise nnkit.InputError(f"cannot write {len(arrays)} output(s) to '{path}'; give a {kinds}")
-    _core.write_file(os.fsencode(path), content.getvalue())
+    write_file(path, content.getvalue())
 
 
 class _ArrayFiles:
