@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 
 import nnkit
 from nets import closeness, net, pictures, three_layers
@@ -26,7 +27,6 @@ def int8(model, calibration, **options):
 
 
 def test_every_kind_of_source_gives_the_same_graph(model, samples):
-    torch = pytest.importorskip("torch")
     dataset = torch.utils.data.TensorDataset(torch.from_numpy(np.concatenate(samples)))
     want = int8(model, samples).to_onnx()
     for source in (

@@ -4,7 +4,9 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -142,6 +144,30 @@ def test_the_manual_follows_the_target(nnkit):
 )
 def test_a_mistake_gets_a_message(nnkit, line, code, message):
     assert message in nnkit(line, code).err
+
+
+# Says when the core is at work. A shell starts background jobs with Ctrl-C ignored.
+ANNOUNCING = """
+import signal, sys
+from nnkit import _observer, cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
+_observer.Observer.progress = lambda self, task, done, total: print(task, flush=True)
+sys.exit(cli.main())
+"""
+
+
+def test_ctrl_c_stops_hours_of_work():
+    onnx.save(parse("(float[1024,8,2048,2048] x) => (y)", "y = Tanh(x)"), "vast.onnx")
+    Path("tiny.toml").write_text('base = "k230"\nscratchpad_bytes = 256')
+    command = [sys.executable, "-c", ANNOUNCING, "simulate", "vast.onnx", "-t", "tiny.toml"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as child:
+        try:
+            assert "simulating\n" in child.stdout
+            child.send_signal(signal.SIGINT)
+            assert (child.communicate(timeout=60)[1], child.returncode) == ("", 130)
+        finally:
+            child.kill()
 
 
 def test_nnk_gives_what_nnkit_does(nnk, nnkit, want):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import numpy_helper
 from skimage.metrics import structural_similarity
 
@@ -128,8 +129,6 @@ def test_another_model_is_refused(program, samples):
 
 
 def test_an_export_error_is_told_from_an_nnkit_error(samples):
-    torch = pytest.importorskip("torch")
-
     class Misexported(torch.nn.Conv2d):
         def forward(self, x):
             return super().forward(x.flip(-1) if torch.jit.is_tracing() else x)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import nnkit
@@ -44,8 +45,6 @@ def test_examples_by_position_meet_specs_by_name(frame):
 
 
 def test_a_module_is_traced_from_any_spec_and_frame(frame):
-    import torch
-
     colour, luma = torch.nn.Conv2d(3, 2, 3), torch.nn.Conv2d(1, 2, 3)
     for module, example, stages, given in (
         (colour, None, ImageSpec(size=(8, 12)), frame),

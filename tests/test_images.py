@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+import torch
 from PIL import Image
 
 import nnkit
@@ -236,8 +237,6 @@ def test_run_takes_a_picture_or_a_folder(folder, tmp_path, capsys):
 
 def test_a_torch_module_is_traced_from_a_frame(rng):
     frame, spec = rng.integers(0, 256, (10, 12, 3), np.uint8), ImageSpec("rgb")
-    import torch
-
     model = torch.nn.Conv2d(3, 4, 3).eval()
     program = nnkit.compile(model, frame, preprocess=spec)
     want = model(torch.from_numpy(as_tensor(frame, spec))).detach().numpy()

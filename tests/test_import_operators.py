@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -172,7 +173,6 @@ def test_recurrent_layers_with_uneven_lengths(op, gates, options, direction, nor
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("corners", [False, True])
 def test_grid_sample_is_torchs(mode, padding, corners, normal):
-    torch = pytest.importorskip("torch")
     x, grid = normal(2, 3, 4, 5), 1.5 * normal(2, 6, 7, 2)
     style = {"mode": mode, "padding_mode": padding, "align_corners": corners}
     want = torch.nn.functional.grid_sample(torch.tensor(x), torch.tensor(grid), **style)

@@ -3,11 +3,11 @@
 import warnings
 
 import pytest
+import torch
 
 import nnkit
 from support import assert_close, reference
 
-torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 WIDTH = 8
 
@@ -135,7 +135,6 @@ def export(module, x, path, *, dynamo, dynamic=False, **options):
     "family", [Rcan, NafNet, UNet, Cbam, Transformer, NormPermutePool, Unshuffle]
 )
 def test_family(family, dynamo, dynamic, tmp_path):
-    torch.manual_seed(0)
     module, x = family(), torch.randn(2, WIDTH, 12, 10)
     path = export(module, x, tmp_path / "model.onnx", dynamo=dynamo, dynamic=dynamic)
     if dynamic:

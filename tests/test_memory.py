@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import gc
+import os
 import pickle
+import subprocess
 import sys
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 import nnkit
 from support import parse
 
+LIBC = ctypes.CDLL(None)
 SIGNATURE = "(float[1,2,3,3] x, float[2,2,1,1] w) => (y)"
 MODEL = parse(SIGNATURE, "c = Conv(x, w) y = Relu(c)").SerializeToString()
 MISMATCHED = parse(SIGNATURE, "y = MatMul(x, w)").SerializeToString()
@@ -30,13 +33,10 @@ class Mallinfo(ctypes.Structure):
 
 def in_use():
     """Return the bytes that malloc has handed out, and the number of Python's small blocks."""
-    mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None)
-    if mallinfo is None:
-        pytest.skip("needs glibc's mallinfo2")
-    mallinfo.restype = Mallinfo
+    LIBC.mallinfo2.restype = Mallinfo
     gc.collect()
     sys._clear_type_cache()  # it holds on to up to 4,096 attribute names
-    heap = mallinfo()
+    heap = LIBC.mallinfo2()
     return np.array([heap.used + heap.mapped, sys.getallocatedblocks()])
 
 
@@ -71,15 +71,33 @@ def fail():
             pytest.fail(f"no {error.__name__}")
 
 
+def least_growth(cycle, count):
+    """Return the growth for each cycle in the best of ten rounds.
+
+    A leak shows in every round; a cache that fills, or a table that is resized, only in some.
+    """
+    levels, each = [in_use()], count // 10
+    for _ in range(10):
+        for _ in range(each):
+            cycle()
+        levels.append(in_use())
+    return np.diff(levels, axis=0).min(axis=0) / each
+
+
+@pytest.mark.skipif(not hasattr(LIBC, "mallinfo2"), reason="needs glibc's mallinfo2")
 @pytest.mark.parametrize(
-    ("cycle", "count"), [(compile_and_run, 10_000), (use_everything, 200), (fail, 500)]
+    ("cycle", "count"), [(compile_and_run, 10_000), (use_everything, 300), (fail, 500)]
 )
 def test_cycles_do_not_grow_memory(cycle, count):
-    for _ in range(count // 10):
-        cycle()
-    before = in_use()
-    for _ in range(count):
-        cycle()
-    heap_bytes, blocks = (in_use() - before) / count
-    assert heap_bytes < 32  # the least that malloc hands out
+    """They run in a new process, whose heap no other test or thread has a part in."""
+    # Without its cache of freed chunks, which it counts as in use, malloc's figure is exact.
+    settings = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0", "PYTHONHASHSEED": "0"}
+    command = [sys.executable, __file__, cycle.__name__, str(count)]
+    printed = subprocess.check_output(command, env=os.environ | settings)
+    heap_bytes, blocks = map(float, printed.split())
+    assert heap_bytes < 16  # half of the least that malloc hands out
     assert blocks < 0.5
+
+
+if __name__ == "__main__":
+    print(*least_growth(globals()[sys.argv[1]], int(sys.argv[2])))

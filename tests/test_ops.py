@@ -7,6 +7,7 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 import nnkit
 from nnkit import ops
@@ -142,7 +143,6 @@ def test_bfloat16_rounds_once_and_widens_beside_another_float(isa, rng):
 
 
 def test_torch_tensors_are_read_and_written_in_place():
-    torch = pytest.importorskip("torch")
     a = torch.linspace(-9, 9, 600).reshape(20, 30).bfloat16().requires_grad_()
     b, out = torch.linspace(3, 4, 600).reshape(30, 20).bfloat16(), torch.empty(30, 20).bfloat16().T
     assert ops.mul(a, b.T, out=out) is out

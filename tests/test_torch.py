@@ -1,6 +1,7 @@
 """Torch modules as models, and torch tensors as arrays."""
 
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -33,7 +34,10 @@ class Stateful(nn.Module):
 
 
 def test_neither_the_module_nor_its_example_changes(capfd, recwarn):
-    module, x = Untidy(), torch.randn(2, 3, 5, 7, generator=torch.Generator().manual_seed(0))
+    gc.collect()  # what earlier tests left open warns when it is collected
+    recwarn.clear()
+    capfd.readouterr()
+    module, x = Untidy(), torch.randn(2, 3, 5, 7)
     twin, example = copy.deepcopy(module), x.clone()
     program = nnkit.compile(module, x)
     assert [part.training for part in module.modules()] == [True, False, True, True]
