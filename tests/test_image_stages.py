@@ -112,6 +112,33 @@ def test_a_scheme_goes_back_in(frame):
     assert dict(again.scheme) == dict(program.scheme)
 
 
+@pytest.mark.parametrize("end", ENDS)
+@pytest.mark.parametrize("size", [(8, 12), (14, 14)], ids=str)
+def test_a_scheme_has_the_models_names_with_stages_or_without(size, end, rng):
+    g, spec = nnkit.Graph(), ImageSpec(size=size, fit="letterbox")
+    x = ENDS[end](g, g.input("x", (1, 3, 8, 12)))
+    y = g.op("Conv", x, g.constant(rng.random((3, 3, 3, 3), np.float32) / 14), pads=[1] * 4)
+    g.output(g.op("Add", y, g.op("Softmax", y)))
+    frame = rng.integers(0, 256, (*size, 3), np.uint8)
+    stages = {"preprocess": spec, "postprocess": spec}
+    plain = nnkit.quantize(g, calibration=[image.to_tensor(frame, spec, (8, 12))], equalize=False)
+    framed = nnkit.compile(g, scheme=plain.scheme, **stages)
+    assert framed.scheme.items() <= plain.scheme.items()
+    assert plain.scheme.keys() - framed.scheme.keys() <= {"x"}
+    assert nnkit.compare(framed, g, frame).psnr > 30
+
+
+@pytest.mark.parametrize(("bits", "precision"), [(8, "int8"), (16, "int16"), (32, "float32")])
+def test_an_override_by_the_inputs_name_is_of_the_decoded_picture(bits, precision, frame, rng):
+    g = nnkit.Graph()
+    weights = g.constant(rng.random((3, 3, 3, 3), np.float32))
+    g.output(g.op("Conv", g.input("x", (1, 3, 8, 12)), weights))
+    options = {"preprocess": RGB, "calibration": [frame], "precision": "int8"}
+    program = nnkit.compile(g, overrides={"x": {"bits": bits}}, **options)
+    assert [layer.precision for layer in program.layers if layer.macs] == [precision]
+    assert program.scheme["x"].bits == bits
+
+
 def test_frames_and_tensors_are_told_apart(frame):
     model, x = halving("1,3,8,12"), image.to_tensor(frame, RGB)
     for call, advice in (

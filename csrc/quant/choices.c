@@ -12,9 +12,15 @@ typedef struct match {
   nnk_node *last, *layer;  // among the nodes that came from an ONNX node of that name
 } match;
 
+// Image stages are left out, so that a scheme names the same tensors with them and without.
+static bool is_listed(const nnk_node *node) { return !nnk_is_known(node) && !node->keep_float; }
+
 // A tensor that the model has no name for goes by its origin and its place among the results.
-static const char *label(nnk_arena *arena, const nnk_node *node, int place) {
-  return node->name ? node->name : nnk_arena_printf(arena, "%s#%d", nnk_layer_name(node), place);
+// `place` counts them, and a rounded frame shares its input's.
+static const char *next_label(nnk_arena *arena, const nnk_node *node, int *place) {
+  if (nnk_rounds_frame(node)) return nnk_layer_name(node);
+  int own = (*place)++;
+  return node->name ? node->name : nnk_arena_printf(arena, "%s#%d", nnk_layer_name(node), own);
 }
 
 static nnk_status refuse(const nnk_quantizer *q, const nnk_tensor_choice *choice,
@@ -44,8 +50,8 @@ static const char *fault_in(const nnk_tensor_choice *choice) {
 static nnk_status find_matches(nnk_quantizer *q, const nnk_names *matches) {
   int place = 0;
   NNK_FOR_NODES(node, q->graph) {
-    if (nnk_is_known(node)) continue;
-    const char *name = label(&q->arena, node, place++);
+    if (!is_listed(node)) continue;
+    const char *name = next_label(&q->arena, node, &place);
     if (!name) return nnk_out_of_memory(q->diag);
     match *found = nnk_names_find(matches, name);
     if (found) found->tensor = node;
@@ -94,6 +100,8 @@ static nnk_status attach(nnk_quantizer *q, const match *m) {
     if (!layer || !nnk_has_weights(layer)) return refuse(q, choice, "that layer has no weights");
     nnk_notes_of(q, layer)->choice.weight_bits = choice->weight_bits;
   }
+  const nnk_node *reader = nnk_notes_of(q, node)->reader;
+  if (nnk_is(node, input) && reader && reader->keep_float) return NNK_OK;  // a frame, kept exact
   if (choice->bits == 32 && !nnk_notes_of(q, node)->rounded && !nnk_moves_values(node))
     return NNK_OK;
   if (!choice->bits && !nnk_choice_has_range(choice) && !choice->gains) return NNK_OK;
@@ -151,11 +159,10 @@ nnk_status nnk_check_chosen_gains(const nnk_quantizer *q) {
 
 nnk_status nnk_graph_choices(const nnk_graph *graph, nnk_arena *arena, nnk_choices *choices,
                              nnk_diag *diag) {
-  int place = -1;
+  int place = 0;
   NNK_FOR_NODES(node, graph) {
-    if (nnk_is_known(node)) continue;
-    place++;
-    nnk_tensor_choice choice = {.bits = nnk_grid_bits(node->grid)};
+    if (!is_listed(node)) continue;
+    nnk_tensor_choice choice = {next_label(arena, node, &place), nnk_grid_bits(node->grid)};
     if (node->dtype != NNK_F32 || (choice.bits == 32 && nnk_moves_values(node))) continue;
     if (choice.bits != 32) {
       nnk_range range = nnk_grid_range(node->grid);
@@ -165,7 +172,6 @@ nnk_status nnk_graph_choices(const nnk_graph *graph, nnk_arena *arena, nnk_choic
       choice.gain_count = node->gains ? (size_t)node->shape.dims[node->gain_axis] : 0;
     }
     if (nnk_is_layer(node)) choice.weight_bits = node->inputs[1]->weights.bits;
-    choice.name = label(arena, node, place);
     if (!choice.name || !NNK_PUSH(arena, choices, choice)) return nnk_out_of_memory(diag);
   }
   return NNK_OK;

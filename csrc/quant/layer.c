@@ -1,8 +1,18 @@
 #include "quant/layer.h"
 
 #include "ir/build.h"
+#include "quant/names.h"
+
+// The copy has the origin of the stage's last node, where a map of the model has its own.
+bool nnk_rounds_frame(const nnk_node *node) {
+  if (node->keep_float || node->name || !nnk_is(node, map) || node->input_count == 0) return false;
+  nnk_origin ours = node->origin, stage = node->inputs[0]->origin;
+  return node->inputs[0]->keep_float && ours.count == 1 && stage.count == 1 &&
+         ours.sources[0]->index == stage.sources[0]->index;
+}
 
 const char *nnk_layer_name(const nnk_node *node) {
+  if (nnk_rounds_frame(node)) node = nnk_inside_output(node->inputs[0]);
   if (node->name) return node->name;
   return node->origin.count ? node->origin.sources[node->origin.count - 1]->name : node->op->name;
 }

@@ -11,6 +11,8 @@ static inline bool nnk_moves_values(const nnk_node *node) {
   return node->op->keeps_grid && node->op->keeps_grid(node);
 }
 
+// Whether this is the rounded copy of a decoded frame, which stands for the model's input.
+bool nnk_rounds_frame(const nnk_node *node);
 // What to call a node in a message: its tensor, or else the last ONNX node that it came from.
 const char *nnk_layer_name(const nnk_node *node);
 
