@@ -27,6 +27,19 @@ def test_a_model_that_gives_nan_on_its_samples_is_reported(model, x, caplog):
     assert "sample 1, first seen in 'a'" in message
 
 
+def test_values_that_are_nan_earn_no_decibels(model, x):
+    options = {"precision": "int8", "min_psnr": 1, "ranges": "minmax"}
+    program = nnkit.compile(model, calibration=[-x], **options)
+    assert program.calibration_psnr is None
+    assert "dB" not in str(program)
+    assert "gives NaN or Inf in y" in str(nnkit.compare(program, model, -x))
+    mixed = [x, -x, -x, -x]
+    program = nnkit.compile(model, calibration=mixed, **options)
+    assert program.calibration_psnr == pytest.approx(
+        nnkit.compare(program, model, x).psnr, abs=0.01
+    )
+
+
 def test_a_precision_that_cannot_be_had_is_reported(model, x, caplog):
     quantized = nnkit.quantize(model, calibration=[x], precision="int8", min_psnr=10).to_onnx()
     nnkit.compile(quantized)

@@ -125,7 +125,8 @@ NNK_API nnk_status nnk_program_save(const nnk_program *program, const char *path
 NNK_API nnk_status nnk_quantize(const nnk_graph *graph, const nnk_quantize_options *options,
                                 const nnk_target *target, const nnk_env *env, nnk_graph **quantized,
                                 nnk_diag *diag);
-// The dB against float that quantizing reached on its samples; 0 if there were none.
+// The dB against float that quantizing reached on its samples; 0 if there were none, or if an
+// output was all NaN or Inf on them.
 NNK_API double nnk_graph_psnr(const nnk_graph *graph);
 
 typedef struct nnk_comparison nnk_comparison;

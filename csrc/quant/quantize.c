@@ -51,10 +51,18 @@ static const nnk_site *take_worst(const nnk_quantizer *q) {
   return worst;
 }
 
-static nnk_status warn(const nnk_quantizer *q) {
+// An output that is all NaN or Inf has no PSNR, and then neither has the worst output.
+static bool is_measurable(const nnk_quantizer *q) {
+  for (int64_t i = 0; i < q->judged.count; i++) {
+    if (q->judged.items[i].range.low > q->judged.items[i].range.high) return false;
+  }
+  return true;
+}
+
+static nnk_status warn(const nnk_quantizer *q, double psnr) {
   enum { MOST_NAMED = 3 };
   nnk_bytes text = nnk_bytes_make(q->arena.allocator);
-  nnk_bytes_printf(&text, "quantization reached %.1f dB, short of %g dB", q->graph->quality.psnr,
+  nnk_bytes_printf(&text, "quantization reached %.1f dB, short of %g dB", psnr,
                    q->options.min_psnr);
   for (int i = 0; i < MOST_NAMED; i++) {
     const nnk_site *worst = take_worst(q);
@@ -95,10 +103,13 @@ static nnk_status reach_quality(nnk_quantizer *q) {
   } else if (error.worst > goal) {
     NNK_TRY(nnk_measure_sites(q, naming_budget));
   }
-  q->graph->quality.psnr = psnr_of(error.worst);
-  nnk_log(q->env, NNK_LOG_INFO, "quantized to %.1f dB, measured on %lld of %lld samples",
-          q->graph->quality.psnr, (long long)q->trial_count, (long long)q->sample_count);
-  return q->graph->quality.psnr < q->options.min_psnr ? warn(q) : NNK_OK;
+  double psnr = psnr_of(error.worst);
+  if (is_measurable(q)) {
+    q->graph->quality.psnr = psnr;
+    nnk_log(q->env, NNK_LOG_INFO, "quantized to %.1f dB, measured on %lld of %lld samples", psnr,
+            (long long)q->trial_count, (long long)q->sample_count);
+  }
+  return psnr < q->options.min_psnr ? warn(q, psnr) : NNK_OK;
 }
 
 static nnk_status quantize(nnk_quantizer *q) {

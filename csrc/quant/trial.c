@@ -62,24 +62,28 @@ typedef struct tally {
   const nnk_quantizer *q;
   int64_t trial;
   double *squares;  // for each judged tensor, in units of its range
+  double *finite;   // for each: the shares of its float values that are, summed over the samples
 } tally;
 
 static void observe_error(void *user, const nnk_node *node, const void *data) {
   const tally *t = user;
   const nnk_judged *judged = nnk_notes_of(t->q, node)->judged;
   const float *got = data, *want = judged->values + t->trial * judged->count;
-  double peak = nnk_peak(judged->range), squares = 0;
+  double peak = nnk_peak(judged->range), squares = 0, finite = 0;
   for (int64_t i = 0; i < judged->count; i++) {
     double error = ((double)got[i * judged->stride] - want[i]) / peak;
     if (isfinite(want[i])) squares += isfinite(error) ? error * error : 1;
+    finite += isfinite(want[i]) ? 1 : 0;
   }
   t->squares[judged - t->q->judged.items] += squares / (double)judged->count;
+  t->finite[judged - t->q->judged.items] += finite / (double)judged->count;
 }
 
 static nnk_status run_samples(nnk_quantizer *q, nnk_probe *probe, int64_t samples,
                               nnk_trial_error *error) {
   tally t = {.q = q, .squares = NNK_NEW(&probe->arena, double, q->judged.count)};
-  if (!t.squares) return nnk_out_of_memory(q->diag);
+  t.finite = NNK_NEW(&probe->arena, double, q->judged.count);
+  if (!t.squares || !t.finite) return nnk_out_of_memory(q->diag);
   for (int64_t i = 0; i < q->judged.count; i++) probe->watched[q->judged.items[i].node->id] = true;
   NNK_TRY(nnk_probe_compile(probe, q->env, q->diag));
   for (t.trial = 0; t.trial < samples; t.trial++) {
@@ -89,8 +93,9 @@ static nnk_status run_samples(nnk_quantizer *q, nnk_probe *probe, int64_t sample
   }
   *error = (nnk_trial_error){0};
   for (int64_t i = 0; i < q->judged.count; i++) {
-    error->worst = fmax(error->worst, t.squares[i] / (double)samples);
-    error->total += t.squares[i] / (double)samples;
+    double mean = t.finite[i] > 0 ? t.squares[i] / t.finite[i] : 0;
+    error->worst = fmax(error->worst, mean);
+    error->total += mean;
   }
   return NNK_OK;
 }

@@ -98,6 +98,12 @@ class Comparison(Summarized):
 
     def _summary(self) -> Summary:
         notes = [FAULTS[self.fault]] if self.fault else []
+        notes += [
+            f"The model itself gives NaN or Inf in {x.name}. Where the program gives the same, "
+            "those values are left out of every figure."
+            for x in self.outputs
+            if not np.isfinite(x.reference).all()
+        ]
         if worst := [x for x in self.worst(3) if x.own_psnr < 100]:
             named = ", ".join(f"{x.tensor} ({x.own_psnr:.1f} dB)" for x in worst)
             notes.append(f"Worst on their own: {named}")
