@@ -167,3 +167,11 @@ def test_error_names_the_module_and_the_line(dynamo, tmp_path):
     )
     with pytest.raises(nnkit.UnsupportedError, match=place):
         nnkit.Graph.load(path)
+
+
+def test_an_error_in_a_module_has_the_users_line():
+    line = Volume.forward.__code__.co_firstlineno + 1
+    with pytest.raises(nnkit.UnsupportedError, match=rf"0\.filter, test_import_torch\.py:{line}\)"):
+        nnkit.compile(nn.Sequential(Volume()), torch.zeros(1, 2, 2, 2))
+    with pytest.raises(nnkit.UnsupportedError, match=r"test_import_torch\.py:"):
+        nnkit.compile(nn.Sequential(nn.Conv3d(1, 1, 1)), torch.zeros(1, 1, 2, 2, 2))

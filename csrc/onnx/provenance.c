@@ -37,13 +37,13 @@ typedef struct frame {
   long line;
 } frame;
 
-// Reads `path<separator>line`. Frames inside torch itself give no file.
+// Reads `path<separator>line`. Frames inside torch or nnkit give no file.
 static frame parse_frame(char *text, const char *separator) {
   char *end = strstr(text, separator);
   if (!end) return (frame){0};
   *end = 0;
   for (char *slash = strchr(text, '\\'); slash; slash = strchr(slash, '\\')) *slash = '/';
-  if (strstr(text, "-packages/torch/")) return (frame){0};
+  if (strstr(text, "-packages/torch/") || strstr(text, "/nnkit/_")) return (frame){0};
   const char *slash = strrchr(text, '/');
   return (frame){slash ? slash + 1 : text, strtol(end + strlen(separator), NULL, 10)};
 }

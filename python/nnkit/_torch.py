@@ -161,7 +161,10 @@ def _trace(module: torch.nn.Module, named: Mapping[str, Any]) -> bytes:
     names, tensors = list(named), tuple(_tensors(module, named).values())
     file: Any = io.BytesIO()
     twin = _taking_only(module, names)
-    torch.onnx.export(twin, tensors, file, input_names=names, opset_version=_OPSET, dynamo=False)
+    # Only when it is verbose does it record each node's source line.
+    torch.onnx.export(
+        twin, tensors, file, input_names=names, opset_version=_OPSET, dynamo=False, verbose=True
+    )
     return bytes(file.getvalue())
 
 
