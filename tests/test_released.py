@@ -32,6 +32,20 @@ def test_a_quantized_program_gives_the_same_bits(folder):
     assert nnkit.compare(program, folder / "model.onnx", stored["frame"]).psnr > 30
 
 
+@pytest.mark.parametrize(
+    ("name", "read", "old", "new"),
+    [
+        ("int8.nnk", nnkit.load, b"NNK\x1a\x01", b"NNK\x1a\x63"),
+        ("scheme.json", nnkit.Scheme.load, b'"version": 1', b'"version": 99, "more": 1'),
+        ("target.toml", nnkit.Target.get, b"name =", b"version = 99\nmore = 1\nname ="),
+    ],
+)
+def test_a_file_from_a_later_release_says_so(name, read, old, new, tmp_path):
+    (tmp_path / name).write_bytes((RELEASES[0] / name).read_bytes().replace(old, new))
+    with pytest.raises(nnkit.Error, match="version 99.*upgrade nnkit"):
+        read(tmp_path / name)
+
+
 def test_a_float_program_matches_onnxruntime(folder):
     x = np.load(folder / "arrays.npz")["x"]
     want = reference(folder / "model.onnx", x)

@@ -20,7 +20,8 @@ def test_the_dataclass_mirrors_the_figures():
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_changes_its_base(tmp_path, encoding, newline):
     path = tmp_path / "mine.TOML"
-    path.write_text('base = "k230"  # 勘智\nscratchpad_bytes = 65_536\n', encoding, newline=newline)
+    text = 'version = 1\nbase = "k230"  # 勘智\nscratchpad_bytes = 65_536\n'
+    path.write_text(text, encoding, newline=newline)
     want = dataclasses.replace(K230, name="mine", scratchpad_bytes=65536)
     assert nnkit.Target.get(path) == nnkit.Target.get(str(path)) == want
 

@@ -228,7 +228,8 @@ static nnk_status take_ports(decoder *d, bool outputs) {
 static nnk_status take_graph(decoder *d) {
   int64_t version = nnk_take_integer(&d->in);
   if (version != NNK_GRAPH_VERSION)
-    return nnk_fail(d->diag, NNK_BAD_PROGRAM, "it has version %lld, and this release reads %d",
+    return nnk_fail(d->diag, NNK_BAD_PROGRAM,
+                    "it has version %lld, and this nnkit reads version %d; upgrade nnkit",
                     (long long)version, NNK_GRAPH_VERSION);
   d->graph->source_count = nnk_take_integer(&d->in);
   NNK_TRY(expect(d, within(d->graph->source_count, 0, INT32_MAX), "the number of sources"));

@@ -16,7 +16,7 @@ from nnkit import _core
 from nnkit._arguments import as_path, is_text
 from nnkit._display import Summarized, Summary
 from nnkit._errors import FileError, InputError
-from nnkit._files import write_file
+from nnkit._files import write_file, wrong_version
 
 if TYPE_CHECKING:
     from nnkit._core import Choice
@@ -63,8 +63,7 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
         if not isinstance(content, dict) or content.get("format") != _FORMAT:
             raise InputError(f'\'{path}\' is not a scheme: it lacks "format": "{_FORMAT}"')
         if content.get("version") != _VERSION:
-            found = content.get("version")
-            raise InputError(f"'{path}' is of version {found!r}, and this nnkit reads {_VERSION}")
+            raise InputError(f"'{path}': {wrong_version(content.get('version'), _VERSION)}")
         if not isinstance(content.get("tensors"), dict):
             raise InputError(f"'{path}' lacks \"tensors\", an object with an entry for each name")
         return Scheme(content["tensors"])

@@ -14,7 +14,9 @@ from typing import Any, TypeAlias
 from nnkit import _core
 from nnkit._arguments import as_path, is_text, refuse
 from nnkit._errors import FileError, InputError
+from nnkit._files import wrong_version
 
+_VERSION = 1  # of a file, which need not give it
 _KINDS = {
     "str": (str, "text"),
     "bool": (bool, "true or false"),
@@ -109,6 +111,8 @@ def _read(path: Path) -> Target:
 
 
 def _from_table(table: dict[str, Any], name: str) -> Target:
+    if (version := table.pop("version", 1)) != _VERSION:
+        raise InputError(wrong_version(version, _VERSION))
     fields = {field.name: field for field in dataclasses.fields(Target)}
     for key in table:
         if key != "base" and key not in fields:
