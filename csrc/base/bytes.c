@@ -1,7 +1,9 @@
 #include "base/bytes.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -85,15 +87,31 @@ nnk_status nnk_read_file(const char *path, size_t most, nnk_bytes *content, nnk_
   return status;
 }
 
+static bool write_and_close(FILE *file, const void *data, size_t size, bool durably) {
+  bool written = (!size || fwrite(data, 1, size, file) == size) && !fflush(file) &&
+                 !(durably && fsync(fileno(file)));
+  return !fclose(file) && written;
+}
+
 nnk_status nnk_write_file(const char *path, const void *data, size_t size, nnk_diag *diag) {
-  char partial[4200];  // the process and this stack address tell concurrent writers apart
-  snprintf(partial, sizeof partial, "%.4096s.%lx-%zx.part", path, (long)getpid(),
-           (size_t)((uintptr_t)partial >> 12 & 0xffffff));
+  struct stat old;
+  bool exists = !stat(path, &old);
+  if (exists && !S_ISREG(old.st_mode)) {  // renaming would put a file in the place of a device
+    FILE *stream = fopen(path, "wb");
+    return stream && write_and_close(stream, data, size, false) ? NNK_OK
+                                                                : cannot("write", path, diag);
+  }
+  char resolved[PATH_MAX], partial[PATH_MAX + 64];
+  const char *final = exists && realpath(path, resolved) ? resolved : path;
+  const char *slash = strrchr(final, '/');
+  int folder = slash && slash - final < PATH_MAX ? (int)(slash - final) + 1 : 0;
+  // The process and this stack address tell concurrent writers apart.
+  snprintf(partial, sizeof partial, "%.*s.nnkit-%lx-%zx.part", folder, final, (long)getpid(),
+           (size_t)((uintptr_t)partial >> 12));
   FILE *file = fopen(partial, "wbx");
   if (!file) return cannot("write", path, diag);
-  bool written =
-      (!size || fwrite(data, 1, size, file) == size) && !fflush(file) && !fsync(fileno(file));
-  if (!fclose(file) && written && !rename(partial, path)) return NNK_OK;
+  if (exists) fchmod(fileno(file), old.st_mode & 0777);  // which not every file system has
+  if (write_and_close(file, data, size, true) && !rename(partial, final)) return NNK_OK;
   nnk_status status = cannot("write", path, diag);
   remove(partial);
   return status;

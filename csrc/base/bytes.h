@@ -23,5 +23,6 @@ void nnk_bytes_json_string(nnk_bytes *bytes, const char *text);  // quoted and e
 
 // Appends a regular file's content; one over `most` bytes is NNK_UNSUPPORTED, unread.
 nnk_status nnk_read_file(const char *path, size_t most, nnk_bytes *content, nnk_diag *diag);
-// Replaces `path` in one step, or leaves it as it was.
+// Replaces the file that `path` is or links to in one step, with the same permissions, or leaves it
+// as it was. A pipe or a device is written to.
 nnk_status nnk_write_file(const char *path, const void *data, size_t size, nnk_diag *diag);

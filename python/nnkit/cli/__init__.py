@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -30,7 +31,9 @@ _EXIT_CODES = "exit codes: 0 done; 1 a problem with the model or a file; 2 wrong
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="nnkit", description=nnkit.__doc__, epilog=_EXIT_CODES)
+    parser = argparse.ArgumentParser(
+        prog="nnkit", description=nnkit.__doc__, epilog=_EXIT_CODES, allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=f"nnkit {nnkit.__version__}")
     _add_verbose(parser, 0)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -42,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
             help=description.partition("\n")[0],
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # or any new flag could break a script
         )
         module.add_arguments(command)
         _add_verbose(command, argparse.SUPPRESS)
@@ -63,13 +67,17 @@ class _LogFormat(logging.Formatter):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit code."""
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may have letters that its encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("nnkit"), logging.StreamHandler()
     handler.setFormatter(_LogFormat())
     level = logger.level
     logger.setLevel(max(logging.DEBUG, logging.WARNING - 10 * args.verbose))
     logger.addHandler(handler)
     try:
-        return int(args.run(args))
+        code = int(args.run(args))
+        sys.stdout.flush()
+        return code
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as after `| head`; Python would report it again on exit

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import nnkit
-from nnkit.cli import _options
+from nnkit.cli import _data, _options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,14 +39,15 @@ def run(args: argparse.Namespace) -> int:
         raise nnkit.InputError("there is nothing to compare on; give --input")
     if _options.is_compiled(args) and not args.reference:
         raise nnkit.InputError(f"{args.model} is compiled; give its ONNX file as --reference")
-    samples = _options.samples(args.input or args.calibration)
+    _data.expect_room(args.plot)
+    samples = _data.samples(args.input or args.calibration)
     program = _options.program(args, None if isinstance(samples, list) else samples[0])
     constants = _options.model_options(args)["constants"]
     result = nnkit.compare(
         program, args.reference or args.model, samples=samples, constants=constants
     )
     if args.plot:
-        _options.save_plot(result.plot(), args.plot)
+        _data.save_plot(result.plot(), args.plot)
     if args.json:
         tables = {"outputs": result.outputs, "layers": result.layers}
         print(

@@ -1,4 +1,4 @@
-"""Print the operator manual for a target: opsets, types, attributes, engines and limits.
+"""Print the operator manual for a target: opsets, types, engines, limits and figures.
 
 nnkit ops --target k230
 nnkit ops --target k230 Resize Conv

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import io
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import nnkit
 from nnkit import _core
 from nnkit._arguments import expect_one_of
-from nnkit._arrays import Array, Inputs
+from nnkit._arrays import Inputs
 from nnkit._compile import GOALS, PRECISIONS
-from nnkit._files import write_file
 from nnkit._quantize import RANGES, ROUNDINGS
+from nnkit.cli import _data
 
-ARRAY_SUFFIXES = (".npy", ".npz")
 _SPEC_SETTINGS = tuple(x.name for x in dataclasses.fields(nnkit.ImageSpec) if x.kw_only)
 
 
@@ -33,13 +28,6 @@ def show(result: object) -> None:
         console.print(result)
     else:
         print(result)
-
-
-def save_plot(figure: Any, path: Path) -> None:
-    try:
-        figure.savefig(path)
-    except ValueError as error:
-        raise nnkit.InputError(f"cannot write '{path}': {error}") from error
 
 
 def add_target(parser: argparse.ArgumentParser, default: str) -> None:
@@ -99,6 +87,7 @@ def output_path(args: argparse.Namespace, suffix: str) -> Path:
     path: Path = args.output or args.model.parent / (args.model.stem + suffix)
     if path.exists() and args.model.exists() and path.samefile(args.model):
         raise nnkit.InputError(f"'{path}' is the model itself; give another name with -o")
+    _data.expect_room(path)
     return path
 
 
@@ -129,7 +118,7 @@ def add_quantization(parser: argparse.ArgumentParser) -> None:
 def quantization_options(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keyword arguments for the flags of ``add_quantization`` that were given."""
     options = {
-        "calibration": args.calibration and samples(args.calibration),
+        "calibration": args.calibration and _data.samples(args.calibration),
         "precision": args.precision,
         "min_psnr": args.min_psnr,
         "ranges": args.ranges,
@@ -183,73 +172,6 @@ def program(args: argparse.Namespace, example_inputs: Inputs = None) -> nnkit.Pr
     return nnkit.load(args.model)
 
 
-def read_arrays(path: Path) -> Array | dict[str, Array]:
-    """Return the array of a .npy file, or those of a .npz file by name."""
-    try:
-        with path.open("rb") as file:
-            content = np.load(file)
-            return content if isinstance(content, np.ndarray) else dict(content)
-    except OSError as error:
-        raise nnkit.FileError(f"cannot read '{path}': {error.strerror}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise nnkit.InputError(f"'{path}' is not a .npy or .npz file of numbers") from error
-
-
-def read_inputs(paths: list[Path]) -> Inputs:
-    """Return the inputs in one .npz file, or in one .npy file each."""
-    arrays = [read_arrays(path) for path in paths]
-    return arrays[0] if len(arrays) == 1 else arrays
-
-
-def write_outputs(path: Path, outputs: nnkit.Outputs) -> None:
-    content, suffix = io.BytesIO(), path.suffix.lower()
-    # NumPy's files cannot name bfloat16, and float32 holds it exactly.
-    arrays = [x.astype(np.float32) if x.dtype.name == "bfloat16" else x for x in outputs]
-    if suffix == ".npy" and len(arrays) == 1:
-        np.save(content, arrays[0])
-    elif suffix == ".npz":
-        # np.savez takes the names as keywords, so it cannot write an output called "file".
-        with zipfile.ZipFile(content, "w") as archive:
-            for name, array in zip(outputs.names, arrays, strict=True):
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
-    else:
-        kinds = ".npy or .npz" if len(arrays) == 1 else ".npz"
-        raise nnkit.InputError(f"cannot write {len(arrays)} output(s) to '{path}'; give a {kinds}")
-    write_file(path, content.getvalue())
-
-
-class _ArrayFiles:
-    """Samples that are read one at a time, as often as they are iterated."""
-
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = paths
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def __getitem__(self, index: int) -> Inputs:
-        return read_arrays(self._paths[index])
-
-    def __iter__(self) -> Any:
-        return map(read_arrays, self._paths)
-
-
-def are_pictures(paths: list[Path]) -> bool:
-    return not any(path.suffix.lower() in ARRAY_SUFFIXES for path in paths)
-
-
-def samples(paths: list[Path]) -> list[Path] | _ArrayFiles:
-    """Return the arrays in files and folders; without any, the paths are of pictures."""
-    files = []
-    for path in paths:
-        if not path.exists():
-            raise nnkit.FileError(f"there is no file or folder '{path}'")
-        inside = sorted(path.glob("[!.]*")) if path.is_dir() else None
-        files += [path] if inside is None else [x for x in inside if not are_pictures([x])]
-    return paths if are_pictures(files) else _ArrayFiles(files)
-
-
 def _assignment(text: str) -> tuple[str, str]:
     name, _, value = text.rpartition("=")
     if not name:
@@ -286,4 +208,4 @@ def _number_or_array(text: str) -> Any:
     try:
         return float(text)
     except ValueError:
-        return read_arrays(Path(text))
+        return _data.read_arrays(Path(text))

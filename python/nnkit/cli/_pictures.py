@@ -9,14 +9,14 @@ import nnkit
 from nnkit._arrays import Array
 from nnkit._display import printable
 from nnkit._frames import frame_spec, pictures_in
-from nnkit.cli import _options
+from nnkit.cli import _data, _options
 
 
 def write_result(path: Path, program: nnkit.Program, outputs: nnkit.Outputs) -> None:
     """Write arrays or a picture, as the suffix says."""
     spec = frame_spec(program._handle, 0, output=True)
-    if not _options.are_pictures([path]):
-        _options.write_outputs(path, outputs)
+    if not _data.are_pictures([path]):
+        _data.write_outputs(path, outputs)
     elif spec is None or len(outputs) != 1:
         raise nnkit.InputError(
             f"cannot write '{path}': a picture needs one output, compiled with --postprocess; "

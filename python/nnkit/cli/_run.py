@@ -12,7 +12,7 @@ import argparse
 from pathlib import Path
 
 from nnkit._display import printable
-from nnkit.cli import _options, _pictures
+from nnkit.cli import _data, _options, _pictures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,9 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if _options.are_pictures(args.inputs):
+    if _data.are_pictures(args.inputs):
         return _pictures.run(args)
-    inputs = _options.read_inputs(args.inputs)
+    _data.expect_room(args.output)
+    inputs = _data.read_inputs(args.inputs)
     program = _options.program(args, inputs)
     outputs = program.run(inputs, threads=args.threads)
     if args.output:

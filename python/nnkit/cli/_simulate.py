@@ -12,7 +12,7 @@ from pathlib import Path
 
 import nnkit
 from nnkit._arrays import Inputs
-from nnkit.cli import _options, _pictures
+from nnkit.cli import _data, _options, _pictures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,11 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.output and not args.input:
         raise nnkit.InputError("an estimate has no outputs to write; give --input")
+    _data.expect_room(args.output, args.trace, args.plot)
     inputs: Inputs
-    if args.input and len(args.input) == 1 and _options.are_pictures(args.input):
+    if args.input and len(args.input) == 1 and _data.are_pictures(args.input):
         program, inputs = _pictures.program_and_frame(args, args.input[0])
     else:
-        inputs = _options.read_inputs(args.input) if args.input else None
+        inputs = _data.read_inputs(args.input) if args.input else None
         program = _options.program(args, inputs)
     result = program.simulate(inputs, watch_finite=True) if args.input else program.estimate()
     if args.output:
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     if args.trace:
         result.save_trace(args.trace)
     if args.plot:
-        _options.save_plot(result.plot(), args.plot)
+        _data.save_plot(result.plot(), args.plot)
     if args.json:
         print(json.dumps(result.to_dict(), indent=2))
     else:
