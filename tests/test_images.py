@@ -206,6 +206,14 @@ def test_a_picture_reads_the_same_however_it_was_saved(folder):
         image.read(folder / "cut.png", spec)
 
 
+@pytest.mark.parametrize("name", ["out.JPG", "out.webp"])
+def test_a_lossy_format_keeps_what_quantizing_kept(name, folder):
+    spec = ImageSpec("rgb")
+    frame = image.read(folder / "plain.png", spec)
+    image.write(folder / name, frame, spec)
+    assert psnr(1.0 * image.read(folder / name, spec), 1.0 * frame, 255) > 40
+
+
 def test_calibrating_and_comparing_on_a_folder(folder):
     spec = ImageSpec("nv12", size=(48, 64))
     graph = nnkit.quantize(ENHANCER, calibration=folder, preprocess=spec, postprocess=spec)

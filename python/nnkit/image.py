@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 
 __all__ = ["read", "to_frame", "to_tensor", "write"]
 
+# At their defaults, these formats lose more of a picture than quantizing its model does.
+_FAITHFUL: dict[str, dict[str, Any]] = {
+    "JPEG": {"quality": 95, "subsampling": 0},
+    "WEBP": {"lossless": True},
+}
+
 
 def to_frame(
     tensor: Any, spec: ImageSpec, *, scale: float | None = None, zero_point: int = 0
@@ -102,7 +108,8 @@ def write(path: str | os.PathLike[str], frame: Any, spec: ImageSpec) -> None:
     (pixels,) = to_tensor(frame, _as_pixels(spec), dtype=np.uint8, scale=1)
     content = io.BytesIO()
     try:
-        Image.fromarray(pixels[..., 0] if spec.format == "gray" else pixels).save(content, kind)
+        picture = Image.fromarray(pixels[..., 0] if spec.format == "gray" else pixels)
+        picture.save(content, kind, **_FAITHFUL.get(kind, {}))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot write '{path}' as {kind}: {error}") from error
     write_file(path, content.getvalue())
