@@ -1,7 +1,9 @@
 """The nnkit command, and nnk, its counterpart in C."""
 
+import io
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -118,6 +120,15 @@ def test_the_manual_follows_the_target(nnkit):
     assert "Resize" not in manual
 
 
+def test_the_manual_says_where_each_figure_comes_from(nnkit):
+    def row(target):
+        return re.search(r"\| clock_hz .*", nnkit(f"ops --markdown -t {target}").out)[0]
+
+    Path("npu.toml").write_text('base = "k230"\nname = "k230"\nclock_hz = 5e8')
+    assert re.search(r"8e\+08 .* documented", row("k230"))
+    assert re.search(r"5e\+08 .* as given", row("npu.toml"))
+
+
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
@@ -129,7 +140,10 @@ def test_the_manual_follows_the_target(nnkit):
         ("compile model.onnx", 1, "height"),
         (f"compile model.onnx {SHAPE} -t k210", 1, "k230"),
         (f"compile model.onnx {SHAPE} -o model.onnx", 1, "the model itself"),
-        (f"compile model.onnx {SHAPE} -o nowhere/model.nnk", 1, "nowhere"),
+        ("compile model.onnx -o nowhere/model.nnk", 1, "no folder 'nowhere'"),
+        ("compile model.onnx -o samples", 1, "it is a folder"),
+        ("compare model.onnx -i x.npy --plot nowhere/plot.png", 1, "no folder 'nowhere'"),
+        (f"compile model.onnx {SHAPE} --prec int8", 2, "--prec"),
         (f"compile model.onnx {SHAPE} --precision int8", 1, "calibration"),
         (f"compile model.onnx {SHAPE} --calibration missing.npy", 1, "missing.npy"),
         (f"compile model.onnx {SHAPE} --dump-dir x.npy", 1, "x.npy"),
@@ -144,6 +158,15 @@ def test_the_manual_follows_the_target(nnkit):
 )
 def test_a_mistake_gets_a_message(nnkit, line, code, message):
     assert message in nnkit(line, code).err
+
+
+def test_names_print_in_any_encoding(monkeypatch):
+    model = parse("(float[2] x) => (y)", "y = Neg(x)")
+    model.graph.node[0].name = "取反"
+    onnx.save(model, "模型.onnx")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["compile", "模型.onnx"]) == 0
+    assert rb"\u53d6\u53cd" in sys.stdout.buffer.getvalue()
 
 
 # Says when the core is at work. A shell starts background jobs with Ctrl-C ignored.

@@ -18,6 +18,8 @@ def sections(target: Target, names: Sequence[str] = ()) -> list[Summary]:
     operators = _select(names)
     engines = {engine for row in operators for engine in _engines(row[4], target)}
     found = [_operators(operators, target), _limits(target, engines if names else None)]
+    if not names:
+        found.append(_figures(target))
     if target.compiled_by_nncase:
         primitives = {name for row in operators for name in row[4].split()}
         found.append(_vendor_limits(primitives))
@@ -83,6 +85,19 @@ def _limits(target: Target, engines: set[str] | None) -> Summary:
         columns=["rule", "engine", "limit", "beyond it"],
         rows=[rule for rule in _core.rules(target) if engines is None or rule[1] in engines],
     )
+
+
+def _figures(target: Target) -> Summary:
+    """A figure has a source only while it is that of the built-in target of the same name."""
+    builtin = Target.get(target.name) if target.name in _core.target_names() else None
+    rows = []
+    for name, meaning, source in _core.figures(target.name):
+        value = getattr(target, name)
+        known = source if builtin and getattr(builtin, name) == value else None
+        shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
+        rows.append([name, shown, meaning, known or "as given"])
+    columns = ["figure", ">value", "meaning", "source"]
+    return Summary(f"Figures of {target.name}", columns=columns, rows=rows)
 
 
 def _vendor_limits(primitives: set[str]) -> Summary:
