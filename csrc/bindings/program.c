@@ -55,12 +55,6 @@ static PyObject *target(PyObject *self, PyObject *Py_UNUSED(args)) {
   return nnk_py_target_fields(nnk_program_target(program_of(self)));
 }
 
-static PyObject *listing(PyObject *self, PyObject *Py_UNUSED(args)) {
-  nnk_bytes text = nnk_bytes_make((nnk_allocator){0});
-  nnk_program_list(program_of(self), &text);
-  return nnk_py_take_text(&text);
-}
-
 static PyObject *quality(PyObject *self, PyObject *Py_UNUSED(args)) {
   nnk_quality found = nnk_attached_quality(program_of(self));
   return Py_BuildValue("dN", found.psnr, PyBool_FromLong(found.placeholders != 0));
@@ -90,15 +84,10 @@ static PyObject *encode(PyObject *self, PyObject *args) {
 }
 
 static PyMethodDef methods[] = {
-    {"inputs", inputs, METH_NOARGS},
-    {"outputs", outputs, METH_NOARGS},
-    {"layers", layers, METH_NOARGS},
-    {"target", target, METH_NOARGS},
-    {"listing", listing, METH_NOARGS},
-    {"quality", quality, METH_NOARGS},
-    {"graph", graph, METH_NOARGS},
-    {"encode", encode, METH_VARARGS},
-    {0},
+    {"inputs", inputs, METH_NOARGS},   {"outputs", outputs, METH_NOARGS},
+    {"layers", layers, METH_NOARGS},   {"target", target, METH_NOARGS},
+    {"quality", quality, METH_NOARGS}, {"graph", graph, METH_NOARGS},
+    {"encode", encode, METH_VARARGS},  {0},
 };
 
 static PyTypeObject program_type = {

@@ -49,6 +49,9 @@ class VendorError(Error):
         self.log, self.reproducer = log, reproducer
 
 
+for _kind in (Error, *Error.__subclasses__()):
+    _kind.__module__ = "nnkit"  # so that a traceback shows the name to catch
+
 _BY_STATUS = {1: ModelError, 2: UnsupportedError, 3: InputError, 4: ProgramError, 6: FileError}
 _NO_MEMORY = 5
 
