@@ -1,11 +1,14 @@
 """The manual and the notebooks say what the product does."""
 
 import re
+import tempfile
 
 import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
 
+import nnkit
 from nnkit.cli import COMMANDS, main
 from support import ROOT
 
@@ -15,6 +18,11 @@ NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def shows_a_picture(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return any(kind.startswith("image/") for output in outputs for kind in output.get("data", ()))
 
 
 @pytest.mark.parametrize("page", [*filter(python_blocks, PAGES)], ids=lambda page: page.name)
@@ -39,16 +47,43 @@ def test_the_operator_manual_is_current(capsys):
     assert page == capsys.readouterr().out, "run: nnkit ops --markdown > docs/operators.md"
 
 
-def test_every_command_is_in_the_manual():
+def test_every_command_and_flag_is_in_the_manual(capsys):
     page = (ROOT / "docs" / "cli.md").read_text("utf-8")
     assert [name for name in COMMANDS if f"nnkit {name}" not in page] == []
+    for name in COMMANDS:
+        with pytest.raises(SystemExit):
+            main([name, "--help"])
+    flags = set(re.findall(r"^  (?:-\w.*?, )?(--[\w-]+)", capsys.readouterr().out, re.MULTILINE))
+    assert {"--target", "--shape"} <= flags <= set(re.findall(r"--[\w-]+", page))
+
+
+def test_every_public_name_is_in_the_manual():
+    words = {word for page in PAGES for word in re.findall(r"\w+", page.read_text("utf-8"))}
+    modules = (nnkit, nnkit.image, nnkit.ops, nnkit.backend)
+    headers = "".join(path.read_text() for path in ROOT.glob("csrc/include/*.h"))
+    functions = re.findall(r"^NNK_API [^(;]*?(\w+)\(", headers, re.MULTILINE)
+    names = {name for module in modules for name in module.__all__}
+    names |= {name for name in functions if not name.endswith(("_release", "_count"))}
+    assert names - words == set()
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebook_runs(path, tmp_path):
+def test_notebook_runs(path, tmp_path, monkeypatch):
     """Cells tagged "slow" are left out; they take minutes in the vendor's compiler."""
     notebook = nbformat.read(path, as_version=4)
-    resources = {"metadata": {"path": tmp_path}}
-    NotebookClient(notebook, timeout=600, resources=resources, skip_cells_with_tag="slow").execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    for cell in notebook.cells:
+        cell.get("outputs", []).clear()
+    # Kernels that start together can pick the same ports. A socket's path must be short.
+    with tempfile.TemporaryDirectory() as sockets:
+        kernel = AsyncKernelManager(transport="ipc", ip=f"{sockets}/kernel")
+        patience = {"timeout": 600, "startup_timeout": 600}
+        client = NotebookClient(notebook, kernel, skip_cells_with_tag="slow", **patience)
+        client.execute(cleanup_kc=True)
+    assert shows_a_picture(notebook)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebook_is_stored_with_its_pictures(path):
+    assert shows_a_picture(nbformat.read(path, as_version=4))
