@@ -106,6 +106,14 @@ def test_constants_and_named_arrays(nnkit):
     assert ".npz" in nnkit(f"{line} out.npy", 1).err
 
 
+def test_a_damaged_archive_is_named(nnkit):
+    np.savez_compressed("x.npz", dark=np.load("x.npy"))
+    with Path("x.npz").open("r+b") as file:
+        file.seek(58)  # where the compressed data starts
+        file.write(b"\xff" * 20)
+    assert "'x.npz' is not" in nnkit("run model.onnx x.npz", 1).err
+
+
 def test_check_exits_by_its_findings(nnkit):
     assert "Compiles for k230" in nnkit(f"check model.onnx -t k230 {SHAPE}").out
     report = json.loads(nnkit("check model.onnx --json", 1).out)
@@ -135,6 +143,7 @@ def test_the_manual_says_where_each_figure_comes_from(nnkit):
         ("", 2, "COMMAND"),
         ("compile model.onnx --shape 1x3x8x8", 2, "input's name"),
         ("compile model.onnx --shape dark=big", 2, "1x3x360x640"),
+        ("compile model.onnx --preprocess rgb,mean=1,2,3", 2, "std=58/57/57"),
         ("compile missing.onnx", 1, "missing.onnx"),
         ("compile x.npy", 1, "ONNX"),
         ("compile model.onnx", 1, "height"),

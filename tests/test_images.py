@@ -201,6 +201,10 @@ def test_a_picture_reads_the_same_however_it_was_saved(folder):
     for picture in (grey.astype(np.uint8), grey * 257):
         Image.fromarray(picture).save(folder / "grey.png")
         np.testing.assert_array_equal(image.read(folder / "grey.png", spec), np.dstack([grey] * 3))
+    for picture in (np.float32(grey / 255), np.int32(grey) << 16):
+        Image.fromarray(picture).save(folder / "deep.tif")
+        with pytest.raises(nnkit.InputError, match="deep.tif.*8 or 16 bits"):
+            image.read(folder / "deep.tif", spec)
     (folder / "cut.png").write_bytes((folder / "plain.png").read_bytes()[:900])
     with pytest.raises(nnkit.InputError, match="cut.png"):
         image.read(folder / "cut.png", spec)

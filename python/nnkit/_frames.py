@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from nnkit import _core, _image_spec, image
 from nnkit._arguments import as_path, is_text
 from nnkit._arrays import Array, Inputs, TensorInfo, as_array, dtype_named, tensor_infos
@@ -16,6 +18,7 @@ from nnkit._errors import FileError, InputError, ModelError
 from nnkit._graph import Graph, wrap_graph
 from nnkit._image_spec import ImageSpec
 from nnkit._model import Constants, Model, Shapes, checked_choices, is_module
+from nnkit._observer import logger
 
 #: One spec, for a model's only input or output, or a dict of them by tensor name.
 Specs: TypeAlias = ImageSpec | Mapping[str, ImageSpec] | None
@@ -32,6 +35,8 @@ def load_framed(
     """Load a model, and put image stages on it. An example may be a tensor or a frame."""
     shapes, constants = checked_choices(examples, shapes, constants)
     before, after = _by_name("preprocess", preprocess), _by_name("postprocess", postprocess)
+    for given in (*before.values(), *after.values()):
+        _warn_of_unit_range(given)
     if before and (is_module(model) or any(map(_is_frame, _values(examples)))):
         named = _named(model, examples, shapes, constants)
         before = {name: _sized(spec, name, named) for name, spec in before.items()}
@@ -66,6 +71,17 @@ def _by_name(role: str, specs: Specs) -> dict[str | None, ImageSpec]:
     ):
         return {name: specs[name] for name in specs}
     raise InputError(f"`{role}` is an ImageSpec, or a dict of them by name, not {specs!r}")
+
+
+def _warn_of_unit_range(spec: ImageSpec) -> None:
+    """Catch torchvision's figures, which are for pixels from 0 to 1."""
+    if 0 < np.min(spec.mean) <= np.max(spec.mean) < 1 and np.max(np.abs(spec.std)) < 1:
+        logger.warning(
+            "an ImageSpec's mean and std are in pixels from 0 to 255, but these are %s and %s; "
+            "if they are for pixels from 0 to 1, multiply both by 255",
+            spec.mean,
+            spec.std,
+        )
 
 
 def _values(examples: Inputs) -> list[Any]:

@@ -137,8 +137,11 @@ def _open(path: Path) -> PIL.Image.Image:
     try:
         with Image.open(path) as file:
             picture = ImageOps.exif_transpose(file)
-        if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it
-            picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
+        if picture.mode.startswith(("I", "F")):  # Pillow would clip deep grey rather than scale it
+            grey = np.asarray(picture)
+            if picture.mode == "F" or not 0 <= grey.min() <= grey.max() <= 65535:
+                raise ValueError("its pixels have no fixed range; save it with 8 or 16 bits")
+            picture = Image.fromarray(np.rint(grey / 257).astype(np.uint8))
         return picture.convert("RGBA").convert("RGB")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         if reason := getattr(error, "strerror", None):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             return content if isinstance(content, np.ndarray) else dict(content)
     except OSError as error:
         raise nnkit.FileError(f"cannot read '{path}': {error.strerror}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise nnkit.InputError(f"'{path}' is not a .npy or .npz file of numbers") from error
 
 

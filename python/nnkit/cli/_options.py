@@ -16,6 +16,7 @@ from nnkit._compile import GOALS, PRECISIONS
 from nnkit._quantize import RANGES, ROUNDINGS
 from nnkit.cli import _data
 
+_SPEC_EXAMPLE = "nv12,size=720x1280,mean=127.5,std=58/57/57,layout=nhwc,full_range"
 _SPEC_SETTINGS = tuple(x.name for x in dataclasses.fields(nnkit.ImageSpec) if x.kw_only)
 
 
@@ -71,8 +72,7 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
 def add_frames(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "image stages",
-        "SPEC is a frame format, then any of ImageSpec's settings: "
-        "nv12,size=720x1280,mean=127.5,std=58/57/57,layout=nhwc,full_range",
+        f"SPEC is a frame format, then any of ImageSpec's settings: {_SPEC_EXAMPLE}",
     )
     group.add_argument("--preprocess", type=_spec, metavar="SPEC", help="take frames or pictures")
     group.add_argument("--postprocess", type=_spec, metavar="SPEC", help="give frames or pictures")
@@ -200,8 +200,9 @@ def _spec(text: str) -> nnkit.ImageSpec:
             elif name == "full_range":
                 settings[name] = {"": True, "true": True, "false": False}.get(value, value)
         return nnkit.ImageSpec(kind, **settings)
-    except (TypeError, ValueError, nnkit.InputError) as error:
-        raise argparse.ArgumentTypeError(f"in {text!r}: {error}") from error
+    except (TypeError, ValueError) as error:
+        message = f"in {text!r}: {error}. A spec is like {_SPEC_EXAMPLE}"
+        raise argparse.ArgumentTypeError(message) from error
 
 
 def _number_or_array(text: str) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nnkit
 from nnkit._arrays import Array
+from nnkit._compile import make_folder
 from nnkit._display import printable
 from nnkit._frames import frame_spec, pictures_in
 from nnkit.cli import _data, _options
@@ -72,7 +73,7 @@ def _destinations(pictures: list[Path], given: list[Path], output: Path) -> list
         pairs = [(path, output / path.name) for path in pictures]
         if len({path.name for path in pictures}) < len(pictures):
             raise nnkit.InputError("two of the pictures have the same name; run them separately")
-        output.mkdir(parents=True, exist_ok=True)
+        make_folder(output)
     for source, destination in pairs:
         if destination.exists() and source.exists() and destination.samefile(source):
             raise nnkit.InputError(f"'{destination}' is the picture itself; give another -o")
