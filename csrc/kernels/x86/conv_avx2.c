@@ -2,17 +2,23 @@
 
 #if NNK_BUILD_X86
 #include "kernels/x86/conv_256.h"
+#include "kernels/x86/conv_tile.h"
 
 #define WORD_CYCLES 0.68
 
 // One statement, so that the compiler cannot gather several products and run out of registers.
 NNK_INLINE vi32 dot_words(vi32 sums, vi32 a, vi32 b) {
-  __asm__ volatile("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %0, %0"
-                   : "+x"(sums)
-                   : "x"(a), "x"(b)
-                   : "xmm15");
+  __asm__("vpmaddwd %1, %2, %%ymm15\n\tvpaddd %%ymm15, %0, %0"
+          : "+x"(sums)
+          : "x"(a), "x"(b)
+          : "xmm15");
   return sums;
 }
+
+#define TILE_ADD(products, sum) "vpaddd " products ", " sum ", " sum "\n\t"
+#define TILE_WORDS(left, right) \
+  TILE_DOT("vpmaddwd", "%%ymm15", "%%ymm14") TILE_ADD("%%ymm15", left) TILE_ADD("%%ymm14", right)
+DEFINE_FULL_TILE(full_tile_words, vi32, TILE_WORDS)
 
 #define OWN_DOT_STORED_WORDS
 NNK_INLINE vi32 dot_stored_words(vi32 sums, vi32 a, const void *b) {

@@ -8,5 +8,13 @@
 #define BYTE_CENTRE 0
 #define dot_bytes vi_dot_u8_i8
 
+#ifndef NNK_SIMDE
+#include "kernels/x86/conv_tile.h"
+#define TILE_WORDS(left, right) TILE_DOT("%{vex%} vpdpwssd", left, right)
+#define TILE_BYTES(left, right) TILE_DOT("%{vex%} vpdpbusd", left, right)
+DEFINE_FULL_TILE(full_tile_words, vi32, TILE_WORDS)
+DEFINE_FULL_TILE(full_tile_bytes, vi32, TILE_BYTES)
+#endif
+
 #include "kernels/conv/template.h"
 #endif
