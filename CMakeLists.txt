@@ -41,7 +41,7 @@ if(NNK_FUZZ)
   if(NOT NNK_SANITIZE)
     message(FATAL_ERROR "NNK_FUZZ needs NNK_SANITIZE=address,undefined")
   endif()
-  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth)
   add_link_options(-fsanitize=fuzzer-no-link)
   # Coverage of the inner loops would guide nothing, and would take most of the time.
   file(GLOB inner_loops csrc/kernels/scalar/*.c csrc/kernels/x86/*.c csrc/kernels/arm/*.c)
