@@ -1,10 +1,14 @@
 """The nnkit command, and nnk, its counterpart in C."""
 
+import io
 import json
 import os
+import re
 import shlex
 import shutil
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +106,14 @@ def test_constants_and_named_arrays(nnkit):
     assert ".npz" in nnkit(f"{line} out.npy", 1).err
 
 
+def test_a_damaged_archive_is_named(nnkit):
+    np.savez_compressed("x.npz", dark=np.load("x.npy"))
+    with Path("x.npz").open("r+b") as file:
+        file.seek(58)  # where the compressed data starts
+        file.write(b"\xff" * 20)
+    assert "'x.npz' is not" in nnkit("run model.onnx x.npz", 1).err
+
+
 def test_check_exits_by_its_findings(nnkit):
     assert "Compiles for k230" in nnkit(f"check model.onnx -t k230 {SHAPE}").out
     report = json.loads(nnkit("check model.onnx --json", 1).out)
@@ -116,18 +128,31 @@ def test_the_manual_follows_the_target(nnkit):
     assert "Resize" not in manual
 
 
+def test_the_manual_says_where_each_figure_comes_from(nnkit):
+    def row(target):
+        return re.search(r"\| clock_hz .*", nnkit(f"ops --markdown -t {target}").out)[0]
+
+    Path("npu.toml").write_text('base = "k230"\nname = "k230"\nclock_hz = 5e8')
+    assert re.search(r"8e\+08 .* documented", row("k230"))
+    assert re.search(r"5e\+08 .* as given", row("npu.toml"))
+
+
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
         ("", 2, "COMMAND"),
         ("compile model.onnx --shape 1x3x8x8", 2, "input's name"),
         ("compile model.onnx --shape dark=big", 2, "1x3x360x640"),
+        ("compile model.onnx --preprocess rgb,mean=1,2,3", 2, "std=58/57/57"),
         ("compile missing.onnx", 1, "missing.onnx"),
         ("compile x.npy", 1, "ONNX"),
         ("compile model.onnx", 1, "height"),
         (f"compile model.onnx {SHAPE} -t k210", 1, "k230"),
         (f"compile model.onnx {SHAPE} -o model.onnx", 1, "the model itself"),
-        (f"compile model.onnx {SHAPE} -o nowhere/model.nnk", 1, "nowhere"),
+        ("compile model.onnx -o nowhere/model.nnk", 1, "no folder 'nowhere'"),
+        ("compile model.onnx -o samples", 1, "it is a folder"),
+        ("compare model.onnx -i x.npy --plot nowhere/plot.png", 1, "no folder 'nowhere'"),
+        (f"compile model.onnx {SHAPE} --prec int8", 2, "--prec"),
         (f"compile model.onnx {SHAPE} --precision int8", 1, "calibration"),
         (f"compile model.onnx {SHAPE} --calibration missing.npy", 1, "missing.npy"),
         (f"compile model.onnx {SHAPE} --dump-dir x.npy", 1, "x.npy"),
@@ -142,6 +167,39 @@ def test_the_manual_follows_the_target(nnkit):
 )
 def test_a_mistake_gets_a_message(nnkit, line, code, message):
     assert message in nnkit(line, code).err
+
+
+def test_names_print_in_any_encoding(monkeypatch):
+    model = parse("(float[2] x) => (y)", "y = Neg(x)")
+    model.graph.node[0].name = "取反"
+    onnx.save(model, "模型.onnx")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["compile", "模型.onnx"]) == 0
+    assert rb"\u53d6\u53cd" in sys.stdout.buffer.getvalue()
+
+
+# Says when the core is at work. A shell starts background jobs with Ctrl-C ignored.
+ANNOUNCING = """
+import signal, sys
+from nnkit import _observer, cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
+_observer.Observer.progress = lambda self, task, done, total: print(task, flush=True)
+sys.exit(cli.main())
+"""
+
+
+def test_ctrl_c_stops_hours_of_work():
+    onnx.save(parse("(float[1024,8,2048,2048] x) => (y)", "y = Tanh(x)"), "vast.onnx")
+    Path("tiny.toml").write_text('base = "k230"\nscratchpad_bytes = 256')
+    command = [sys.executable, "-c", ANNOUNCING, "simulate", "vast.onnx", "-t", "tiny.toml"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as child:
+        try:
+            assert "simulating\n" in child.stdout
+            child.send_signal(signal.SIGINT)
+            assert (child.communicate(timeout=60)[1], child.returncode) == ("", 130)
+        finally:
+            child.kill()
 
 
 def test_nnk_gives_what_nnkit_does(nnk, nnkit, want):

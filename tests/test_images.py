@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+import torch
 from PIL import Image
 
 import nnkit
@@ -200,9 +201,21 @@ def test_a_picture_reads_the_same_however_it_was_saved(folder):
     for picture in (grey.astype(np.uint8), grey * 257):
         Image.fromarray(picture).save(folder / "grey.png")
         np.testing.assert_array_equal(image.read(folder / "grey.png", spec), np.dstack([grey] * 3))
+    for picture in (np.float32(grey / 255), np.int32(grey) << 16):
+        Image.fromarray(picture).save(folder / "deep.tif")
+        with pytest.raises(nnkit.InputError, match="deep.tif.*8 or 16 bits"):
+            image.read(folder / "deep.tif", spec)
     (folder / "cut.png").write_bytes((folder / "plain.png").read_bytes()[:900])
     with pytest.raises(nnkit.InputError, match="cut.png"):
         image.read(folder / "cut.png", spec)
+
+
+@pytest.mark.parametrize("name", ["out.JPG", "out.webp"])
+def test_a_lossy_format_keeps_what_quantizing_kept(name, folder):
+    spec = ImageSpec("rgb")
+    frame = image.read(folder / "plain.png", spec)
+    image.write(folder / name, frame, spec)
+    assert psnr(1.0 * image.read(folder / name, spec), 1.0 * frame, 255) > 40
 
 
 def test_calibrating_and_comparing_on_a_folder(folder):
@@ -236,8 +249,6 @@ def test_run_takes_a_picture_or_a_folder(folder, tmp_path, capsys):
 
 def test_a_torch_module_is_traced_from_a_frame(rng):
     frame, spec = rng.integers(0, 256, (10, 12, 3), np.uint8), ImageSpec("rgb")
-    import torch
-
     model = torch.nn.Conv2d(3, 4, 3).eval()
     program = nnkit.compile(model, frame, preprocess=spec)
     want = model(torch.from_numpy(as_tensor(frame, spec))).detach().numpy()

@@ -49,6 +49,9 @@ class VendorError(Error):
         self.log, self.reproducer = log, reproducer
 
 
+for _kind in (Error, *Error.__subclasses__()):
+    _kind.__module__ = "nnkit"  # so that a traceback shows the name to catch
+
 _BY_STATUS = {1: ModelError, 2: UnsupportedError, 3: InputError, 4: ProgramError, 6: FileError}
 _NO_MEMORY = 5
 
@@ -58,13 +61,6 @@ def raise_status(status: int, message: str, node: str) -> NoReturn:
     if status == _NO_MEMORY:
         raise MemoryError(message)
     raise _BY_STATUS.get(status, Error)(message, node or None)
-
-
-def expect_one_of(argument: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise InputError(
-            f"`{argument}` must be one of {', '.join(map(str, choices))}, not {value!r}"
-        )
 
 
 def require(module: str, purpose: str, extra: str) -> ModuleType:

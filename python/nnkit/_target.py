@@ -12,8 +12,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from nnkit import _core
+from nnkit._arguments import as_path, is_text, refuse
 from nnkit._errors import FileError, InputError
+from nnkit._files import wrong_version
 
+_VERSION = 1  # of a file, which need not give it
 _KINDS = {
     "str": (str, "text"),
     "bool": (bool, "true or false"),
@@ -66,6 +69,8 @@ class Target:
             value, (kind, wanted) = getattr(self, field.name), _KINDS[str(field.type)]
             if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
                 raise InputError(f"a target's {field.name} must be {wanted}, not {value!r}")
+        if not is_text(self.name):
+            refuse("name", "text", self.name)
         _core.verify_target(self)
         for field in dataclasses.fields(self):
             if field.type == "int":  # TOML's 1e6 is a float
@@ -79,7 +84,7 @@ class Target:
         if isinstance(target, str) and target in _core.target_names():
             return _builtin(target)
         if isinstance(target, (str, os.PathLike)):
-            path = Path(target)
+            path = as_path("target", target)
             if path.suffix.lower() == ".toml" or path.is_file():
                 return _read(path)
         names = ", ".join(_core.target_names())
@@ -106,6 +111,8 @@ def _read(path: Path) -> Target:
 
 
 def _from_table(table: dict[str, Any], name: str) -> Target:
+    if (version := table.pop("version", 1)) != _VERSION:
+        raise InputError(wrong_version(version, _VERSION))
     fields = {field.name: field for field in dataclasses.fields(Target)}
     for key in table:
         if key != "base" and key not in fields:
