@@ -147,7 +147,7 @@ class Runner:
             child = subprocess.Popen(
                 [sys.executable, "-P", script, step],
                 cwd=folder,
-                env=self._environment,
+                env={**self._environment, "TMPDIR": str(folder)},  # .NET leaves files there
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
