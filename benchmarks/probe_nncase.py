@@ -141,6 +141,8 @@ def products() -> Iterator[tuple[str, Probe]]:
     for shape in (1, 64), (300, 32), (4096, 32), (20000, 8), (76800, 8), (1, 8, 40, 16):
         name = "x".join(map(str, shape))
         yield f"matmul/{name}", (shape, "y = MatMul(x, w)", {"w": weights(shape[-1], 24)})
+    constants = {"w": weights(32, 8), "c": np.linspace(0.1, 0.9, 8, dtype=np.float32)}
+    yield "matmul/prelu", ((5, 32), "m = MatMul(x, w)\n y = PRelu(m, c)", constants)
     yield "matmul/constant-left", ((1, 8, 16, 20), "y = MatMul(w, x)", {"w": weights(37, 16)})
     for rows in 64, 1200:
         scores = "t = Transpose<perm=[0,1,3,2]>(x)\n s = MatMul(x, t)\n"

@@ -222,6 +222,28 @@ def test_activation_is_written_with_sigmoid(op):
     assert not {"Erf", "Softplus", "Exp"}.intersection(nodes)
 
 
+@pytest.mark.parametrize("before", ["Identity(x)", "Relu(x)", "Mul(x, many)"])
+def test_tanh_form_of_gelu_is_reported_until_it_is_legalized(before):
+    body = f'a = {before}\n g = Gelu<approximate="tanh">(a)\n y = Mul(g, g)'
+    model = model_of(IMAGE, body, many=30.0)
+    assert "Clip" in legalized(model, "activation")
+    assert not faults(nnkit.legalize(model))
+
+
+@pytest.mark.parametrize("layer", ["MatMul(x, w)", "Gemm(x, w, b)"])
+def test_prelu_after_a_matrix_multiply(layer):
+    constants = {"w": weights(32, 8), "b": weights(8), "slopes": np.linspace(-0.5, 2, 8)}
+    model = model_of((5, 32), f"m = {layer}\n y = PRelu(m, slopes)", **constants)
+    assert "PRelu" not in legalized(model, "activation")
+
+
+def test_prelu_after_a_convolution_stays():
+    constants = {"w": weights(4, 4, 1, 1), "slopes": weights(4, 1, 1)}
+    model = model_of(IMAGE, "c = Conv(x, w)\n y = PRelu(c, slopes)", **constants)
+    assert not faults(model)
+    assert legalized(model, None) == ["Conv", "PRelu"]
+
+
 @pytest.mark.parametrize(
     ("shape", "other"),
     [((1, 2, 4, 6, 8), (4, 1, 8)), ((2, 3, 2, 3, 2), (2, 1, 2, 1, 2)), ((70000, 3), (3,))],

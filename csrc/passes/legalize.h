@@ -29,6 +29,8 @@ bool nnk_breaks_cpu_only(const nnk_node *node);
 
 // An average or sum pool, as depthwise convolutions (legalize_pools.c).
 nnk_node *nnk_average_by_filtering(nnk_builder *b, const nnk_node *node);
+// Whether a node is the square in Gelu's tanh form, as import writes it.
+bool nnk_is_gelu_square(const nnk_node *node);
 // Whether a node is exp(-x), or one more than that, as legalize-gates writes them.
 bool nnk_is_gate_part(const nnk_node *node);
 

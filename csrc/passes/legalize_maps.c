@@ -13,9 +13,20 @@ static bool has_step(const nnk_node *node, const nnk_expr_op *ops, size_t count)
   return false;
 }
 
+// nncase merges a PRelu into the matrix multiply before it, and then misplaces the slopes.
+static bool misplaces_slopes(const nnk_node *x, const nnk_node *slope) {
+  if (!nnk_is_known(slope) || nnk_shape_elements(&slope->shape) == 1) return false;
+  while (x->uses <= 1 && x->input_count > 0 && (nnk_is(x, map) || nnk_is(x, reshape))) {
+    x = x->inputs[nnk_is_known(x->inputs[0]) ? x->input_count - 1 : 0];
+  }
+  return x->uses <= 1 && nnk_is(x, matmul);
+}
+
 bool nnk_breaks_activation(const nnk_node *node) {
-  static const nnk_expr_op ops[] = {NNK_X_TANH, NNK_X_GELU};
-  return has_step(node, ops, NNK_COUNT(ops));
+  static const nnk_expr_op ops[] = {NNK_X_TANH, NNK_X_GELU}, prelu = NNK_X_PRELU;
+  return has_step(node, ops, NNK_COUNT(ops)) || nnk_is_gelu_square(node) ||
+         (has_step(node, &prelu, 1) && node->input_count == 2 &&
+          misplaces_slopes(node->inputs[0], node->inputs[1]));
 }
 
 bool nnk_breaks_cpu_only(const nnk_node *node) {
@@ -79,6 +90,13 @@ static nnk_node *respelled(nnk_builder *b, const nnk_expr *expr, const nnk_expr_
     }
     case NNK_X_GELU:
       return gelu_of(b, x);
+    case NNK_X_PRELU: {
+      nnk_node *slope = values[step->args[1]];
+      if (!misplaces_slopes(x, slope)) return NULL;
+      nnk_node *above = nnk_unary_with(b, NNK_X_CLAMP, x, 0, INFINITY);
+      nnk_node *below = nnk_binary(b, NNK_X_SUB, x, above);
+      return nnk_binary(b, NNK_X_ADD, above, nnk_binary(b, NNK_X_MUL, below, slope));
+    }
     case NNK_X_POW:
       return nnk_is_uniform(values[step->args[1]], &exponent) && exponent == 2 ? square(b, x)
                                                                                : NULL;

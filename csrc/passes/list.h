@@ -34,6 +34,7 @@
   X(legalize_matmuls) \
   X(legalize_resizes) \
   X(legalize_normalize) \
+  X(legalize_gelu) \
   X(legalize_maps) \
   X(legalize_map_shapes) \
   X(legalize_transposes) \

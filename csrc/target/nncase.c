@@ -63,9 +63,10 @@ static const nnk_nncase_rule rules[NNK_NNCASE_RULE_COUNT] = {
         "normalize/*."},
     [NNK_NNCASE_ACTIVATION] = {
         "nncase-activation", "map",
-        "nncase refuses Gelu and Mish, and its Tanh is off by up to 0.04.",
-        "legalize writes them with Sigmoid, which is off by up to 0.007.",
-        "unary/*: Tanh gives 37 dB, and 52 by way of Sigmoid."},
+        "nncase refuses Gelu and Mish, its Tanh is off by up to 0.04, and PRelu is wrong after a "
+        "matrix multiply.",
+        "legalize writes them with Sigmoid, which is off by up to 0.007, or with Relu.",
+        "unary/*, matmul/prelu: Tanh gives 37 dB, and 52 by way of Sigmoid."},
     [NNK_NNCASE_ELEMENTWISE_SHAPE] = {
         "nncase-elementwise-shape", "map",
         "nncase needs an elementwise operator to have at most " TEXT(NNK_NNCASE_RANK) " axes, "
