@@ -17,7 +17,7 @@ SAMPLES = [se_input(SHAPE, seed) for seed in range(3)]
 
 # Stands in for nncase. It aborts if the model has all the operators that ABORT_ON lists.
 MOCK = """
-import os, sys, time
+import os, sys, tempfile, time
 class CompileOptions: pass
 class ImportOptions: pass
 class PTQTensorOptions:
@@ -28,6 +28,7 @@ class Compiler:
     def import_onnx(self, model, options): self.model = model
     def gencode_tobytes(self): return b"kmodel"
     def compile(self):
+        tempfile.mkstemp(".tmp")  # as .NET does
         fatal = os.environ.get("ABORT_ON", "Nothing").split()
         if fatal == ["hang"]:
             time.sleep(600)
@@ -56,6 +57,28 @@ def enhancer():
     return model
 
 
+def head(body):
+    """A tiny layer on x, or on its flat form f, and samples for it."""
+    model = parse("(float[1,32,1,1] x) => (float[] y)", f"f = Flatten(x)\n {body}")
+    random = np.random.default_rng(0)
+    for name, shape in {"w": (32, 8), "b": (8,), "v": (8, 32, 1, 1), "c": (8, 1, 1)}.items():
+        values = np.float32(random.normal(0, 0.2, shape))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    return model, [np.float32(random.normal(size=(1, 32, 1, 1))) for _ in range(4)]
+
+
+# nncase gets each of these wrong, or aborts, if the layer is on the CPU.
+RECTIFIED = [
+    "m = MatMul(f, w)\n y = Relu(m)",
+    "m = Gemm(f, w, b)\n y = Relu(m)",
+    "m = Gemm(f, w, b)\n y = LeakyRelu(m)",
+    "m = Conv(x, v)\n y = LeakyRelu(m)",
+    "m = Conv(x, v)\n y = PRelu(m, c)",
+    "m = Conv(x, v)\n y = Max(m, c)",
+    "m = Conv(x, v)\n r = Relu(m)\n y = Add(r, c)",
+]
+
+
 def operators(path):
     return [node.op_type for node in onnx.load(path).graph.node]
 
@@ -79,9 +102,9 @@ def real():
         pytest.skip(str(error))
 
 
-def given_to_nncase(folder, **options):
+def given_to_nncase(folder, model=None, samples=SAMPLES, **options):
     nnkit.build_kmodel(
-        enhancer(), calibration=iter(SAMPLES), verify=False, dump_dir=folder, **options
+        model or enhancer(), calibration=iter(samples), verify=False, dump_dir=folder, **options
     )
     scheme = json.loads((folder / "scheme.json").read_text())["Outputs"]
     return onnx.load(folder / "model.onnx"), {entry["Name"]: entry for entry in scheme}
@@ -99,6 +122,54 @@ def test_scheme_has_every_tensor_and_no_convolution_is_16_bits_twice(mock, tmp_p
     for node in model.graph.node:
         if node.op_type in ("Add", "Mul", "Div"):
             assert set(node.input) <= scheme.keys()
+
+
+@pytest.mark.parametrize(
+    ("body", "on_cpu"),
+    [
+        *((body, False) for body in RECTIFIED),
+        ("y = Gemm(f, w, b)", True),
+        ("m = Conv(x, v)\n y = Relu(m)", True),
+        ("m = Conv(x, v)\n y = Sigmoid(m)", True),
+    ],
+)
+@pytest.mark.parametrize("options", [{"precision": "int16"}, {"min_psnr": 90}], ids=str)
+def test_tiny_layer_goes_to_the_cpu_unless_it_is_rectified(mock, tmp_path, body, on_cpu, options):
+    model, scheme = given_to_nncase(tmp_path, *head(body), **options)
+    layers = [node for node in model.graph.node if node.op_type in ("Conv", "MatMul")]
+    types = [tuple(scheme[name]["DataType"] for name in node.input[:2]) for node in layers]
+    assert {x == "f32" or x == w == "i16" for x, w in types} == {on_cpu}
+
+
+def test_values_past_float16_do_not_put_a_rectified_layer_on_the_cpu(mock, tmp_path):
+    model, samples = head("m = Conv(x, v)\n y = LeakyRelu(m)")
+    _, scheme = given_to_nncase(tmp_path, model, [x * 1e5 for x in samples], precision="int16")
+    assert scheme["x"]["DataType"] == "u8"
+
+
+@pytest.mark.parametrize(("channels", "exact"), [(64, True), (8, False)])
+def test_inner_sigmoid_is_exact_if_it_is_a_small_part_of_the_work(mock, tmp_path, channels, exact):
+    graph, random = nnkit.Graph(), np.random.default_rng(0)
+
+    def conv(x, *shape):
+        weights = np.float32(random.normal(0, 0.1, (*shape, 3, 3)))
+        return graph.op("Conv", x, graph.constant(weights), pads=[1, 1, 1, 1])
+
+    x = graph.input("x", (1, 8, 66, 66))
+    y = conv(graph.op("Relu", conv(x, channels, 8)), 1, channels)
+    graph.output(graph.op("Sigmoid", conv(graph.op("Sigmoid", y), 1, 1)))
+    model, scheme = given_to_nncase(tmp_path, graph, [se_input(x.shape)], precision="int8")
+    kinds = [node.op_type for node in model.graph.node if node.op_type in ("Exp", "Sigmoid")]
+    assert kinds == ["Exp" if exact else "Sigmoid", "Sigmoid"]
+    floats = [n.op_type for n in model.graph.node if scheme[n.output[0]]["DataType"] == "f32"]
+    assert ("Exp" in floats and "Add" in floats) == exact
+
+
+def test_nncase_leaves_no_temporary_files(mock, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    before = set(tmp_path.iterdir())
+    nnkit.build_kmodel(enhancer(), calibration=SAMPLES, verify=False)
+    assert set(tmp_path.iterdir()) == before
 
 
 def test_weights_lie_on_the_steps_that_nncase_derives(mock, tmp_path):
@@ -164,6 +235,13 @@ def test_real_nncase_gets_an_enhancer_right(real):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("body", [*RECTIFIED, "m = Gemm(f, w, b)\n y = PRelu(m, b)"])
+def test_real_nncase_gets_a_tiny_rectified_layer_right(real, body):
+    model, samples = head(body)
+    assert nnkit.build_kmodel(model, calibration=samples, precision="int16").psnr > 40
+
+
+@pytest.mark.slow
 def test_real_abort_names_the_node(real):
     model = parse(
         "(float[1,4,8,8] x) => (float[1,4,8,8] y)", "r = Relu(x)\n a = Atan(r)\n y = Neg(a)"
@@ -206,7 +284,7 @@ def test_zoo_enhancer(real, model):
     kmodel = nnkit.build_kmodel(
         model.path, x, calibration=model.samples("calibration"), verify=False
     )
-    assert 28 < psnr(kmodel.simulate(x)[0], reference(model.path, x)[0]) < 90
+    assert 30 < psnr(kmodel.simulate(x)[0], reference(model.path, x)[0]) < 90
 
 
 @pytest.mark.slow

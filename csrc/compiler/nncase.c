@@ -24,15 +24,20 @@ typedef struct preparation {
   nnk_names names;            // the graph's nodes
   nnk_format *grids;          // by node id, taken off the graph
   nnk_scheme_entry *weights;  // by node id; `channels` is 0 for other nodes
+  bool *feeds_npu;            // by node id: as float, it would put a layer wrongly on the CPU
   nnk_nncase_job *job;
   nnk_diag *diag;
 } preparation;
 
-// nncase leaves a layer with two 16-bit operands on the CPU. That suits a tiny one, as in a gate.
+// A tiny layer, as in a gate, is better in float on the CPU than with 12 bits on the NPU.
+static bool suits_cpu(const nnk_node *layer) {
+  return nnk_node_macs(layer) <= NNK_NNCASE_CPU_MACS && !nnk_needs_npu(layer);
+}
+
+// nncase leaves a layer with two 16-bit operands on the CPU.
 static bool needs_halves(const nnk_node *layer) {
   return nnk_is_layer(layer) && layer->inputs[1]->weights.bits == 16 &&
-         nnk_grid_of(layer->inputs[0]).dtype == NNK_I16 &&
-         nnk_node_macs(layer) > NNK_NNCASE_CPU_MACS;
+         nnk_grid_of(layer->inputs[0]).dtype != NNK_U8 && !suits_cpu(layer);
 }
 
 // layer(x, w) => layer(x, high) + layer(x, w - high), where `high` is w at nncase's 8 bits.
@@ -63,7 +68,7 @@ static nnk_status halve_weights(nnk_rewriter *rw, nnk_node *layer) {
 
 static nnk_status rewrite(preparation *p) {
   static const nnk_pass halving = {"halve-weights", .rewrite = halve_weights};
-  static const nnk_pass *const last[] = {&halving, &nnk_pass_legalize_gates,
+  static const nnk_pass *const last[] = {&nnk_pass_legalize_gates, &halving,
                                          &nnk_pass_legalize_wide_means};
   nnk_target wider = *p->passes.target;
   wider.has.int16_both = 1;
@@ -106,17 +111,23 @@ static void narrow_second_factor(const preparation *p, const nnk_node *layer) {
   if (first->dtype != NNK_U8 && second->dtype != NNK_U8) *second = (nnk_format){NNK_U8};
 }
 
-// A tiny layer that wants 16 bits gets float, on the CPU, rather than 12.
 static void free_tiny_layer(const preparation *p, const nnk_node *layer) {
-  if (!nnk_is_layer(layer) || nnk_node_macs(layer) > NNK_NNCASE_CPU_MACS) return;
+  if (!nnk_is_layer(layer) || !suits_cpu(layer)) return;
   const nnk_node *x = layer->inputs[0];
   if (x->uses == 1 && p->grids[x->id].dtype != NNK_U8) p->grids[x->id].dtype = NNK_F32;
+}
+
+static void free_gate(const preparation *p, const nnk_node *node) {
+  if (!nnk_is_exact_gate(node)) return;
+  const nnk_node *divisor = node->inputs[node->input_count - 1];
+  p->grids[divisor->id].dtype = p->grids[divisor->inputs[0]->id].dtype = NNK_F32;
 }
 
 static nnk_status take_marks(preparation *p) {
   p->grids = NNK_NEW(&p->graph->arena, nnk_format, p->graph->id_count);
   p->weights = NNK_NEW(&p->graph->arena, nnk_scheme_entry, p->graph->id_count);
-  if (!p->grids || !p->weights) return nnk_out_of_memory(p->diag);
+  p->feeds_npu = NNK_NEW(&p->graph->arena, bool, p->graph->id_count);
+  if (!p->grids || !p->weights || !p->feeds_npu) return nnk_out_of_memory(p->diag);
   NNK_FOR_NODES(node, p->graph) {
     // A rounding alone is no operator, so its grid goes to the tensor that it rounds.
     bool only_rounds = nnk_is(node, map) && node->expr->step_count == 0 && nnk_has_grid(node);
@@ -127,6 +138,8 @@ static nnk_status take_marks(preparation *p) {
   NNK_FOR_NODES(node, p->graph) {
     narrow_second_factor(p, node);
     free_tiny_layer(p, node);
+    free_gate(p, node);
+    if (nnk_is_layer(node) && nnk_needs_npu(node)) p->feeds_npu[node->inputs[0]->id] = true;
   }
   NNK_FOR_NODES(node, p->graph) {
     node->grid = (nnk_format){NNK_NO_DTYPE};
@@ -157,9 +170,10 @@ static nnk_scheme_entry entry_for(const preparation *p, const nnk_node *node, co
   if (nnk_is_known(node) || nnk_is(node, softmax)) headroom = 1;
   nnk_range range = nnk_range_union((nnk_range){0, 0}, (nnk_range){seen.low, seen.high});
   range = (nnk_range){range.low * headroom, range.high * headroom};
-  bool exact = marked && (nnk_is_gate_part(marked) || p->grids[marked->id].dtype == NNK_F32);
+  bool exact = marked && p->grids[marked->id].dtype == NNK_F32;
   bool overflows = fmax(-range.low, range.high) > most_float16;
-  return (nnk_scheme_entry){name, exact || overflows ? "f32" : "i16", range.low, range.high};
+  const char *widest = marked && p->feeds_npu[marked->id] ? "u8" : "f32";
+  return (nnk_scheme_entry){name, exact || overflows ? widest : "i16", range.low, range.high};
 }
 
 static bool add_entry(const preparation *p, nnk_scheme_entry entry) {

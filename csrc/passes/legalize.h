@@ -31,8 +31,10 @@ bool nnk_breaks_cpu_only(const nnk_node *node);
 nnk_node *nnk_average_by_filtering(nnk_builder *b, const nnk_node *node);
 // Whether a node is the square in Gelu's tanh form, as import writes it.
 bool nnk_is_gelu_square(const nnk_node *node);
-// Whether a node is exp(-x), or one more than that, as legalize-gates writes them.
-bool nnk_is_gate_part(const nnk_node *node);
+// Whether a node divides by exp(x) + k, as legalize-gates writes a sigmoid.
+bool nnk_is_exact_gate(const nnk_node *node);
+// Whether nncase would get a layer wrong if it left it on the CPU (legalize_epilogues.c).
+bool nnk_needs_npu(const nnk_node *layer);
 
 // ---- What those passes share (legalize_parts.c)
 

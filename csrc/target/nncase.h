@@ -13,6 +13,7 @@
 #define NNK_NNCASE_CHANNELS 4096     // of an elementwise operator
 #define NNK_NNCASE_GATE_VALUES 4096  // of a sigmoid that is better left to the CPU
 #define NNK_NNCASE_CPU_MACS 65536    // of a 16-bit layer that is, too
+#define NNK_NNCASE_GATE_MACS 4096    // of a model, for each value of the larger sigmoids left there
 
 typedef enum nnk_nncase_rule_id {
   NNK_NNCASE_POOL_WINDOW,
