@@ -82,8 +82,9 @@ static nnk_status execute(nnk_executor executor, nnk_arena *arena, nnk_diag *dia
   for (int64_t g = 0; g < program->groups.count; g++) {
     const nnk_group *group = &program->groups.items[g];
     nnk_enter_group(&executor, group);
-    for (int64_t job = 0; job < nnk_job_count(&group->tiling); job++)
-      NNK_TRY(nnk_execute_job(&executor, job, 1, diag));
+    int64_t parts = nnk_clamp(group->tiling.parts, 1, 3);
+    for (int64_t job = 0; job < nnk_job_count(&group->tiling) * parts; job++)
+      NNK_TRY(nnk_execute_job(&executor, job, parts, diag));
   }
   return NNK_OK;
 }

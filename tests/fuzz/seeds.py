@@ -20,7 +20,8 @@ from support import parse
 
 MOST_ONNX_BYTES, MOST_PROGRAM_BYTES, MOST_INPUT_ELEMENTS = 8_000, 40_000, 3_000
 SMALL_NPU = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=4096, max_pool_area=4)
-TARGETS = ("cpu", SMALL_NPU, "ethos-u65", SMALL_NPU)
+SLOW_CPU = dataclasses.replace(nnkit.Target.get("cpu"), dram_bytes_per_second=1e5, launch_cycles=1)
+TARGETS = ("cpu", SMALL_NPU, "ethos-u65", SLOW_CPU, SMALL_NPU, "cpu")
 PRECISIONS = ("float32", "int8", "int8", "int16", "float32")
 
 
@@ -74,6 +75,17 @@ class Seeds:
         if sum(x.size for x in inputs.values()) <= MOST_INPUT_ELEMENTS:
             self.add_program(name, model, inputs, example_inputs=inputs)
 
+    def add_separable(self):
+        """Take rows long enough for the fast paths of depthwise and pointwise convolution."""
+        rng = np.random.default_rng(0)
+        for index, channels in enumerate([3, 8, 19] * 10):
+            g = nnkit.Graph()
+            x = rng.random((1, channels, 5, 34), np.float32)
+            taps = g.constant(rng.standard_normal((channels, 1, 3, 3), np.float32))
+            y = g.op("Conv", g.input("x", x.shape), taps, group=channels, pads=[1] * 4)
+            g.output(g.op("Conv", y, g.constant(rng.random((21, channels, 1, 1), np.float32))))
+            self.add_program(f"separable_{index}", g, x)
+
     def add_frames(self):
         """Take each format in and out, resized in each way and not."""
         model = parse("(float[1,3,6,10] x) => (y)", "y = Sqrt(x)")
@@ -95,6 +107,7 @@ def main():
     arguments = parser.parse_args()
     seeds = Seeds(arguments.folder)
     seeds.add_frames()
+    seeds.add_separable()
     for name, build in CASES.items():
         seeds.add(name, *build())
     for seed in range(arguments.random_graphs):
