@@ -91,6 +91,23 @@ static problem random_problem(void) {
   return p;
 }
 
+// A layer that the sweep or the depthwise blocks take, at every width in turn.
+static problem separable_problem(int number) {
+  int64_t side = number % 2 ? 3 : 1, channels = one_in(3) ? draw(1, 7) : draw(8, 72);
+  problem p = {.has_bias = true};
+  p.plan.conv =
+      side == 3 ? (nnk_conv){.groups = channels, .group_inputs = 1, .group_outputs = 1}
+                : (nnk_conv){.groups = 1, .group_inputs = draw(1, 40), .group_outputs = channels};
+  p.plan.conv.window = (nnk_window){{side, side}, {1, 1}, {1, 1}, {side / 2, side / 2}};
+  do choose_formats(&p.plan);
+  while (p.plan.in.dtype == NNK_I16 || p.plan.out.dtype == NNK_I16 || p.plan.out.dtype == NNK_I64 ||
+         p.plan.largest_bias > INT16_MAX);
+  p.out = (nnk_box){random_span(draw(2, 5)), random_span(8 + number / 2 % 75), {0, channels}};
+  p.plan.rows = nnk_length(p.out.y);
+  p.plan.columns = nnk_length(p.out.x);
+  return p;
+}
+
 // What the outputs read along an axis, with some of it left as padding.
 static nnk_span input_span(const nnk_window *window, int axis, nnk_span out, bool pads) {
   int64_t begin = out.begin * window->stride[axis] - window->pad_begin[axis];
@@ -308,6 +325,7 @@ int main(int argc, char **argv) {
   for (int i = 0; i < cases; i++) {
     random_state = (uint64_t)i * 0x9e3779b97f4a7c15U;
     faults += check(random_problem(), "random", i);
+    faults += check(separable_problem(i), "separable", i);
   }
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {
     for (int i = 0; nnk_isa_available(isa) && nnk_conv_algorithms[i]; i++) {

@@ -131,9 +131,9 @@ NNK_INLINE void byte_blocks(const nnk_blocks_job *job, const unsigned char *weig
 // Runs are short enough to stay in the L1 cache from one vector of channels to the next.
 NNK_KERNEL void blocks_words(const nnk_blocks_job *restrict job) {
   int64_t last = job->channels - NNK_LANES, run = job->channels > 64 ? 16 : 64;
-  for (int64_t next = 0; next < job->pixels; next += run) {
-    nnk_span pixels = {next, nnk_min(next + run, job->pixels)};
-    pixels.begin -= nnk_length(pixels) % 2;
+  for (nnk_span pixels = {0, 0}; pixels.end < job->pixels;) {
+    pixels.begin = nnk_min(pixels.end, job->pixels - 2);  // an odd last pixel steps back
+    pixels.end = pixels.begin + nnk_min(run, (job->pixels - pixels.begin) & -2);
     const unsigned char *weights = job->weights;
     for (int64_t c = 0; c < job->channels; c += NNK_LANES) {
       if (job->ending.dtype == NNK_U8) {
