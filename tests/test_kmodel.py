@@ -165,6 +165,22 @@ def test_inner_sigmoid_is_exact_if_it_is_a_small_part_of_the_work(mock, tmp_path
     assert ("Exp" in floats and "Add" in floats) == exact
 
 
+@pytest.mark.parametrize("step", ["Conv(d, w)", "Sub(d, one)"])
+def test_quantized_model_still_saturates(mock, tmp_path, step):
+    rounded = "q{1} = QuantizeLinear({0}, s, z)\n {1} = DequantizeLinear(q{1}, s, z)\n".format
+    model = parse(
+        f"(float{list(SHAPE)} x) => (float[] y)",
+        f"{rounded('x', 'd')} c = {step}\n {rounded('c', 'y')}",
+    )
+    w = np.float32(np.random.default_rng(0).normal(size=(8, 8, 1, 1)))
+    constants = {"s": np.float32(0.01), "z": np.uint8(0), "one": np.float32(1), "w": w}
+    for name, value in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    x = np.float32(np.random.default_rng(1).uniform(0, 2.5, SHAPE))
+    given, _ = given_to_nncase(tmp_path, model, [x])
+    assert psnr(reference(given, x)[0], reference(model, x)[0]) > 40
+
+
 def test_nncase_leaves_no_temporary_files(mock, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     before = set(tmp_path.iterdir())

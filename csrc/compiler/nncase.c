@@ -66,16 +66,39 @@ static nnk_status halve_weights(nnk_rewriter *rw, nnk_node *layer) {
   return nnk_replace(rw, layer, y);
 }
 
+// A model that came quantized may rely on a grid's ends, as for a Relu. The file has no grids.
+static nnk_status spell_saturation(nnk_rewriter *rw, nnk_node *node) {
+  bool computes = nnk_is(node, map) && node->expr->step_count > 0;
+  if (!nnk_has_grid(node) || !(computes || nnk_is_layer(node))) return NNK_OK;
+  nnk_range ends = nnk_grid_range(node->grid);
+  float low = (float)ends.low, high = (float)ends.high;
+  if (!computes) {
+    *nnk_bounds_of(node) = nnk_bounds_compose(*nnk_bounds_of(node), (nnk_bounds){low, high});
+    return NNK_OK;
+  }
+  const nnk_expr_step *last = &node->expr->steps[node->expr->step_count - 1];
+  if (last->op == NNK_X_CLAMP && last->k0 >= low && last->k1 <= high) return NNK_OK;
+  nnk_node unrounded = *node;
+  unrounded.grid = (nnk_format){NNK_NO_DTYPE};
+  nnk_node *y = nnk_rebuild(rw, &unrounded);
+  return nnk_replace(rw, node, nnk_unary_with(&rw->build, NNK_X_CLAMP, y, low, high));
+}
+
 static nnk_status rewrite(preparation *p) {
+  static const nnk_pass saturating = {"spell-saturation", .rewrite = spell_saturation};
+  static const nnk_pass *const first[] = {&saturating};
   static const nnk_pass halving = {"halve-weights", .rewrite = halve_weights};
   static const nnk_pass *const last[] = {&nnk_pass_legalize_gates, &halving,
                                          &nnk_pass_legalize_wide_means};
   nnk_target wider = *p->passes.target;
   wider.has.int16_both = 1;
+  bool came_quantized = false;
+  NNK_FOR_NODES(node, p->graph) came_quantized |= nnk_has_grid(node);
   NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
   NNK_TRY(nnk_simplify(p->graph, &p->passes, p->diag));
   NNK_TRY(nnk_quantize_spanning(p->graph, p->options, &wider, p->passes.env, p->diag));
   NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
+  if (came_quantized) NNK_TRY(nnk_run_passes(p->graph, first, 1, &p->passes, NULL, p->diag));
   return nnk_run_passes(p->graph, last, NNK_COUNT(last), &p->passes, NULL, p->diag);
 }
 
