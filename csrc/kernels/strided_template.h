@@ -56,7 +56,8 @@ typedef void row_loop(const nnk_strided_tile *t, row at, nnk_span span);
 NNK_INLINE int64_t run_in_streams(const nnk_strided_tile *t, row_loop *in_blocks, row at,
                                   nnk_span blocks, ptrdiff_t size) {
   enum { STREAMS = 4, PIECE_BYTES = 512, LONG_ROW_BYTES = 6 << 20 };
-  if (nnk_length(blocks) * size < LONG_ROW_BYTES) return blocks.begin;
+  bool reads = t->step[A] || t->step[B];
+  if (!reads || nnk_length(blocks) * size < LONG_ROW_BYTES) return blocks.begin;
   int64_t piece = PIECE_BYTES / size, length = nnk_length(blocks) / STREAMS / piece * piece;
   int64_t end = blocks.begin + STREAMS * length;
   for (int64_t first = blocks.begin; first < blocks.begin + length; first += piece)
