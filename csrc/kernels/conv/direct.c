@@ -1,6 +1,8 @@
 // Runs a direct convolution, a patch at a time.
 #include "kernels/conv/direct.h"
 
+#include "kernels/conv/matched.h"
+
 enum { LONG_ROW = 30 };
 
 // One call's state.
@@ -283,6 +285,11 @@ static void run_group(work *w, int64_t group) {
   int64_t first = group * conv->group_outputs;
   nnk_box box = {.c = {group * conv->group_inputs, (group + 1) * conv->group_inputs}};
   bool sweeps = can_sweep(w, channels);
+  if (sweeps && w->it->matched &&
+      nnk_run_matched(w->plan, w->packed + w->it->matched,
+                      nnk_packed_scales(w->packed, w->it->channels), w->stager.in, w->out, group,
+                      channels))
+    return;
   for (int64_t y = all->y.begin; y < all->y.end; y = box.y.end) {
     box.y = nnk_span_from(y, w->patch->y.outputs, all->y.end);
     for (int64_t x = all->x.begin; x < all->x.end; x = box.x.end) {

@@ -33,6 +33,7 @@ typedef struct __attribute__((may_alias)) nnk_direct {
   int64_t digit_bytes;
   int64_t channels;                           // of a group, in whole vectors
   int64_t wide_biases, weights, group_bytes;  // offsets in a group's packed bytes, and their count
+  int64_t matched;                            // likewise the offset of its matched weights, or 0
   bool fetches;  // the weights are likely to come from beyond the L2 cache
   nnk_direct_spaces at;
 } nnk_direct;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/conv/direct.h"
+#include "kernels/conv/matched.h"
 
 enum {
   MOST_FLOAT_STEPS = 4096,  // longer float sums are made in parts
@@ -90,6 +91,12 @@ double nnk_prepare_direct(nnk_conv_plan *plan) {
   nnk_direct it = lay_out(plan);
   if (it.inner && !suits_inner(plan, &it)) return NNK_UNSUITED;
   nnk_direct_spaces at = it.at = divide_workspace(plan, &it);
+  double fetching = nnk_fetch_cycles(it.group_bytes);
+  int64_t matched_bytes = it.inner || it.wide ? 0 : nnk_matched_bytes(plan);
+  if (matched_bytes) {
+    it.matched = it.group_bytes;
+    it.group_bytes = nnk_conv_then(it.matched, matched_bytes);
+  }
   keep_nnk_direct(plan, &it);
 
   plan->packed_bytes = nnk_saturating_mul(it.group_bytes, plan->conv.groups);
@@ -99,7 +106,7 @@ double nnk_prepare_direct(nnk_conv_plan *plan) {
   // A single vector of sums for each pixel waits on its loads.
   double step = fmax(vectors, 1.3) * it.arithmetic->cycles;
   double computing = (double)(it.steps * it.digits) * step + (it.inner ? 12 : 4 + 2 * vectors);
-  return (double)plan->conv.groups * (computing + nnk_fetch_cycles(it.group_bytes) / pixels);
+  return (double)plan->conv.groups * (computing + fetching / pixels);
 }
 
 static void pack_weight(const nnk_conv_plan *plan, const nnk_direct *it, const nnk_filter *filter,
@@ -118,6 +125,7 @@ void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *
   unsigned char *group = (unsigned char *)packed + filter->group * it->group_bytes;
   int centre = it->arithmetic->centre;
   nnk_pack_bias_and_scale(plan, filter, centre, group, it->channels, filter->channel);
+  if (it->matched) nnk_pack_matched(plan, filter, group + it->matched);
   if (it->wide) {
     nnk_total *bias = (nnk_total *)(group + it->wide_biases) + filter->channel;
     *bias = nnk_conv_is_float(plan)

@@ -90,6 +90,16 @@ typedef struct nnk_sweep_job {
   nnk_ending ending;
 } nnk_sweep_job;
 
+enum { NNK_MATCHED_LANES = 8, NNK_MATCHED_WINDOW = 16 };
+
+// A step of matched weights. Each lane picks two pairs from a window of input bytes, and adds
+// factor * (weight * input + weight * input) for each pair to its sum in either vector.
+typedef struct nnk_matched_step {
+  uint8_t inputs[NNK_MATCHED_LANES][2][2];
+  int8_t weights[2][NNK_MATCHED_LANES][2][2];
+  int16_t factors[2][NNK_MATCHED_LANES][2];
+} nnk_matched_step;
+
 // to[p][c] = bias[c] + sum over r, k of dot(rows[r][p][k][c], weights[r][k][c]), along one row of
 // outputs. Integer sums lie NNK_BLOCK_BYTES apart.
 typedef struct nnk_depthwise_job {
@@ -180,6 +190,7 @@ typedef struct nnk_microkernels {
   nnk_arithmetic reals, words;  // float32 and int16
   nnk_arithmetic bytes;         // uint8 by int8; all zero without dot-product instructions
   nnk_arithmetic compact;       // words by int8, widened as they are loaded; or all zero
+  void (*sweep_matched)(const nnk_sweep_job *job);  // of uint8 inputs; may be NULL
   void (*finish)(const nnk_finish_job *job);
   // Whether scaling leaves every int32 sum within that type's range. Reads whole vectors.
   bool (*scales_shrink)(const float *scale, int64_t channels);

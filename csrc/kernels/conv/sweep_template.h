@@ -38,11 +38,11 @@ NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_job *job, int vectors) {
     const unsigned char *from = job->from + row * job->from_row_stride;
     unsigned char *to = job->to + row * job->to_row_stride;
     int64_t left = job->pixels;
-    for (; left >= PIXELS; left -= PIXELS) {
+    for (; left >= SWEEP_PIXELS; left -= SWEEP_PIXELS) {
       if (job->ahead) fetch_lines(&fetch);
-      NAMED(sweep_tile)(job, from, to, PIXELS, vectors);
-      from += PIXELS * job->from_stride;
-      to = (unsigned char *)opaque(to) + PIXELS * job->to_stride;
+      NAMED(sweep_tile)(job, from, to, SWEEP_PIXELS, vectors);
+      from += SWEEP_PIXELS * job->from_stride;
+      to = (unsigned char *)opaque(to) + SWEEP_PIXELS * job->to_stride;
     }
     for (; left > 1; left -= SHORT_TILE) {
       int64_t back = nnk_max(SHORT_TILE - left, 0);

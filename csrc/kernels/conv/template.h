@@ -7,6 +7,7 @@
 //   BYTE_CENTRE, dot_bytes, if there are dot products of four bytes. The centre is 0 if they take
 //                     unsigned inputs, and 128 if signed.
 //   COMPACT_WEIGHTS, load_compact, if it has none of those and can widen int8 weights cheaply
+//   MATCHED_PIXELS    on AVX2 alone: the pixels in a tile of kernels/x86/conv_matched.h
 //   pair_u8           if WORD_DEPTH is 2: a vector whose lanes each hold a byte of two rows, as
 //                     words. It then also has requantize_4 in the two steps of conv_requantize.h.
 //
@@ -84,6 +85,7 @@ NNK_INLINE void fetch_lines(nnk_fetcher *fetch) {
 //   NAMED(name)      name_reals, ...
 //   REAL             whether it is the float one
 //   UNIT             bytes of an operand in one lane
+//   SWEEP_PIXELS     the pixels in a sweep's tile
 //   SUMS             the type of a vector of sums, and of operands
 //   NAMED(load), NAMED(broadcast), NAMED(dot)
 
@@ -91,6 +93,7 @@ NNK_INLINE vf32 load_reals(const void *from) { return vf_load(from); }
 NNK_INLINE vf32 broadcast_reals(const void *from) { return vf_splat(*(const float *)from); }
 NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) { return vf_madd(a, b, sums); }
 
+#define SWEEP_PIXELS PIXELS
 #define NAMED(name) name##_reals
 #define REAL 1
 #define UNIT 4
@@ -154,6 +157,16 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #include "kernels/conv/multiply_template.h"
 #endif
 
+#ifdef MATCHED_PIXELS
+#undef NAMED
+#undef SWEEP_PIXELS
+#define NAMED(name) name##_matched
+#define SWEEP_PIXELS MATCHED_PIXELS
+#include "kernels/x86/conv_matched.h"
+// This builds on it.
+#include "kernels/conv/sweep_template.h"
+#endif
+
 #if NNK_LANES > 1
 #define INNER(kind) inner_##kind
 #else
@@ -214,6 +227,9 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
                 .cycles = WORD_CYCLES,
                 .stage = stage_words,
                 .multiply = multiply_compact},
+#endif
+#ifdef MATCHED_PIXELS
+    .sweep_matched = sweep_matched,
 #endif
     .finish = finish,
     .scales_shrink = scales_shrink,

@@ -24,7 +24,11 @@ NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
 
 #define X86(name) _mm256_##name
 #define X86_BITS __m256i
-NNK_INLINE __m256i unpack_order(__m256i bytes) {
-  return _mm256_permutevar8x32_epi32(bytes, (__m256i)(vi32){0, 4, 1, 5, 2, 6, 3, 7});
+
+// vpermd would do, but takes three cycles more on Zen 3 in the midst of other work.
+NNK_INLINE void store_unpacked(void *to, __m256i bytes) {
+  __m128i low = _mm256_castsi256_si128(bytes), high = _mm256_extracti128_si256(bytes, 1);
+  _mm_storeu_si128(to, _mm_unpacklo_epi32(low, high));
+  _mm_storeu_si128((__m128i *)to + 1, _mm_unpackhi_epi32(low, high));
 }
 #include "kernels/x86/conv_requantize.h"

@@ -29,6 +29,8 @@ NNK_INLINE vi32 dot_stored_words(vi32 sums, vi32 a, const void *b) {
   return sums;
 }
 
+#define MATCHED_PIXELS 4
+
 #define COMPACT_WEIGHTS
 NNK_INLINE vi32 load_compact(const void *from) {
   return (vi32)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));

@@ -1,5 +1,5 @@
 // requantize_4 (kernels/conv/finish_template.h) at either width: X86(name) is an intrinsic,
-// X86_BITS its integer type, and unpack_order reorders what was packed within each 128 bits.
+// X86_BITS its integer type, and store_unpacked reorders what was packed within each 128 bits.
 #pragma once
 
 #include "kernels/conv/microkernels.h"
@@ -27,7 +27,7 @@ NNK_INLINE void store_rounded_4(void *to, rounded_4 words, const nnk_ending *end
     bytes = X86(max_epu8)(bytes, X86(set1_epi32)(ending->low_bytes));
     bytes = X86(min_epu8)(bytes, X86(set1_epi32)(ending->high_bytes));
   }
-  vi_store(to, (vi32)unpack_order(bytes));
+  store_unpacked(to, bytes);
 }
 
 NNK_INLINE void requantize_4(void *to, const vf32 *values, const nnk_ending *ending) {
