@@ -92,15 +92,14 @@ NNK_INLINE unsigned char *place_in_block(const nnk_blocks_job *job, ptrdiff_t to
   return job->to[index / 2] + to + index % 2 * job->to_stride;
 }
 
-NNK_INLINE void store_byte_block(const nnk_blocks_job *job, ptrdiff_t to, rounded_4 rounded) {
+NNK_INLINE void store_byte_block(const nnk_blocks_job *job, ptrdiff_t to, const packed_4 *waiting) {
   unsigned char bytes[4 * NNK_LANES];
-  store_rounded_4(bytes, rounded, &job->ending);
+  store_unpacked(bytes, waiting);
   NNK_UNROLL
   for (int i = 0; i < 4; i++) memcpy(place_in_block(job, to, i), bytes + i * NNK_LANES, NNK_LANES);
 }
 
-// One vector of channels along an even number of pixels. Bytes are stored a turn late: the chain
-// from loads to stores is otherwise longer than the CPU looks ahead.
+// One vector of channels along an even number of pixels. Bytes are stored a turn late.
 NNK_INLINE void byte_blocks(const nnk_blocks_job *job, const unsigned char *weights,
                             int64_t channel, nnk_span pixels, bool to_bytes) {
   ptrdiff_t from = pixels.begin * job->from_stride + channel, step = 2 * job->from_stride;
@@ -110,14 +109,13 @@ NNK_INLINE void byte_blocks(const nnk_blocks_job *job, const unsigned char *weig
   next_block(job, weights, from, started, values);
   if (to_bytes) {
     next_block(job, weights, from += step, started, values);
-    rounded_4 waiting = round_4(values);
+    packed_4 waiting = pack_4(values, &job->ending);
     for (int64_t left = nnk_length(pixels) - 2; left; left -= 2, to += 2 * job->to_stride) {
       next_block(job, weights, from += step, started, values);
-      rounded_4 rounded = round_4(values);
-      store_byte_block(job, to, waiting);
-      waiting = rounded;
+      store_byte_block(job, to, &waiting);
+      waiting = pack_4(values, &job->ending);
     }
-    store_byte_block(job, to, waiting);
+    store_byte_block(job, to, &waiting);
     return;
   }
   for (int64_t left = nnk_length(pixels); left; left -= 2, to += 2 * job->to_stride) {

@@ -31,7 +31,7 @@ static int64_t steps_of(const nnk_conv_plan *plan) {
 }
 
 static int64_t most_steps(const nnk_conv_plan *plan) {
-  return steps_of(plan) + nnk_ceil_div(steps_of(plan), 8);
+  return steps_of(plan) + steps_of(plan) / 8 + 2;
 }
 
 static int64_t steps_start(const nnk_conv_plan *plan) {

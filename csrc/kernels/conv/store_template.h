@@ -32,6 +32,13 @@ NNK_INLINE void store_real_tile(const nnk_sweep_job *job, unsigned char *to, vf3
   }
 }
 
+NNK_INLINE void scale_tile(const nnk_sweep_job *job, const vi32 *sums, vf32 *values, int count,
+                           int vectors) {
+  NNK_UNROLL
+  for (int i = 0; i < count; i++)
+    values[i] = vf_from_int(sums[i]) * vf_load(job->scale + i % vectors * NNK_LANES);
+}
+
 // Bytes are packed four vectors at a time, from one pixel or from several.
 NNK_INLINE void requantize_tile(unsigned char *bytes, const vf32 *values, int count,
                                 const nnk_ending *ending) {
@@ -60,3 +67,31 @@ NNK_INLINE void store_byte_tile(const nnk_sweep_job *job, unsigned char *to, con
   for (int p = 0; p < pixels; p++)
     nnk_copy_few(to + p * stride, bytes + p * width, (size_t)channels % (size_t)width);
 }
+
+#ifdef OWN_REQUANTIZE
+// store_byte_tile in two steps, for a panel of full width.
+NNK_INLINE void pack_tile(const nnk_sweep_job *job, const vi32 *sums, packed_4 *waiting,
+                          int pixels) {
+  vf32 values[PIXELS * VECTORS];
+  scale_tile(job, sums, values, pixels * VECTORS, VECTORS);
+  nnk_ending ending = job->ending;
+  NNK_UNROLL
+  for (int i = 0; i < pixels * VECTORS / 4; i++) waiting[i] = pack_4(values + 4 * i, &ending);
+}
+
+NNK_INLINE void store_waiting_tile(const nnk_sweep_job *job, unsigned char *to, packed_4 *waiting,
+                                   int pixels) {
+  enum { WIDTH = VECTORS * NNK_LANES, TOGETHER = 4 / VECTORS };
+  ptrdiff_t stride = job->to_stride;
+  NNK_UNROLL
+  for (int i = 0; i < pixels / TOGETHER; i++) {
+    unsigned char bytes[4 * NNK_LANES];
+    // Waiting in memory leaves the registers free, and splits a vector for nothing.
+    __asm__ volatile("" : "+m"(waiting[i]));
+    store_unpacked(bytes, waiting + i);
+    NNK_UNROLL
+    for (int p = 0; p < TOGETHER; p++)
+      memcpy(to + (i * TOGETHER + p) * stride, bytes + p * WIDTH, WIDTH);
+  }
+}
+#endif

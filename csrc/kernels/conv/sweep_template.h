@@ -10,9 +10,7 @@ NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, S
 NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, SUMS *sums,
                                   int pixels, int vectors) {
   vf32 values[PIXELS * VECTORS];
-  NNK_UNROLL
-  for (int i = 0; i < pixels * vectors; i++)
-    values[i] = vf_from_int(sums[i]) * vf_load(job->scale + i % vectors * NNK_LANES);
+  scale_tile(job, sums, values, pixels * vectors, vectors);
   if (job->ending.dtype == NNK_U8) {
     store_byte_tile(job, to, values, pixels, vectors);
   } else {
@@ -21,14 +19,47 @@ NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, S
 }
 #endif
 
-NNK_INLINE void NAMED(sweep_tile)(const nnk_sweep_job *job, const unsigned char *first,
-                                  unsigned char *to, int pixels, int vectors) {
-  SUMS sums[PIXELS * VECTORS];
+NNK_INLINE void NAMED(sum_pixels)(const nnk_sweep_job *job, const unsigned char *first, SUMS *sums,
+                                  int pixels, int vectors) {
   const unsigned char *from[PIXELS];
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) from[p] = opaque(p ? from[p - 1] + job->from_stride : first);
   NAMED(sum_tile)(sums, from, job->bias, job->weights, job->steps, pixels, vectors, NULL);
+}
+
+NNK_INLINE void NAMED(sweep_tile)(const nnk_sweep_job *job, const unsigned char *first,
+                                  unsigned char *to, int pixels, int vectors) {
+  SUMS sums[PIXELS * VECTORS];
+  NAMED(sum_pixels)(job, first, sums, pixels, vectors);
   NAMED(store_tile)(afresh(job), to, sums, pixels, vectors);
+}
+
+// The whole tiles of a row.
+NNK_INLINE void NAMED(sweep_tiles)(const nnk_sweep_job *job, const unsigned char *from,
+                                   unsigned char *to, int vectors, nnk_fetcher *fetch) {
+  int64_t tiles = job->pixels / SWEEP_PIXELS;
+#if !REAL && defined(OWN_REQUANTIZE)
+  if (vectors == VECTORS && job->channels == VECTORS * NNK_LANES && job->ending.dtype == NNK_U8) {
+    packed_4 waiting[SWEEP_PIXELS * VECTORS / 4];
+    for (unsigned char *last = NULL;; from += SWEEP_PIXELS * job->from_stride) {
+      if (job->ahead) fetch_lines(fetch);
+      SUMS sums[PIXELS * VECTORS];
+      NAMED(sum_pixels)(job, from, sums, SWEEP_PIXELS, VECTORS);
+      job = afresh(job);
+      if (last) store_waiting_tile(job, last, waiting, SWEEP_PIXELS);
+      pack_tile(job, sums, waiting, SWEEP_PIXELS);
+      last = last ? last + SWEEP_PIXELS * job->to_stride : to;
+      if (--tiles) continue;
+      store_waiting_tile(job, last, waiting, SWEEP_PIXELS);
+      return;
+    }
+  }
+#endif
+  for (; tiles; tiles--, from += SWEEP_PIXELS * job->from_stride) {
+    if (job->ahead) fetch_lines(fetch);
+    NAMED(sweep_tile)(job, from, to, SWEEP_PIXELS, vectors);
+    to = (unsigned char *)opaque(to) + SWEEP_PIXELS * job->to_stride;
+  }
 }
 
 // A last tile of several pixels steps back to overlap the one before it.
@@ -37,13 +68,10 @@ NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_job *job, int vectors) {
   for (int64_t row = 0; row < job->rows; row++) {
     const unsigned char *from = job->from + row * job->from_row_stride;
     unsigned char *to = job->to + row * job->to_row_stride;
-    int64_t left = job->pixels;
-    for (; left >= SWEEP_PIXELS; left -= SWEEP_PIXELS) {
-      if (job->ahead) fetch_lines(&fetch);
-      NAMED(sweep_tile)(job, from, to, SWEEP_PIXELS, vectors);
-      from += SWEEP_PIXELS * job->from_stride;
-      to = (unsigned char *)opaque(to) + SWEEP_PIXELS * job->to_stride;
-    }
+    NAMED(sweep_tiles)(job, from, to, vectors, &fetch);
+    int64_t left = job->pixels % SWEEP_PIXELS;
+    from += (job->pixels - left) * job->from_stride;
+    to += (job->pixels - left) * job->to_stride;
     for (; left > 1; left -= SHORT_TILE) {
       int64_t back = nnk_max(SHORT_TILE - left, 0);
       NAMED(sweep_tile)(job, from - back * job->from_stride, to - back * job->to_stride, SHORT_TILE,

@@ -26,8 +26,8 @@ NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
 #define X86_BITS __m256i
 
 // vpermd would do, but takes three cycles more on Zen 3 in the midst of other work.
-NNK_INLINE void store_unpacked(void *to, __m256i bytes) {
-  __m128i low = _mm256_castsi256_si128(bytes), high = _mm256_extracti128_si256(bytes, 1);
+NNK_INLINE void store_unpacked(void *to, const __m256i *bytes) {
+  __m128i low = ((const __m128i *)bytes)[0], high = ((const __m128i *)bytes)[1];
   _mm_storeu_si128(to, _mm_unpacklo_epi32(low, high));
   _mm_storeu_si128((__m128i *)to + 1, _mm_unpackhi_epi32(low, high));
 }

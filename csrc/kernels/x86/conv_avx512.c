@@ -16,9 +16,9 @@ NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
 
 #define X86(name) _mm512_##name
 #define X86_BITS __m512i
-NNK_INLINE void store_unpacked(void *to, __m512i bytes) {
+NNK_INLINE void store_unpacked(void *to, const __m512i *bytes) {
   vi32 order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  vi_store(to, (vi32)_mm512_permutexvar_epi32((__m512i)order, bytes));
+  vi_store(to, (vi32)_mm512_permutexvar_epi32((__m512i)order, *bytes));
 }
 #include "kernels/x86/conv_requantize.h"
 
