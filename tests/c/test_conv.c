@@ -108,6 +108,28 @@ static problem separable_problem(int number) {
   return p;
 }
 
+// A 1x1 layer of bytes, whose products saturate in any pair of weights that is too large. Weights
+// at the ends of their range pair off badly, and the greatest not at all.
+static problem matched_problem(int number) {
+  problem p = {.has_bias = true, .inputs_are = number % 2 ? ENDS : GREATEST};
+  p.weights_are = ONE_OF(ANY, ANY, ANY, ENDS, LEAST, GREATEST);
+  p.plan = (nnk_conv_plan){.conv = {{{1, 1}, {1, draw(1, 2)}, {1, 1}},
+                                    draw(1, 2),
+                                    draw(16, 70),
+                                    draw(1, 40),
+                                    -INFINITY,
+                                    INFINITY},
+                           .in = random_format(NNK_U8),
+                           .weights = nnk_plain_format(NNK_I8),
+                           .out = nnk_plain_format(NNK_F32),
+                           .rows = 8,
+                           .columns = 64};
+  p.out = (nnk_box){random_span(draw(1, 3)),
+                    random_span(one_in(20) ? draw(140, 700) : draw(8, 20)),
+                    {0, p.plan.conv.groups * p.plan.conv.group_outputs}};
+  return p;
+}
+
 // What the outputs read along an axis, with some of it left as padding.
 static nnk_span input_span(const nnk_window *window, int axis, nnk_span out, bool pads) {
   int64_t begin = out.begin * window->stride[axis] - window->pad_begin[axis];
@@ -326,6 +348,7 @@ int main(int argc, char **argv) {
     random_state = (uint64_t)i * 0x9e3779b97f4a7c15U;
     faults += check(random_problem(), "random", i);
     faults += check(separable_problem(i), "separable", i);
+    if (i % 4 == 0) faults += check(matched_problem(i / 4), "matched", i);
   }
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {
     for (int i = 0; nnk_isa_available(isa) && nnk_conv_algorithms[i]; i++) {
