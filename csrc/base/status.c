@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { MOST_OPTIONS_BYTES = 4096 };
+
 void nnk_describe_v(nnk_diag *diag, nnk_status status, const char *node, const char *format,
                     va_list arguments) {
   if (!diag) return;
@@ -19,13 +21,20 @@ void nnk_describe(nnk_diag *diag, nnk_status status, const char *node, const cha
   va_end(arguments);
 }
 
-void nnk_read_options(void *ours, size_t our_size, const void *theirs) {
+nnk_status nnk_read_options(void *ours, size_t our_size, const void *theirs, const char *type,
+                            nnk_diag *diag) {
   memset(ours, 0, our_size);
-  if (theirs) {
-    size_t their_size = *(const size_t *)theirs;
-    memcpy(ours, theirs, their_size < our_size ? their_size : our_size);
-  }
+  size_t their_size = theirs ? *(const size_t *)theirs : our_size;
+  if (their_size <= sizeof their_size || their_size > MOST_OPTIONS_BYTES)
+    return nnk_fail(diag, NNK_BAD_INPUT, "the `size` of an %s is %zu; set it to sizeof(%s)", type,
+                    their_size, type);
+  for (size_t i = our_size; i < their_size; i++)
+    if (((const unsigned char *)theirs)[i])
+      return nnk_fail(diag, NNK_UNSUPPORTED,
+                      "an %s sets a member from a later release; link a newer nnkit", type);
+  if (theirs) memcpy(ours, theirs, their_size < our_size ? their_size : our_size);
   *(size_t *)ours = our_size;
+  return NNK_OK;
 }
 
 void nnk_log(const nnk_env *env, nnk_log_level level, const char *format, ...) {

@@ -28,7 +28,12 @@ void nnk_describe_v(nnk_diag *diag, nnk_status status, const char *node, const c
 #define nnk_out_of_memory(diag) nnk_fail(diag, NNK_NO_MEMORY, "out of memory")
 
 // Copies a caller's size-prefixed struct, which may be NULL or from another release, over zeros.
-void nnk_read_options(void *ours, size_t our_size, const void *theirs);
+// Refuses one whose size was not set, or that sets a member which this release lacks. A member
+// added to such a struct must start at or past its old sizeof, as padding need not be zero.
+nnk_status nnk_read_options(void *ours, size_t our_size, const void *theirs, const char *type,
+                            nnk_diag *diag);
+#define NNK_READ_OPTIONS(type, ours, theirs, diag) \
+  nnk_read_options(ours, sizeof(type), theirs, #type, diag)
 
 void nnk_log(const nnk_env *env, nnk_log_level level, const char *format, ...) NNK_PRINTF(3, 4);
 nnk_status nnk_progress(const nnk_env *env, const char *task, int64_t done, int64_t total,

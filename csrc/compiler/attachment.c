@@ -60,9 +60,9 @@ nnk_status nnk_program_save(const nnk_program *program, const char *path,
                             const nnk_save_options *options, const nnk_env *env, nnk_diag *diag) {
   NNK_TRY(nnk_expect_calibrated(program, diag));
   nnk_save_options ours;
-  nnk_read_options(&ours, sizeof ours, options);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_save_options, &ours, options, diag));
   nnk_env our_env;
-  nnk_read_options(&our_env, sizeof our_env, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &our_env, env, diag));
   nnk_bytes file = nnk_bytes_make(nnk_allocator_of(&our_env));
   nnk_status status = nnk_program_file(program, NULL, ours.strip != 0, &file, diag);
   if (status == NNK_OK) status = nnk_write_file(path, file.data, file.size, diag);

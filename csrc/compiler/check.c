@@ -62,7 +62,7 @@ static nnk_status check_graph(const checker *self, nnk_graph *graph, const nnk_t
 nnk_status nnk_check(const nnk_model *model, const nnk_target *target, nnk_finding_fn *found,
                      void *user, const nnk_env *env, nnk_diag *diag) {
   nnk_env ours;
-  nnk_read_options(&ours, sizeof ours, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
   checker self = {found, user};
   nnk_import_options import = {.env = &ours, .problem = report_error, .user = &self};
   nnk_diag failure = {0};

@@ -84,8 +84,8 @@ nnk_status nnk_compile_in_place(nnk_graph *graph, const nnk_compile_options *opt
                                 const nnk_env *env, nnk_program **program, nnk_diag *diag) {
   *program = NULL;
   compilation c = {.graph = graph};
-  nnk_read_options(&c.options, sizeof c.options, options);
-  nnk_read_options(&c.env, sizeof c.env, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_compile_options, &c.options, options, diag));
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &c.env, env, diag));
   c.dump = (nnk_dump){.folder = c.options.dump_dir, .env = &c.env};
   nnk_status status = run_pipeline(&c, program, diag);
   if (status != NNK_OK && *program) {
@@ -114,7 +114,7 @@ nnk_status nnk_compile(const nnk_graph *graph, const nnk_compile_options *option
                        const nnk_env *env, nnk_program **program, nnk_diag *diag) {
   *program = NULL;
   nnk_env ours;
-  nnk_read_options(&ours, sizeof ours, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
   nnk_graph *copy = NULL;
   NNK_TRY(nnk_graph_clone(graph, true, &copy, diag));
   nnk_status status = compile_and_attach(copy, options, &ours, program, diag);

@@ -37,7 +37,7 @@ static nnk_status begin(staging *s, const char *stage, const nnk_image_spec *spe
   const nnk_node *tensor = s->port->node;
   const char *name = s->port->name;
   nnk_image_spec given;
-  nnk_read_options(&given, sizeof given, spec);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_image_spec, &given, spec, diag));
   s->rows = given.channels_last ? 1 : 2;
   s->channels = given.channels_last ? 3 : 1;
   const char *remedy = remedy_for(tensor);

@@ -7,9 +7,9 @@
 
 nnk_status nnk_legalize(const nnk_graph *graph, const nnk_target *target, const nnk_env *env,
                         nnk_graph **legal, nnk_diag *diag) {
-  nnk_env ours;
-  nnk_read_options(&ours, sizeof ours, env);
   *legal = NULL;
+  nnk_env ours;
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
   nnk_target rules;
   NNK_TRY(target ? nnk_resolve_target(target, &rules, diag)
                  : nnk_builtin_target("k230", &rules, diag));

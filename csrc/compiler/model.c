@@ -84,7 +84,7 @@ nnk_status nnk_import_model(const nnk_model *model, const nnk_import_options *ba
                             nnk_graph **graph, nnk_diag *diag) {
   *graph = NULL;
   nnk_model ours;
-  nnk_read_options(&ours, sizeof ours, model);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_model, &ours, model, diag));
   nnk_arena scratch = nnk_arena_make(nnk_allocator_of(base->env));
   nnk_status status = import_from(&ours, *base, &scratch, graph, diag);
   nnk_arena_release(&scratch);
@@ -93,8 +93,9 @@ nnk_status nnk_import_model(const nnk_model *model, const nnk_import_options *ba
 
 nnk_status nnk_graph_load(const nnk_model *model, const nnk_env *env, nnk_graph **graph,
                           nnk_diag *diag) {
+  *graph = NULL;
   nnk_env ours;
-  nnk_read_options(&ours, sizeof ours, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
   return nnk_import_model(model, &(nnk_import_options){.env = &ours}, graph, diag);
 }
 

@@ -21,9 +21,9 @@ static nnk_status simplify_and_quantize(nnk_graph *graph, const nnk_quantize_opt
 nnk_status nnk_quantize(const nnk_graph *graph, const nnk_quantize_options *options,
                         const nnk_target *target, const nnk_env *env, nnk_graph **quantized,
                         nnk_diag *diag) {
-  nnk_env ours;
-  nnk_read_options(&ours, sizeof ours, env);
   *quantized = NULL;
+  nnk_env ours;
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
   nnk_graph *copy = NULL;
   NNK_TRY(nnk_graph_clone(graph, true, &copy, diag));
   nnk_status status = simplify_and_quantize(copy, options, target, &ours, diag);
@@ -38,9 +38,9 @@ double nnk_graph_psnr(const nnk_graph *graph) { return graph->quality.psnr; }
 nnk_status nnk_compare(const nnk_program *program, const nnk_graph *model,
                        const nnk_compare_options *options, const nnk_env *env,
                        nnk_comparison **comparison, nnk_diag *diag) {
-  nnk_env ours;
-  nnk_read_options(&ours, sizeof ours, env);
   *comparison = NULL;
+  nnk_env ours;
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
   NNK_TRY(nnk_expect_calibrated(program, diag));
   nnk_graph *compiled = NULL;
   NNK_TRY(nnk_attached_graph(program, nnk_allocator_of(&ours), &compiled, diag));
@@ -63,7 +63,7 @@ const nnk_output_comparison *nnk_comparison_output(const nnk_comparison *compari
 nnk_status nnk_keep(const nnk_program *program, const nnk_keep_options *options, const nnk_env *env,
                     nnk_diag *diag) {
   nnk_env ours;
-  nnk_read_options(&ours, sizeof ours, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
   NNK_TRY(nnk_expect_calibrated(program, diag));
   nnk_graph *compiled = NULL;
   NNK_TRY(nnk_attached_graph(program, nnk_allocator_of(&ours), &compiled, diag));

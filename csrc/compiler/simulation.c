@@ -13,7 +13,7 @@ struct nnk_simulation {  // lives in its timing's arena
 static nnk_status simulate(const nnk_program *program, nnk_timing_options options,
                            nnk_simulation **simulation, nnk_diag *diag) {
   nnk_env env;
-  nnk_read_options(&env, sizeof env, options.env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &env, options.env, diag));
   options.env = &env;
   nnk_timing timing;
   NNK_TRY(nnk_time_program(program, &options, &timing, diag));
@@ -45,7 +45,7 @@ nnk_status nnk_simulate(const nnk_program *program, const nnk_binding *inputs,
   if (!outputs || (!inputs && nnk_program_input_count(program)))
     return nnk_fail(diag, NNK_BAD_INPUT, "simulating needs a binding for each input and output");
   nnk_simulate_options ours;
-  nnk_read_options(&ours, sizeof ours, options);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_simulate_options, &ours, options, diag));
   return simulate(program, (nnk_timing_options){env, inputs, outputs, ours.watch_finite != 0},
                   simulation, diag);
 }

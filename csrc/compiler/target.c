@@ -11,7 +11,9 @@ typedef struct owned_target {
 nnk_status nnk_target_create(const char *name, const nnk_env *env, nnk_target **target,
                              nnk_diag *diag) {
   *target = NULL;
-  owned_target made = {.allocator = nnk_allocator_of(env)};
+  nnk_env ours;
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
+  owned_target made = {.allocator = nnk_allocator_of(&ours)};
   NNK_TRY(nnk_builtin_target(name, &made.target, diag));
   owned_target *owned = nnk_allocate(made.allocator, sizeof *owned);
   if (!owned) return nnk_out_of_memory(diag);

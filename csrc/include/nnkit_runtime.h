@@ -2,7 +2,8 @@
 //
 // No function prints, ends the process or keeps global state. A function that can fail returns a
 // status and, if `diag` is not NULL, describes the failure there. Structs that begin with `size`
-// may grow in later releases: zero them, then set `size` to their sizeof.
+// may grow in later releases: zero them, then set `size` to their sizeof, or the call fails. Other
+// structs that the caller allocates never change.
 #ifndef NNKIT_RUNTIME_H
 #define NNKIT_RUNTIME_H
 

@@ -68,7 +68,7 @@ nnk_status nnk_frame_check(const nnk_frame *frame, nnk_diag *diag) {
 nnk_status nnk_frame_from_spec(const nnk_image_spec *spec, int64_t channels, int64_t height,
                                int64_t width, nnk_frame *frame, nnk_diag *diag) {
   nnk_image_spec s;
-  nnk_read_options(&s, sizeof s, spec);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_image_spec, &s, spec, diag));
   *frame = (nnk_frame){.format = NNK_PIXELS_RGB,
                        .height = height,
                        .width = width,

@@ -70,7 +70,7 @@ bool nnk_isa_available(nnk_isa isa) { return isa == NNK_ISA_SCALAR || cpu_has(is
 
 static nnk_status find_cap(const nnk_env *env, int *level, nnk_diag *diag) {
   nnk_env options;
-  nnk_read_options(&options, sizeof options, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &options, env, diag));
   const char *name = options.isa ? options.isa : getenv("NNKIT_ISA");
   *level = NNK_ISA_COUNT;
   if (!name || !*name) return NNK_OK;

@@ -329,7 +329,7 @@ nnk_status nnk_compare_graphs(const nnk_program *program, const nnk_graph *compi
                               const nnk_env *env, nnk_comparison **comparison, nnk_diag *diag) {
   comparer c = {.compiled = compiled, .model = model, .env = env, .diag = diag};
   c.arena = nnk_arena_make(nnk_allocator_of(env));
-  nnk_read_options(&c.options, sizeof c.options, options);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_compare_options, &c.options, options, diag));
   nnk_comparison report = {.arena = nnk_arena_make(c.arena.allocator)};
   *comparison = NNK_NEW(&report.arena, nnk_comparison, 1);
   nnk_status status = *comparison ? compare(&c, program, &report) : nnk_out_of_memory(diag);

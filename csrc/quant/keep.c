@@ -130,7 +130,7 @@ static nnk_status keep(keeper *k, const nnk_env *env) {
 nnk_status nnk_keep_tensors(const nnk_graph *compiled, const nnk_keep_options *options,
                             const nnk_env *env, nnk_diag *diag) {
   nnk_keep_options request;
-  nnk_read_options(&request, sizeof request, options);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_keep_options, &request, options, diag));
   if (!request.take) return nnk_fail(diag, NNK_BAD_INPUT, "keeping tensors needs a `take`");
   keeper k = {.compiled = compiled, .request = &request, .diag = diag};
   nnk_status status = keep(&k, env);

@@ -3,8 +3,7 @@
 #include "tiling/schedule.h"
 
 nnk_env nnk_quiet_env(const nnk_env *env) {
-  nnk_env quiet;
-  nnk_read_options(&quiet, sizeof quiet, env);
+  nnk_env quiet = env ? *env : (nnk_env){0};
   quiet.size = sizeof quiet;
   quiet.log = NULL;
   quiet.progress = NULL;

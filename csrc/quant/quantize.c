@@ -15,7 +15,7 @@ bool nnk_graph_is_quantized(const nnk_graph *graph) {
 
 static nnk_status read_options(nnk_quantizer *q, const nnk_quantize_options *given) {
   nnk_quantize_options *options = &q->options;
-  nnk_read_options(options, sizeof *options, given);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_quantize_options, options, given, q->diag));
   if (options->min_psnr == 0) options->min_psnr = 40;
   if (options->percentile == 0) options->percentile = 99.99;
   if ((unsigned)options->precision > NNK_QUANT_INT16 || (unsigned)options->ranges > NNK_RANGES_KL ||

@@ -88,7 +88,7 @@ nnk_status nnk_context_create(const nnk_program *program, const nnk_context_opti
                               nnk_context **context, nnk_diag *diag) {
   *context = NULL;
   nnk_context_options chosen;
-  nnk_read_options(&chosen, sizeof chosen, options);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_context_options, &chosen, options, diag));
   if (chosen.threads < 0 || chosen.threads > NNK_MAX_THREADS)
     return nnk_fail(diag, NNK_BAD_INPUT, "threads is %d, but must be from 1 to %d", chosen.threads,
                     NNK_MAX_THREADS);

@@ -256,7 +256,7 @@ nnk_status nnk_program_load_memory(const void *bytes, size_t size, const nnk_env
                                    nnk_program **program, nnk_diag *diag) {
   *program = NULL;
   nnk_env lent;
-  nnk_read_options(&lent, sizeof lent, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &lent, env, diag));
   NNK_TRY(check_header(bytes, size, diag));
   nnk_program *made = NULL;
   NNK_TRY(nnk_program_make(nnk_allocator_of(&lent), &made, diag));
@@ -275,7 +275,7 @@ nnk_status nnk_program_load_file(const char *path, const nnk_env *env, nnk_progr
                                  nnk_diag *diag) {
   *program = NULL;
   nnk_env lent;
-  nnk_read_options(&lent, sizeof lent, env);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &lent, env, diag));
   nnk_bytes content = nnk_bytes_make(nnk_allocator_of(&lent));
   nnk_status status = nnk_read_file(path, NNK_MAX_FILE_BYTES, &content, diag);
   if (status == NNK_OK)

@@ -138,8 +138,8 @@ static nnk_status convert(const nnk_image_spec *spec, const nnk_binding *binding
                           nnk_diag *diag) {
   nnk_env lent;
   nnk_image_tensor t;
-  nnk_read_options(&lent, sizeof lent, env);
-  nnk_read_options(&t, sizeof t, given);
+  NNK_TRY(NNK_READ_OPTIONS(nnk_env, &lent, env, diag));
+  NNK_TRY(NNK_READ_OPTIONS(nnk_image_tensor, &t, given, diag));
   nnk_frame frame;
   nnk_isa isa = NNK_ISA_SCALAR;
   side tensor;

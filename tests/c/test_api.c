@@ -192,6 +192,28 @@ static void test_check(void) {
   EXPECT(nnk_check(&model, NULL, count_error, &errors, NULL, NULL) == NNK_OK && errors == 1);
 }
 
+static void test_sizes_of_structs(void) {
+  struct {
+    nnk_env env;
+    size_t from_a_later_release;
+  } later = {{.size = sizeof later}};
+  nnk_target *target = NULL;
+  nnk_diag diag = {0};
+  EXPECT(nnk_target_create("cpu", &later.env, &target, &diag) == NNK_OK);
+  nnk_target_release(target);
+  later.from_a_later_release = 1;
+  EXPECT(nnk_target_create("cpu", &later.env, &target, &diag) == NNK_UNSUPPORTED && !target);
+
+  nnk_model model = enhancer();
+  nnk_graph *graph = NULL;
+  nnk_program *program = NULL;
+  EXPECT(nnk_graph_load(&model, NULL, &graph, &diag) == NNK_OK);
+  nnk_compile_options unsized = {.optimize = NNK_OPTIMIZE_MEMORY};
+  EXPECT(nnk_compile(graph, &unsized, NULL, &program, &diag) == NNK_BAD_INPUT && !program);
+  EXPECT(strstr(diag.message, "sizeof(nnk_compile_options)") != NULL);
+  nnk_graph_release(graph);
+}
+
 static void test_uncalibrated(void) {
   nnk_model model = enhancer();
   nnk_quantize_options quantize = {.size = sizeof quantize, .precision = NNK_QUANT_INT8};
@@ -232,6 +254,7 @@ int main(int argc, char **argv) {
   for (int i = 0; i < ELEMENTS; i++)
     EXPECT(exact[i] > dark[i] && fabsf(exact[i] - rounded[i]) < 0.03F);
   test_check();
+  test_sizes_of_structs();
   test_uncalibrated();
   printf("failed %d allocations in turn\n", trials);
   remove(path);
