@@ -23,7 +23,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -161,13 +161,25 @@ def against_peers(models: Iterable[Model], precision: str, threads: int) -> Iter
         )
 
 
+def together(pool: ThreadPoolExecutor, calls: Sequence[Call]) -> None:
+    for future in [pool.submit(call) for call in calls]:
+        future.result()
+
+
 def thread_scaling(options: Options) -> Iterator[Row]:
-    yield "model", "precision", "1 thread ms", "2 threads ms", "gain"
+    """Two separate runs at once show what a second core is worth on this machine."""
+    yield "model", "precision", "1 thread ms", "2 threads ms", "gain", "gain of two separate runs"
     for model in options.workloads(ENHANCERS):
         for precision in PRECISIONS:
-            program = model.compile(precision)
-            one, two = least_ms([[nnkit_call(program, model.samples[0], n)] for n in (1, 2)])
-            yield model.path.stem, precision, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x"
+            program, x = model.compile(precision), model.samples[0]
+            separate = [nnkit_call(program, x, 1) for _ in range(2)]
+            with ThreadPoolExecutor(2) as pool:
+                at_once = functools.partial(together, pool, separate)
+                one, two, both = least_ms(
+                    [separate[:1], [nnkit_call(program, x, 2)], [at_once]], 20
+                )
+            gains = f"{one / two:.2f}x", f"{2 * one / both:.2f}x"
+            yield model.path.stem, precision, f"{one:.2f}", f"{two:.2f}", *gains
 
 
 def resident_mb(field: str) -> float:
