@@ -63,8 +63,11 @@ static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const
   const nnk_conv *conv = &stage->parameters->conv;
   const nnk_window *window = &conv->window;
   bool blocked = conv->group_inputs >= has->array_outputs;
-  for (int i = 0; i < 2; i++)
-    blocked &= window->kernel[i] == 3 && window->stride[i] == 1 && window->dilation[i] == 1;
+  for (int i = 0; i < 2; i++) {
+    int64_t spacing = window->dilation[i];  // of a block's rows or columns
+    blocked &= window->kernel[i] == 3 && window->stride[i] == 1 &&
+               (spacing == 1 || 8 * spacing <= nnk_extent_of(group, &stage->out, NNK_Y + i));
+  }
   double weight_bytes =
       (double)nnk_max(nnk_element_bytes(nnk_buffer_of(group, &stage->operands[1])), 2);
   double reading =
@@ -77,7 +80,7 @@ static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const
                          (blocked ? 0.8 : 0.15);
   if (blocked) {
     rate->cycles /= 3;
-    rate->granule[0] = rate->granule[1] = 4;
+    for (int i = 0; i < 2; i++) rate->granule[i] = 4 * (double)window->dilation[i];
   }
 }
 

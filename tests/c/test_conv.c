@@ -64,7 +64,8 @@ static void choose_shape(nnk_conv *conv) {
     nnk_window *window = &conv->window;
     window->kernel[axis] = family == 0 ? 1 : plain_3x3 ? 3 : draw(1, 5);
     window->stride[axis] = !plain_3x3 && one_in(3) ? draw(2, 4) : 1;
-    window->dilation[axis] = !plain_3x3 && one_in(3) ? draw(2, one_in(4) ? 40 : 4) : 1;
+    window->dilation[axis] =
+        (family == 1 || !plain_3x3) && one_in(3) ? draw(2, one_in(4) ? 40 : 4) : 1;
     window->pad_begin[axis] = family == 0 && !one_in(4) ? 0 : draw(-1, 3);
   }
   conv->groups = family == 2                ? draw(1, one_in(4) ? 7 : 80)

@@ -44,16 +44,13 @@ static inline bool nnk_conv_is_float(const nnk_conv_plan *plan) {
   return plan->in.dtype == NNK_F32;
 }
 
-// 3x3, without stride or dilation.
-static inline bool nnk_is_plain_3x3(const nnk_window *window) {
-  bool plain = true;
-  for (int axis = 0; axis < 2; axis++)
-    plain &= window->kernel[axis] == 3 && window->stride[axis] * window->dilation[axis] == 1;
-  return plain;
+static inline bool nnk_is_3x3_at_stride_1(const nnk_window *window) {
+  return window->kernel[0] == 3 && window->kernel[1] == 3 &&
+         window->stride[0] * window->stride[1] == 1;
 }
 
 static inline bool nnk_suits_winograd(const nnk_conv *conv) {
-  return conv->groups == 1 && nnk_is_plain_3x3(&conv->window);
+  return conv->groups == 1 && nnk_is_3x3_at_stride_1(&conv->window);
 }
 
 // How many products make one sum. Saturates.

@@ -31,9 +31,10 @@ static int64_t weight_bytes(const nnk_conv_plan *plan) {
 }
 
 int64_t nnk_block_weights_bytes(const nnk_conv_plan *plan) {
-  bool suits = arithmetic_of(plan)->blocks && nnk_is_plain_3x3(&plan->conv.window) &&
-               plan->in.dtype != NNK_I16 && plan->out.dtype != NNK_I16 &&
-               plan->columns >= LEAST_COLUMNS;
+  const nnk_window *window = &plan->conv.window;
+  bool suits = arithmetic_of(plan)->blocks && nnk_is_3x3_at_stride_1(window) &&
+               window->dilation[0] * window->dilation[1] == 1 && plan->in.dtype != NNK_I16 &&
+               plan->out.dtype != NNK_I16 && plan->columns >= LEAST_COLUMNS;
   return suits ? nnk_round_up(plan->conv.groups, lanes_of(plan)) * weight_bytes(plan) : 0;
 }
 

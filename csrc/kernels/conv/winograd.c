@@ -6,6 +6,10 @@
 // both stay int16. The products may wrap, but what is gathered is 4 or 576 times the true sum
 // modulo 2^32, which determines a sum below 2^29 or 2^25. Channels are taken in parts that keep to
 // those bounds.
+//
+// At a dilation of d, every d-th row and column make a lattice, on which the convolution is plain.
+#include <math.h>
+
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
 
@@ -79,9 +83,11 @@ static int64_t find_panel(const layout *it, int64_t channel, int64_t position, i
   return it->weights + before * it->steps * it->unit;
 }
 
+// On one lattice.
 static int64_t usual_tiles(const nnk_conv_plan *plan, int64_t size) {
-  return nnk_ceil_div(nnk_clamp(plan->rows, 1, 1 << 16), size) *
-         nnk_ceil_div(nnk_clamp(plan->columns, 1, 1 << 16), size);
+  const int64_t *dilation = plan->conv.window.dilation;
+  return nnk_ceil_div(nnk_clamp(plan->rows, 1, 1 << 16), size * dilation[0]) *
+         nnk_ceil_div(nnk_clamp(plan->columns, 1, 1 << 16), size * dilation[1]);
 }
 
 static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
@@ -96,8 +102,10 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   int64_t usual = usual_tiles(plan, it->size);
   at.tiles = usual <= most ? usual : most - most % together;
   int64_t columns = nnk_min(at.tiles, 2 * together) * it->size;
-  at.patch = (nnk_patch){nnk_axis_of(&plan->conv.window, 0, it->size),
-                         nnk_axis_of(&plan->conv.window, 1, columns), pixel_bytes};
+  nnk_window window = plan->conv.window;  // over a lattice
+  for (int axis = 0; axis < 2; axis++) window.stride[axis] = window.dilation[axis];
+  at.patch =
+      (nnk_patch){nnk_axis_of(&window, 0, it->size), nnk_axis_of(&window, 1, columns), pixel_bytes};
   at.products = nnk_sums_bytes(at.tiles * it->size * it->size);
   at.spread = nnk_conv_then(at.products, (at.tiles + 1) * it->positions * NNK_BLOCK_BYTES);
   at.offsets = nnk_conv_then(at.spread, at.tiles * at.tile_bytes);
@@ -131,7 +139,15 @@ static double prepare(nnk_conv_plan *plan) {
                 nnk_fetch_cycles(it.packed_bytes) / (double)at.tiles;
   // Beside dot products of bytes the gain is small, and traffic through the caches may undo it.
   if (!nnk_conv_is_float(plan) && it.kernels->bytes.size) tile *= 1.3;
-  double pixels = (double)usual_tiles(plan, 1);
+  // Rows and columns that do not divide by the dilation leave some lattices smaller.
+  double pixels = 1;
+  for (int axis = 0; axis < 2; axis++) {
+    double length = (double)nnk_clamp(axis ? plan->columns : plan->rows, 1, 1 << 16);
+    pixels *= fmax(length / (double)plan->conv.window.dilation[axis], 1);
+  }
+  // A batch that does not fill the microkernel's tile takes about as long as one that does.
+  if (plan->conv.window.dilation[0] * plan->conv.window.dilation[1] > 1)
+    tile *= 1 + 3 / (double)at.tiles;
   return tile * (double)usual_tiles(plan, it.size) / pixels + 3 * vectors + 12;
 }
 
@@ -183,12 +199,14 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
   }
 }
 
-// One call's state. Tiles are numbered along the rows of the output box.
+// One call's state. Tiles are numbered along the rows of a lattice, and strips lie on it.
 typedef struct work {
   const nnk_conv_plan *plan;
   const layout *it;
   nnk_stager stager;
-  const nnk_tile *out;
+  nnk_patch patch;    // padded so that the lattice starts at row and column 0
+  nnk_tile out;       // has the lattice's columns, and every row
+  int64_t top, rows;  // of the lattice
   const unsigned char *packed;
   unsigned char *space;
   int64_t tiles_across;
@@ -200,25 +218,26 @@ typedef struct work {
 static nnk_box next_strip(const work *w, nnk_span tiles) {
   int64_t size = w->it->size;
   int64_t column = tiles.begin % w->tiles_across;
-  int64_t y = w->out->box.y.begin + tiles.begin / w->tiles_across * size;
-  int64_t x = w->out->box.x.begin + column * size;
+  int64_t y = tiles.begin / w->tiles_across * size;
+  int64_t x = column * size;
   int64_t count = nnk_min(nnk_length(tiles), w->tiles_across - column);
   return (nnk_box){{y, y + size}, {x, x + nnk_min(count * size, w->it->at.patch.x.outputs)}};
 }
 
 static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to) {
-  const nnk_patch *patch = &w->it->at.patch;
+  const nnk_patch *patch = &w->patch;
   const nnk_tile *in = w->stager.in;
   unsigned char *staged = w->space + w->it->at.staged;
   bool in_place = nnk_conv_is_float(w->plan) && patch->pixel_bytes == w->it->at.position_bytes &&
                   nnk_patch_is_inside(patch, in, strip);
   if (!in_place) nnk_stage_patch(&w->stager, patch, strip, staged);
-  nnk_spread_job job = {.from_stride = in_place ? in->pixel_stride : patch->pixel_bytes,
-                        .to = to,
-                        .position_stride = w->it->at.position_bytes,
-                        .tile_stride = w->it->at.tile_bytes,
-                        .tiles = nnk_length(strip->x) / w->it->size,
-                        .bytes = patch->pixel_bytes};
+  nnk_spread_job job = {
+      .from_stride = in_place ? in->pixel_stride * patch->x.spacing : patch->pixel_bytes,
+      .to = to,
+      .position_stride = w->it->at.position_bytes,
+      .tile_stride = w->it->at.tile_bytes,
+      .tiles = nnk_length(strip->x) / w->it->size,
+      .bytes = patch->pixel_bytes};
   for (int64_t row = 0; row < w->it->size + 2; row++) {
     job.rows[row] = in_place ? nnk_tile_at(in, nnk_patch_source(&patch->y, strip->y.begin, row),
                                            nnk_patch_source(&patch->x, strip->x.begin, 0), 0)
@@ -250,6 +269,16 @@ static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_s
   }
 }
 
+static void finish_strip(const work *w, nnk_sums sums, nnk_box strip, nnk_span channels) {
+  nnk_box box = {.x = {strip.x.begin, nnk_min(strip.x.end, w->out.box.x.end)}, .c = channels};
+  int64_t spacing = w->patch.y.spacing, end = nnk_min(strip.y.end, w->rows);
+  for (int64_t y = strip.y.begin; y < end; y += nnk_length(box.y), sums.first += sums.row_stride) {
+    int64_t row = w->top + y * spacing;
+    box.y = (nnk_span){row, row + (spacing == 1 ? end - y : 1)};
+    nnk_finish_box(w->plan, &sums, &box, &w->out);
+  }
+}
+
 static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
   const layout *it = w->it;
   int64_t skipped = 4 * (channels.begin % NNK_BLOCK);
@@ -269,10 +298,7 @@ static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
                    .scale = nnk_packed_scales(w->packed, it->channels) + channels.begin};
   while (tiles.begin < tiles.end) {
     nnk_box strip = next_strip(w, tiles);
-    nnk_box box = {{strip.y.begin, nnk_min(strip.y.end, w->out->box.y.end)},
-                   {strip.x.begin, nnk_min(strip.x.end, w->out->box.x.end)},
-                   channels};
-    nnk_finish_box(w->plan, &sums, &box, w->out);
+    finish_strip(w, sums, strip, channels);
     sums.first += nnk_length(strip.x) * NNK_BLOCK_BYTES;
     tiles.begin += nnk_length(strip.x) / it->size;
   }
@@ -286,11 +312,27 @@ static void run_batch(const work *w, nnk_span tiles) {
                  w->space + w->it->at.spread + (rest.begin - tiles.begin) * w->it->at.tile_bytes);
     rest.begin += nnk_length(strip.x) / w->it->size;
   }
-  for (int64_t c = w->out->box.c.begin; c < w->out->box.c.end;) {
-    nnk_span block = nnk_rest_of_block(c, w->out->box.c.end);
+  for (int64_t c = w->out.box.c.begin; c < w->out.box.c.end;) {
+    nnk_span block = nnk_rest_of_block(c, w->out.box.c.end);
     run_block(w, tiles, block);
     c = block.end;
   }
+}
+
+static void run_lattice(work *w, const nnk_tile *out, int64_t top, int64_t left) {
+  w->patch = w->it->at.patch;
+  w->patch.y.pad -= top;
+  w->patch.x.pad -= left;
+  w->top = top;
+  w->rows = nnk_ceil_div(out->box.y.end - top, w->patch.y.spacing);
+  w->out = *out;
+  w->out.data += (left - out->box.x.begin) * out->pixel_stride;
+  w->out.pixel_stride *= w->patch.x.spacing;
+  w->out.box.x = (nnk_span){0, nnk_ceil_div(out->box.x.end - left, w->patch.x.spacing)};
+  w->tiles_across = nnk_ceil_div(w->out.box.x.end, w->it->size);
+  int64_t tiles = w->tiles_across * nnk_ceil_div(w->rows, w->it->size);
+  for (int64_t tile = 0; tile < tiles; tile += w->it->at.tiles)
+    run_batch(w, nnk_span_from(tile, w->it->at.tiles, tiles));
 }
 
 static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
@@ -298,7 +340,6 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   work w;  // not zeroed, for the sake of its arrays
   w.plan = plan;
   w.it = layout_of(plan);
-  w.out = out;
   w.packed = packed;
   w.space = workspace;
 
@@ -312,11 +353,11 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
     w.to[tile] = w.space + w.it->at.products +
                  nnk_min(tile, w.it->at.tiles) * w.it->positions * NNK_BLOCK_BYTES;
   }
-  w.tiles_across = nnk_ceil_div(nnk_length(out->box.x), w.it->size);
-  int64_t tiles = w.tiles_across * nnk_ceil_div(nnk_length(out->box.y), w.it->size);
-  for (int64_t tile = 0; tile < tiles; tile += w.it->at.tiles) {
-    run_batch(&w, nnk_span_from(tile, w.it->at.tiles, tiles));
-  }
+  const int64_t *dilation = plan->conv.window.dilation;
+  nnk_span tops = nnk_span_from(out->box.y.begin, dilation[0], out->box.y.end);
+  nnk_span lefts = nnk_span_from(out->box.x.begin, dilation[1], out->box.x.end);
+  for (int64_t top = tops.begin; top < tops.end; top++)
+    for (int64_t left = lefts.begin; left < lefts.end; left++) run_lattice(&w, out, top, left);
 }
 
 const nnk_conv_algorithm nnk_conv_winograd_2 = {"winograd 2x2", prepare, pack, run};
