@@ -116,6 +116,21 @@ def test_an_edited_scheme_is_obeyed(model, samples, tmp_path):
     assert scheme["x"].range == pytest.approx((0, 2.55))
 
 
+def test_an_edit_that_a_later_line_undoes_is_reported(model, samples, caplog):
+    scheme = int8(model, samples).scheme
+    assert int8(model, samples, scheme=scheme, overrides={"b0": {"bits": 16}}).scheme != scheme
+    assert "replaced" not in caplog.text
+    int8(model, samples, scheme={**scheme, "b0": {"bits": 16}})
+    assert "the choice for 'b0' is replaced by that for 'b'" in caplog.text
+
+
+def test_overriding_a_range_keeps_the_schemes_gains(model, samples):
+    scheme = int8(model, samples).scheme
+    changed = int8(model, samples, scheme=scheme, overrides={"a": {"range": [0, 255]}}).scheme
+    assert changed["a"].range == pytest.approx((0, 255))
+    assert changed["a"].gains == scheme["a"].gains is not None
+
+
 def test_a_scheme_of_version_1_still_means_the_same(tmp_path):
     (tmp_path / "scheme.json").write_text("""{"format": "nnkit-scheme", "version": 1, "tensors": {
         "x": {"bits": 8, "range": [-1.0, 126.5]},

@@ -87,6 +87,34 @@ static nnk_node *layer_of(const nnk_quantizer *q, nnk_node *node) {
   return nnk_is_layer(node) ? node : NULL;
 }
 
+// Later choices win, key by key; but new gains leave no meaning to an earlier range.
+static void merge(nnk_tensor_choice *kept, const nnk_tensor_choice *choice) {
+  if (choice->bits) kept->bits = choice->bits;
+  if (choice->gains || nnk_choice_has_range(choice)) {
+    kept->low = choice->low;
+    kept->high = choice->high;
+  }
+  if (choice->gains) {
+    kept->name = choice->name;
+    kept->gains = choice->gains;
+    kept->gain_count = choice->gain_count;
+  }
+}
+
+// A scheme has a line for a layer's own result, and a later one for that of its epilogue. Whoever
+// edits the first would see nothing happen.
+static void warn_if_replaced(const nnk_quantizer *q, const nnk_tensor_choice *earlier,
+                             const nnk_tensor_choice *later) {
+  if (!earlier || strcmp(earlier->name, later->name) == 0) return;
+  if ((earlier->bits && later->bits && earlier->bits != later->bits) ||
+      (nnk_choice_has_range(earlier) && nnk_choice_has_range(later))) {
+    nnk_log(q->env, NNK_LOG_WARNING,
+            "the choice for '%s' is replaced by that for '%s', since the two share one rounding; "
+            "change that one instead",
+            earlier->name, later->name);
+  }
+}
+
 static nnk_status attach(nnk_quantizer *q, const match *m) {
   const nnk_tensor_choice *choice = m->choice;
   nnk_node *node = m->tensor ? m->tensor : m->last;
@@ -108,11 +136,10 @@ static nnk_status attach(nnk_quantizer *q, const match *m) {
   nnk_node *rounded = rounding_of(q, node);
   if (!rounded)
     return choice->bits == 32 ? NNK_OK : refuse(q, choice, "that tensor is not rounded");
-  nnk_tensor_choice *kept = &nnk_notes_of(q, rounded)->choice;
-  nnk_tensor_choice merged = nnk_choice_has_range(choice) || choice->gains ? *choice : *kept;
-  merged.bits = choice->bits ? choice->bits : kept->bits;
-  merged.weight_bits = kept->weight_bits;
-  *kept = merged;
+  nnk_notes *notes = nnk_notes_of(q, rounded);
+  warn_if_replaced(q, notes->indirect_choice, choice);
+  notes->indirect_choice = rounded == node ? NULL : choice;
+  merge(&notes->choice, choice);
   return NNK_OK;
 }
 

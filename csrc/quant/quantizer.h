@@ -28,6 +28,8 @@ typedef struct nnk_notes {
   bool summary;      // it is small, and made only of reductions: a squeeze-and-excite gate, say
   int axis;          // of its channels, or -1
   nnk_tensor_choice choice;
+  // The last choice to reach its rounding, if that named another tensor.
+  const nnk_tensor_choice *indirect_choice;
   nnk_channel *channels;  // of a rounded node, if there are samples
   double spacing;         // as from nnk_common_spacing
   double floor;           // values below this make no difference to its readers
