@@ -131,6 +131,14 @@ def test_overriding_a_range_keeps_the_schemes_gains(model, samples):
     assert changed["a"].gains == scheme["a"].gains is not None
 
 
+def test_a_range_that_nothing_gives_is_named(model, samples):
+    scheme = {**int8(model, samples).scheme, "b": {"bits": 16}}
+    with pytest.raises(nnkit.InputError, match="no range for 'b'") as caught:
+        nnkit.compile(model, scheme=scheme)
+    assert caught.value.node == "b"
+    assert nnkit.compile(model, scheme=scheme, precision="int8").estimate().cycles
+
+
 def test_a_scheme_of_version_1_still_means_the_same(tmp_path):
     (tmp_path / "scheme.json").write_text("""{"format": "nnkit-scheme", "version": 1, "tensors": {
         "x": {"bits": 8, "range": [-1.0, 126.5]},

@@ -53,7 +53,7 @@ typedef struct nnk_tensor_choice {
 typedef struct nnk_quantize_options {
   size_t size;
   // Without a `read`, a tensor that `choices` gives no range gets a placeholder: such a program
-  // has the right costs and meaningless outputs.
+  // has the right costs and meaningless outputs. With choices and NNK_QUANT_AUTO it is refused.
   nnk_samples samples;
   nnk_quant_precision precision;
   double min_psnr;  // dB; 0 means 40

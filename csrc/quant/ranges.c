@@ -52,10 +52,26 @@ static bool set_plain_range(nnk_quantizer *q, nnk_site *site) {
          nnk_width(range) > 0;
 }
 
+// Placeholders are for costing a model at a precision that the caller names. With choices and no
+// such precision, the caller is relying on those to be complete.
+static nnk_status expect_range(const nnk_quantizer *q, const nnk_site *site) {
+  if (q->sample_count > 0 || q->options.choice_count == 0 ||
+      q->options.precision != NNK_QUANT_AUTO || site->bits == 32 ||
+      nnk_choice_has_range(&nnk_notes_of(q, site->node)->choice)) {
+    return NNK_OK;
+  }
+  const char *name = nnk_layer_name(site->node);
+  return nnk_fail_named(q->diag, name, NNK_BAD_INPUT,
+                        "the scheme gives no range for '%s'; add one, or give calibration samples",
+                        name);
+}
+
 nnk_status nnk_set_plain_ranges(nnk_quantizer *q) {
   for (int64_t i = 0; i < q->sites.count; i++) {
     nnk_site *site = q->sites.items[i];
-    if (site->is_weights || !set_plain_range(q, site)) continue;
+    if (site->is_weights) continue;
+    NNK_TRY(expect_range(q, site));
+    if (!set_plain_range(q, site)) continue;
     site->histogram = NNK_NEW(&q->arena, nnk_histogram, 1);
     if (!site->histogram) return nnk_out_of_memory(q->diag);
     site->histogram->range = site->seen;
