@@ -213,6 +213,13 @@ def test_the_psnr_is_recorded_and_a_shortfall_names_the_cause(rng, caplog, tmp_p
     assert graph.calibration_psnr == pytest.approx(closeness(program, model, samples), abs=0.01)
 
 
+@pytest.mark.parametrize("precision", ["int8", "int16", "auto"])
+def test_a_given_range_that_clips_is_blamed_at_any_width(precision, rng, caplog):
+    options = {"precision": precision, "overrides": {"b": {"range": [0, 0.01]}}}
+    nnkit.quantize(three_layers(rng), calibration=pictures(rng, 4), **options)
+    assert "Most is lost in the values of 'b'" in caplog.text
+
+
 @pytest.mark.parametrize("precision", ["int8", "int16"])
 def test_onnxruntime_runs_the_export(precision, rng):
     model, samples = three_layers(rng, uneven=30), pictures(rng, 4)

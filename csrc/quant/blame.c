@@ -15,10 +15,15 @@ typedef struct group {
   double error;
 } group;
 
-// The sites of a group share its error equally.
-static nnk_status measure_group(nnk_quantizer *q, group *g, int64_t samples) {
+bool nnk_is_suspect(const nnk_quantizer *q, const nnk_site *site) {
+  return site->bits == 8 || (site->bits == 16 && !site->is_weights &&
+                             nnk_choice_has_range(&nnk_notes_of(q, site->node)->choice));
+}
+
+// The sites of a group share its error equally. `bits` has each site's own, by its index.
+static nnk_status measure_group(nnk_quantizer *q, group *g, const int *bits, int64_t samples) {
   nnk_trial_error error;
-  for (int64_t i = 0; i < g->count; i++) g->sites[i]->bits = 8;
+  for (int64_t i = 0; i < g->count; i++) g->sites[i]->bits = bits[g->sites[i]->index];
   NNK_TRY(nnk_run_trial(q, samples, &error));
   g->error = error.total;
   for (int64_t i = 0; i < g->count; i++) {
@@ -36,8 +41,8 @@ static group *worst_divisible(group *groups, int64_t count) {
   return worst;
 }
 
-static nnk_status measure_all(nnk_quantizer *q, nnk_site *const *narrow, int64_t count,
-                              double budget) {
+static nnk_status measure_all(nnk_quantizer *q, nnk_site *const *suspects, int64_t count,
+                              const int *bits, double budget) {
   double compiling = work_of_compiling_a_site * (double)q->sites.count;
   int64_t runs = (int64_t)fmin(fmax(budget / (q->work + compiling), LEAST_RUNS), (double)count);
   double affordable = (budget / (double)runs - compiling) / q->work;
@@ -47,9 +52,9 @@ static nnk_status measure_all(nnk_quantizer *q, nnk_site *const *narrow, int64_t
   if (!groups) return nnk_out_of_memory(q->diag);
   for (; run < group_count; run++) {
     int64_t begin = count * run / group_count, end = count * (run + 1) / group_count;
-    groups[run] = (group){narrow + begin, end - begin};
+    groups[run] = (group){suspects + begin, end - begin};
     NNK_TRY(nnk_progress(q->env, "measuring layers", run, runs, q->diag));
-    NNK_TRY(measure_group(q, &groups[run], samples));
+    NNK_TRY(measure_group(q, &groups[run], bits, samples));
   }
   for (; run + 2 <= runs; run += 2) {
     group *first = worst_divisible(groups, group_count), *second = &groups[group_count++];
@@ -57,24 +62,24 @@ static nnk_status measure_all(nnk_quantizer *q, nnk_site *const *narrow, int64_t
     *second = (group){first->sites + first->count / 2, first->count - first->count / 2};
     first->count /= 2;
     NNK_TRY(nnk_progress(q->env, "measuring layers", run, runs, q->diag));
-    NNK_TRY(measure_group(q, first, samples));
-    NNK_TRY(measure_group(q, second, samples));
+    NNK_TRY(measure_group(q, first, bits, samples));
+    NNK_TRY(measure_group(q, second, bits, samples));
   }
   return NNK_OK;
 }
 
 nnk_status nnk_measure_sites(nnk_quantizer *q, double budget) {
-  nnk_site **narrow = NNK_NEW(&q->arena, nnk_site *, q->sites.count);
+  nnk_site **suspects = NNK_NEW(&q->arena, nnk_site *, q->sites.count);
   int *bits = NNK_NEW(&q->arena, int, q->sites.count);
-  if (!narrow || !bits) return nnk_out_of_memory(q->diag);
+  if (!suspects || !bits) return nnk_out_of_memory(q->diag);
   int64_t count = 0;
   for (int64_t i = 0; i < q->sites.count; i++) {
     nnk_site *site = q->sites.items[i];
-    if (site->bits == 8) narrow[count++] = site;
+    if (nnk_is_suspect(q, site)) suspects[count++] = site;
     bits[i] = site->bits;
     site->bits = 32;
   }
-  if (count > 0) NNK_TRY(measure_all(q, narrow, count, budget));
+  if (count > 0) NNK_TRY(measure_all(q, suspects, count, bits, budget));
   for (int64_t i = 0; i < q->sites.count; i++) q->sites.items[i]->bits = bits[i];
   return NNK_OK;
 }

@@ -45,7 +45,7 @@ static const nnk_site *take_worst(const nnk_quantizer *q) {
   nnk_site *worst = NULL;
   for (int64_t i = 0; i < q->sites.count; i++) {
     nnk_site *site = q->sites.items[i];
-    if (site->bits == 8 && site->error > (worst ? worst->error : 0)) worst = site;
+    if (nnk_is_suspect(q, site) && site->error > (worst ? worst->error : 0)) worst = site;
   }
   if (worst) worst->error = 0;
   return worst;
@@ -59,8 +59,17 @@ static bool is_measurable(const nnk_quantizer *q) {
   return true;
 }
 
-static nnk_status warn(const nnk_quantizer *q, double psnr) {
+static bool has_wide_suspect(const nnk_quantizer *q) {
+  for (int64_t i = 0; i < q->sites.count; i++) {
+    if (q->sites.items[i]->bits == 16 && nnk_is_suspect(q, q->sites.items[i])) return true;
+  }
+  return false;
+}
+
+static nnk_status warn(nnk_quantizer *q, double psnr) {
   enum { MOST_NAMED = 3 };
+  // It may have been measured before it was widened.
+  if (has_wide_suspect(q)) NNK_TRY(nnk_measure_sites(q, naming_budget));
   nnk_bytes text = nnk_bytes_make(q->arena.allocator);
   nnk_bytes_printf(&text, "quantization reached %.1f dB, short of %g dB", psnr,
                    q->options.min_psnr);

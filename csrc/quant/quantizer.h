@@ -53,7 +53,7 @@ struct nnk_site {
   nnk_weights exact, narrow_weights, wide_weights;  // the last two are made when first needed
   nnk_covariance *covariance;
 
-  double error;  // at the outputs, if this alone is rounded, to 8 bits
+  double error;  // at the outputs, if this alone is rounded, as it was when measured
 };
 
 // A tensor by which quality is judged, and a spread of its float values for each trial sample.
@@ -169,7 +169,10 @@ nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *erro
 // Starts again with 16-bit activations throughout, and keeps those or the present mix.
 nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error);
 
-// ---- blame.c: sets the `error` of each 8-bit site, within a budget of work.
+// ---- blame.c
+// Whether a site may lose much: it has 8 bits, or a range of the caller's, which may clip.
+bool nnk_is_suspect(const nnk_quantizer *q, const nnk_site *site);
+// Sets the `error` of each suspect, within a budget of work.
 nnk_status nnk_measure_sites(nnk_quantizer *q, double budget);
 
 // ---- widen.c: widens the cheapest set of sites that brings `*error` down to `goal`.
