@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import nnkit
@@ -227,6 +228,15 @@ def test_onnxruntime_runs_the_export(precision, rng):
     written = graph.to_onnx()
     assert "QuantizeLinear" in {node.op_type for node in onnx.load_from_string(written).graph.node}
     assert psnr(reference(written, samples[0])[0], nnkit.compile(graph).run(samples[0])[0]) > 60
+
+
+def test_onnxruntimes_integer_kernels_agree_once_told_not_to_saturate(rng):
+    samples = pictures(rng, 4)
+    graph = nnkit.quantize(three_layers(rng), calibration=samples, precision="int8")
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    (got,) = onnxruntime.InferenceSession(graph.to_onnx(), options).run(None, {"x": samples[0]})
+    assert psnr(got, nnkit.compile(graph).run(samples[0])[0]) > 60
 
 
 def test_a_quantized_model_keeps_its_scales(rng):
