@@ -62,6 +62,9 @@ def test_a_bad_sample_is_refused_by_its_index(model, samples, wrap):
         (samples[0][..., 1:], r"sample 2: .*\[1,3,24,31\]"),
         (np.zeros(0, "f"), "sample 2: "),
         (None, "sample 2: "),
+        (torch.from_numpy(samples[0]).to_sparse(), "sample 2: .*dense"),
+        (torch.empty(samples[0].shape, device="meta"), "sample 2: .*meta"),
+        ([[torch.zeros(3, requires_grad=True)]], "sample 2: .*numbers"),
         ((samples[0], 7), "sample 2: .*labels"),
     ):
         with pytest.raises(nnkit.InputError, match=message):

@@ -84,11 +84,14 @@ def as_array(value: Any) -> Array:
         bfloat16 = str(value.dtype) == "torch.bfloat16"
         if bfloat16:
             value = value.detach().view(sys.modules["torch"].int16)
-        view: Array = value.numpy(force=True)
+        try:
+            view: Array = value.numpy(force=True)
+        except (TypeError, RuntimeError) as error:  # sparse, quantized, float8, without data
+            raise InputError(f"expected a dense tensor of numbers: {error}") from error
         return view.view(dtype_named("bfloat16")) if bfloat16 else view
     try:
         array = np.asarray(value)
-    except ValueError as error:
+    except (ValueError, TypeError, RuntimeError) as error:  # the last two from tensors in a list
         raise InputError(f"expected an array of numbers: {error}") from error
     if array.dtype.kind not in "biu" and not is_float(array.dtype):
         found = f"one of {array.dtype}" if array is value else type(value).__name__
