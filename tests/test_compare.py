@@ -122,6 +122,12 @@ def test_outputs_of_every_kind_are_compared(samples):
     )
 
 
+def test_a_generator_or_a_loader_is_many_samples(program, model, samples):
+    want = nnkit.compare(program, model, samples=samples)
+    for source in (iter(samples), torch.utils.data.DataLoader(np.concatenate(samples))):
+        assert nnkit.compare(program, model, source) == want
+
+
 def test_another_model_is_refused(program, samples):
     other = net("(float[1,3,24,32] x) => (float[] y)", "y = GlobalAveragePool(x)")
     with pytest.raises(nnkit.InputError, match=r"output 'y' is float32\[1,3,1,1\]"):

@@ -227,6 +227,8 @@ def test_calibrating_and_comparing_on_a_folder(folder):
     want = image.to_frame(reference(ENHANCER, image.to_tensor(frame, spec))[0], spec)
     assert psnr(1.0 * got, 1.0 * want, 255) > 40
     assert 40 < nnkit.compare(program, ENHANCER, samples=folder).psnr < 90
+    listed = nnkit.compare(program, ENHANCER, list(folder.glob("p*.png")))
+    assert nnkit.compare(program, ENHANCER, folder.glob("p*.png")) == listed
     with pytest.raises(nnkit.InputError, match="preprocess"):
         nnkit.compile(ENHANCER, shapes={graph.inputs[0].name: (1, 3, 8, 8)}, calibration=folder)
 

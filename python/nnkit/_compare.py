@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -140,8 +141,8 @@ def compare(
     Image stages are left out: it is the model's own tensors that are compared.
 
     Args:
-        inputs: One input, as for ``Program.run``. For a model with one input, a list of several
-            arrays is taken as ``samples``.
+        inputs: One input, as for ``Program.run``. A generator or a ``DataLoader`` is taken as
+            ``samples``, and so is a list for a model with one input.
         samples: Many inputs, whose errors are pooled.
         constants: Those that the program was compiled with.
     """
@@ -151,8 +152,7 @@ def compare(
     if samples is not None and inputs is not None:
         raise InputError("give `inputs` or `samples`, not both")
     if samples is None:
-        several = len(program.inputs) == 1 and isinstance(inputs, list)
-        samples = inputs if several else [inputs]
+        samples = inputs if _are_several(inputs, len(program.inputs)) else [inputs]
     final = program._final_graph()
     source = Samples(with_pictures_read(samples, final), program.inputs, again=False)
     tensors = model_inputs(final)
@@ -192,6 +192,12 @@ def compare(
         tuple(ComparedLayer(*row) for row in layers),
         None if judge is None else judge.fault([row[-1] for row in outputs]),
     )
+
+
+def _are_several(inputs: Inputs, input_count: int) -> bool:
+    if isinstance(inputs, (Sequence, Mapping)) or hasattr(inputs, "__array__"):
+        return input_count == 1 and isinstance(inputs, list)
+    return isinstance(inputs, Iterable)
 
 
 def _decibels(value: float) -> str:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -163,7 +164,7 @@ def frame_spec(program: _core.Program, index: int, *, output: bool = False) -> I
     return None if fields is None else _image_spec.from_fields(fields)
 
 
-def picture_files(folder: str | os.PathLike[str]) -> list[Path]:
+def _picture_files(folder: str | os.PathLike[str]) -> list[Path]:
     from PIL import Image
 
     suffixes = {key for key, kind in Image.registered_extensions().items() if kind in Image.OPEN}
@@ -179,7 +180,7 @@ def picture_files(folder: str | os.PathLike[str]) -> list[Path]:
 def pictures_in(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     """Return the files, with each folder replaced by its pictures."""
     given = (as_path("calibration", path) for path in paths)
-    return [x for path in given for x in (picture_files(path) if path.is_dir() else [path])]
+    return [x for path in given for x in (_picture_files(path) if path.is_dir() else [path])]
 
 
 class _Pictures:
@@ -195,10 +196,18 @@ class _Pictures:
         return (image.read(path, self._spec) for path in self._paths)
 
 
+def _is_path(value: object) -> bool:
+    return isinstance(value, (str, os.PathLike))
+
+
 def with_pictures_read(samples: Any, graph: _core.Graph) -> Any:
     """Return samples as they are, or as frames if they are paths of pictures or folders."""
+    if isinstance(samples, Iterator) and not isinstance(samples, Sized):  # such as Path.glob gives
+        first = list(itertools.islice(samples, 1))
+        rest = itertools.chain(iter(first), samples)  # which lets go of the first once it is read
+        samples = list(rest) if first and _is_path(first[0]) else rest
     paths = samples if isinstance(samples, (list, tuple)) else [samples]
-    if not paths or not all(isinstance(path, (str, os.PathLike)) for path in paths):
+    if not paths or not all(map(_is_path, paths)):
         return samples
     found = _core.graph_frame(graph, 0) if len(graph.inputs()) == 1 else None
     if found is None:
