@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         raise nnkit.InputError("there is nothing to compare on; give --input")
     if _options.is_compiled(args) and not args.reference:
         raise nnkit.InputError(f"{args.model} is compiled; give its ONNX file as --reference")
-    _data.expect_room(args.plot)
+    _options.expect_room(args, args.plot)
     samples = _data.samples(args.input or args.calibration)
     program = _options.program(args, None if isinstance(samples, list) else samples[0])
     constants = _options.model_options(args)["constants"]

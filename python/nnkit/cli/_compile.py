@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from nnkit.cli import _data, _options
+from nnkit.cli import _options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     path = _options.output_path(args, ".nnk")
-    _data.expect_room(args.save_scheme)
+    _options.expect_room(args, path, args.save_scheme)
     program = _options.compile_model(args)
     program.save(path, strip=args.strip)
     if args.save_scheme:

@@ -17,13 +17,8 @@ from nnkit._files import write_file
 _ARRAY_SUFFIXES = (".npy", ".npz")
 
 
-def expect_room(*paths: Path | None) -> None:
-    """Refuse a file that has no place, before the work that would fill it."""
-    for path in filter(None, paths):
-        if path.is_dir():
-            raise nnkit.FileError(f"cannot write '{path}': it is a folder; give a file's name")
-        if not path.parent.is_dir():
-            raise nnkit.FileError(f"cannot write '{path}': there is no folder '{path.parent}'")
+def is_same_file(a: Path, b: Path) -> bool:
+    return a.samefile(b) if a.exists() and b.exists() else a.absolute() == b.absolute()
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:

@@ -85,10 +85,25 @@ def frame_options(args: argparse.Namespace) -> dict[str, Any]:
 def output_path(args: argparse.Namespace, suffix: str) -> Path:
     """Return the file that -o names, or else the model's name with ``suffix``."""
     path: Path = args.output or args.model.parent / (args.model.stem + suffix)
-    if path.exists() and args.model.exists() and path.samefile(args.model):
-        raise nnkit.InputError(f"'{path}' is the model itself; give another name with -o")
-    _data.expect_room(path)
+    expect_room(args, path)
     return path
+
+
+def expect_room(args: argparse.Namespace, *paths: Path | None) -> None:
+    """Refuse a file that has no place or would replace another, before the work that fills it."""
+    flags = vars(args)
+    others = [(flags.get(flag), "the model itself") for flag in ("model", "reference")]
+    for flag in ("input", "inputs", "calibration"):
+        others += [(path, "an input") for path in flags.get(flag) or ()]
+    for path in filter(None, paths):
+        if path.is_dir():
+            raise nnkit.FileError(f"cannot write '{path}': it is a folder; give a file's name")
+        if not path.parent.is_dir():
+            raise nnkit.FileError(f"cannot write '{path}': there is no folder '{path.parent}'")
+        for other, role in others:
+            if other and not path.is_char_device() and _data.is_same_file(path, other):
+                raise nnkit.InputError(f"cannot write '{path}': it is {role}; give another name")
+        others.append((path, "another output too"))
 
 
 def add_quantization(parser: argparse.ArgumentParser) -> None:

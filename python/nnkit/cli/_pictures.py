@@ -75,6 +75,6 @@ def _destinations(pictures: list[Path], given: list[Path], output: Path) -> list
             raise nnkit.InputError("two of the pictures have the same name; run them separately")
         make_folder(output)
     for source, destination in pairs:
-        if destination.exists() and source.exists() and destination.samefile(source):
+        if _data.is_same_file(destination, source):
             raise nnkit.InputError(f"'{destination}' is the picture itself; give another -o")
     return pairs

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if _data.are_pictures(args.inputs):
         return _pictures.run(args)
-    _data.expect_room(args.output)
+    _options.expect_room(args, args.output)
     inputs = _data.read_inputs(args.inputs)
     program = _options.program(args, inputs)
     outputs = program.run(inputs, threads=args.threads)

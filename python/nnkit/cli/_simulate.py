@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.output and not args.input:
         raise nnkit.InputError("an estimate has no outputs to write; give --input")
-    _data.expect_room(args.output, args.trace, args.plot)
+    _options.expect_room(args, args.output, args.trace, args.plot)
     inputs: Inputs
     if args.input and len(args.input) == 1 and _data.are_pictures(args.input):
         program, inputs = _pictures.program_and_frame(args, args.input[0])
