@@ -175,6 +175,13 @@ def test_a_mistake_gets_a_message(nnkit, line, code, message):
     assert message in nnkit(line, code).err
 
 
+def test_no_folder_of_samples_is_passed_over(nnkit):
+    Path("photos").mkdir()
+    shutil.copy(FILES / "astronaut.png", "photos")
+    line = f"compile model.onnx {SHAPE} --calibration samples photos"
+    assert "'photos' has no .npy" in nnkit(line, 1).err
+
+
 def test_names_print_in_any_encoding(monkeypatch):
     model = parse("(float[2] x) => (y)", "y = Neg(x)")
     model.graph.node[0].name = "取反"

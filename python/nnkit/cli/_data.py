@@ -79,13 +79,22 @@ def are_pictures(paths: list[Path]) -> bool:
 
 def samples(paths: list[Path]) -> list[Path] | _ArrayFiles:
     """Return the arrays in files and folders; without any, the paths are of pictures."""
-    files = []
-    for path in paths:
-        if not path.exists():
-            raise nnkit.FileError(f"there is no file or folder '{path}'")
-        inside = sorted(path.glob("[!.]*")) if path.is_dir() else None
-        files += [path] if inside is None else [x for x in inside if not are_pictures([x])]
-    return paths if are_pictures(files) else _ArrayFiles(files)
+    found = [_array_files(path) for path in paths]
+    if not any(found):
+        return paths
+    if not all(found):
+        raise nnkit.InputError(
+            f"'{paths[found.index([])]}' has no .npy or .npz files, but the other paths do; "
+            "give all arrays or all pictures"
+        )
+    return _ArrayFiles([file for files in found for file in files])
+
+
+def _array_files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise nnkit.FileError(f"there is no file or folder '{path}'")
+    files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    return [file for file in files if not are_pictures([file])]
 
 
 def save_plot(figure: Any, path: Path) -> None:
