@@ -108,3 +108,36 @@ def test_a_module_that_does_not_run_is_explained():
     with pytest.raises(nnkit.ModelError, match=r"\(1, 4, 8, 8\).*channels"):
         nnkit.compile(nn.Conv2d(3, 4, 3), np.zeros((1, 4, 8, 8)))
     assert not nnkit.check(nn.Conv2d(3, 4, 3), np.zeros((1, 4, 8, 8))).ok
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.gain = function, nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        return self.function(x * self.gain, self.gain)
+
+
+@pytest.mark.parametrize(
+    ("function", "fixed"),
+    [
+        (lambda x, gain: x / x.max().item(), True),
+        (lambda x, gain: x * 2 if x.mean() < 0.1 else x, True),
+        (lambda x, gain: x * float(x.std()), True),
+        (lambda x, gain: x + torch.from_numpy(np.sqrt(x.numpy())), True),
+        (lambda x, gain: x * gain.item(), False),
+        (lambda x, gain: x[..., : int(x.shape[3] / 2)] if x.shape[2] % 2 == 0 else x, False),
+    ],
+)
+def test_values_that_a_trace_fixes_are_reported_by_line(function, fixed, caplog):
+    nnkit.compile(Applying(function), torch.rand(1, 3, 4, 6))
+    assert (f"{__file__}:{function.__code__.co_firstlineno}: Python reads" in caplog.text) == fixed
+    assert len(caplog.records) == fixed
+
+
+def test_a_lazy_module_is_refused_and_stays_lazy():
+    module = nn.Sequential(nn.LazyConv2d(3, 3), nn.LazyBatchNorm2d())
+    with pytest.raises(nnkit.ModelError, match="run it once"):
+        nnkit.compile(module, torch.rand(1, 3, 4, 6))
+    assert module[0].has_uninitialized_params()

@@ -8,7 +8,9 @@ import inspect
 import io
 import itertools
 import logging
+import os
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -23,6 +25,17 @@ from nnkit._model import Constants, Shapes, checked_shape
 from nnkit._observer import logger
 
 _OPSET = 20
+_TO_PYTHON = {
+    "item",
+    "tolist",
+    "numpy",
+    "__array__",
+    "__bool__",
+    "__float__",
+    "__int__",
+    "__index__",
+}
+_TORCH_FOLDER = torch.__path__[0] + os.sep
 _EXPORTING = threading.RLock()  # the exporters keep global state
 
 
@@ -36,9 +49,13 @@ def export(
     """
     onnx = require("onnx", "compiling a torch module", "torch")
     named = _named_examples(module, examples, shapes, constants)
-    with _EXPORTING, _quiet(), evaluating(module):
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        raise ModelError("the module has lazy layers with no weights yet; run it once first")
+    with _EXPORTING, _quiet() as caught, evaluating(module):
         try:
             model = onnx.load_from_string(_trace(module, named))
+            if any(map(_is_the_tracers, caught)):
+                _warn_of_fixed_values(module, named)
         except Exception as error:
             logger.info("torch's tracing exporter failed (%s); trying torch.export", _gist(error))
             _expect_to_run(module, named)
@@ -168,6 +185,36 @@ def _trace(module: torch.nn.Module, named: Mapping[str, Any]) -> bytes:
     return bytes(file.getvalue())
 
 
+def _warn_of_fixed_values(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
+    """Warn where the module hands Python a value that comes from its inputs.
+
+    The tracer warns of sizes too, which a program fixes anyway. In a plain run those are ints,
+    while whatever is computed from a subclass of Tensor is of that subclass.
+    """
+    places: dict[str, None] = {}
+
+    class FromInput(torch.Tensor):
+        @classmethod
+        def __torch_function__(
+            cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            if getattr(func, "__name__", "") in _TO_PYTHON:
+                callers = traceback.extract_stack()[-2::-1]
+                caller = next(x for x in callers if not x.filename.startswith(_TORCH_FOLDER))
+                places[f"{caller.filename}:{caller.lineno}"] = None
+            return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+
+    tensors = [x.as_subclass(FromInput) for x in _tensors(module, named).values()]
+    with contextlib.suppress(Exception):  # a module that cannot take a subclass was still traced
+        _taking_only(module, list(named))(*tensors)
+    if places:
+        logger.warning(
+            "%s: Python reads a tensor's values here, and the program keeps what the example gave "
+            "for every input. Stay in tensors, as with torch.where in place of `if`",
+            ", ".join(places),
+        )
+
+
 def _expect_to_run(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
     args, kwargs = _arguments(module, _tensors(module, named))
     try:
@@ -226,9 +273,13 @@ def _rename(onnx: Any, graph: Any, old: str, new: str) -> None:
     graph.node.append(onnx.helper.make_node("Identity", [old], [new]))
 
 
+def _is_the_tracers(warning: warnings.WarningMessage) -> bool:
+    return warning.category.__name__ == "TracerWarning"
+
+
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence the exporters, but pass on a warning that the trace holds only for its example."""
+def _quiet() -> Iterator[list[warnings.WarningMessage]]:
+    """Silence the exporters, and give their warnings so far. The tracer's are logged at the end."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript")]
     levels = [each.level for each in loggers]
     try:
@@ -238,10 +289,10 @@ def _quiet() -> Iterator[None]:
         muted = mock.patch.object(torch._C, "_jit_onnx_log", create=True)
         with muted, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            yield
+            yield caught
     finally:
         for each, level in zip(loggers, levels, strict=True):
             each.setLevel(level)
     for warning in caught:
-        if warning.category.__name__ == "TracerWarning":
+        if _is_the_tracers(warning):
             logger.info("%s:%d: %s", warning.filename, warning.lineno, warning.message)
