@@ -1,6 +1,7 @@
 """Comparisons give the figures that other tools give, and find the layer at fault."""
 
 import json
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx
@@ -174,6 +175,12 @@ def test_names_stay_text_in_tables_and_plots(model, samples, tmp_path):
     figure = comparison.plot()
     figure.savefig(tmp_path / "plot.png")
     assert {"reference", "result", "difference"} <= {axes.get_title() for axes in figure.axes}
+
+
+def test_a_control_character_in_a_name_leaves_an_svg_well_formed(model, samples, tmp_path):
+    model.graph.node[1].output[0] = model.graph.node[2].input[0] = "a\x1bb"
+    nnkit.compare(nnkit.compile(model), model, samples[0]).plot().savefig(tmp_path / "plot.svg")
+    ElementTree.parse(tmp_path / "plot.svg")
 
 
 def test_the_command_line_compares(program, model, samples, tmp_path, monkeypatch, capsys):

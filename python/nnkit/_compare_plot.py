@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnkit._arrays import Array
+from nnkit._display import printable
 from nnkit._plots import new_figure
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _draw_layers(axes: Axes, comparison: Comparison) -> None:
     # Where the names would not fit, only the worst layers get theirs.
     named = layers if len(layers) <= 32 else comparison.worst(3)
     ticks = [place for place, layer in enumerate(layers) if layer in named]
-    labels = [layers[place].tensor[-28:] for place in ticks]
+    labels = [printable(layers[place].tensor)[-28:] for place in ticks]
     axes.set_xticks(ticks, labels, rotation=30, ha="right", fontsize=8, parse_math=False)
     axes.set_ylabel("PSNR (dB)")
     axes.set_title(f"{comparison.psnr:.1f} dB at the output", loc="left")
