@@ -129,6 +129,15 @@ def test_a_generator_or_a_loader_is_many_samples(program, model, samples):
         assert nnkit.compare(program, model, source) == want
 
 
+def test_inputs_reach_the_parameters_of_their_names(samples):
+    class Guided(torch.nn.Module):
+        def forward(self, x, noise=0, guide=0):
+            return x + noise - guide
+
+    inputs = {"x": samples[0], "guide": samples[1]}
+    assert nnkit.compare(nnkit.compile(Guided(), inputs), Guided(), inputs).max_error == 0
+
+
 def test_another_model_is_refused(program, samples):
     other = net("(float[1,3,24,32] x) => (float[] y)", "y = GlobalAveragePool(x)")
     with pytest.raises(nnkit.InputError, match=r"output 'y' is float32\[1,3,1,1\]"):

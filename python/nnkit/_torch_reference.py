@@ -23,8 +23,12 @@ class TorchReference:
         self, module: torch.nn.Module, inputs: Sequence[TensorInfo], constants: Constants
     ) -> None:
         self._module, self._constants = module, constants
-        blanks = [np.zeros(info.shape, info.dtype) for info in inputs]
-        self._exported = _torch.export(module, blanks, {}, constants)
+        blanks = {info.name: np.zeros(info.shape, info.dtype) for info in inputs}
+        # A program may skip optional parameters, or come from a file that has other names.
+        named = blanks.keys() <= {x.name for x in _torch._parameters(module)}
+        self._exported = _torch.export(
+            module, blanks if named else [*blanks.values()], {}, constants
+        )
         self.graph = Graph.load(self._exported, constants=constants)
         self._feeds: dict[str, Any] = {}
         self._outputs: tuple[Array, ...] = ()
