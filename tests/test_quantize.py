@@ -245,6 +245,17 @@ def test_a_quantized_model_keeps_its_scales(rng):
     assert nnkit.quantize(graph, calibration=[3 * samples[0]]).scheme == graph.scheme
 
 
+@pytest.mark.parametrize("call", [nnkit.quantize, nnkit.compile])
+@pytest.mark.parametrize("wish", [{"precision": "int16"}, {"overrides": {"a": {"bits": 16}}}])
+def test_a_wish_that_a_quantized_model_ignores_is_reported(call, wish, rng, caplog):
+    samples = pictures(rng, 2)
+    graph = nnkit.quantize(three_layers(rng), calibration=samples)
+    call(three_layers(rng), calibration=samples, **wish)
+    assert "quantized already" not in caplog.text
+    call(graph, calibration=samples, **wish)
+    assert "quantized already" in caplog.text
+
+
 def test_an_uncalibrated_program_has_the_costs_of_a_calibrated_one(rng):
     model, samples = three_layers(rng), pictures(rng, 2)
     blind = nnkit.compile(model, precision="int8", target="k230")

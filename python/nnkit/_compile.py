@@ -12,9 +12,8 @@ from nnkit._arrays import Inputs
 from nnkit._errors import FileError
 from nnkit._frames import Specs, load_framed
 from nnkit._model import Constants, Model, Shapes
-from nnkit._observer import logger
 from nnkit._program import Program
-from nnkit._quantize import Tuning, expect_known, quantize_options
+from nnkit._quantize import Tuning, expect_known, quantize_options, warn_if_quantized
 from nnkit._samples import Calibration
 from nnkit._target import Target, TargetLike
 
@@ -66,10 +65,7 @@ def compile(
     expect_one_of("optimize", optimize, GOALS)
     expect_one_of("precision", "auto" if precision is None else precision, PRECISIONS)
     graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
-    if precision in ("float32", "int16") and any(x.bits == 8 for x in graph.scheme.values()):
-        logger.warning(
-            "the model is quantized already; it keeps its scales, and is not %s", precision
-        )
+    warn_if_quantized(graph, precision, tuning)
     quantize = None
     if precision != "float32" and any(
         x is not None for x in (precision, calibration, *tuning.values())
