@@ -8,9 +8,7 @@ import inspect
 import io
 import itertools
 import logging
-import os
 import threading
-import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -23,19 +21,9 @@ from nnkit._arrays import Inputs, as_array
 from nnkit._errors import InputError, ModelError, UnsupportedError, require
 from nnkit._model import Constants, Shapes, checked_shape
 from nnkit._observer import logger
+from nnkit._torch_values import lines_that_read_values
 
 _OPSET = 20
-_TO_PYTHON = {
-    "item",
-    "tolist",
-    "numpy",
-    "__array__",
-    "__bool__",
-    "__float__",
-    "__int__",
-    "__index__",
-}
-_TORCH_FOLDER = torch.__path__[0] + os.sep
 _EXPORTING = threading.RLock()  # the exporters keep global state
 
 
@@ -186,32 +174,13 @@ def _trace(module: torch.nn.Module, named: Mapping[str, Any]) -> bytes:
 
 
 def _warn_of_fixed_values(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
-    """Warn where the module hands Python a value that comes from its inputs.
-
-    The tracer warns of sizes too, which a program fixes anyway. In a plain run those are ints,
-    while whatever is computed from a subclass of Tensor is of that subclass.
-    """
-    places: dict[str, None] = {}
-
-    class FromInput(torch.Tensor):
-        @classmethod
-        def __torch_function__(
-            cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            if getattr(func, "__name__", "") in _TO_PYTHON:
-                callers = traceback.extract_stack()[-2::-1]
-                caller = next(x for x in callers if not x.filename.startswith(_TORCH_FOLDER))
-                places[f"{caller.filename}:{caller.lineno}"] = None
-            return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
-
-    tensors = [x.as_subclass(FromInput) for x in _tensors(module, named).values()]
-    with contextlib.suppress(Exception):  # a module that cannot take a subclass was still traced
-        _taking_only(module, list(named))(*tensors)
-    if places:
+    """The tracer warns of sizes too, which a program fixes anyway. A plain run tells them apart."""
+    tensors = list(_tensors(module, named).values())
+    if lines := lines_that_read_values(_taking_only(module, list(named)), tensors):
         logger.warning(
             "%s: Python reads a tensor's values here, and the program keeps what the example gave "
             "for every input. Stay in tensors, as with torch.where in place of `if`",
-            ", ".join(places),
+            ", ".join(lines),
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from nnkit._errors import ModelError
 from nnkit._graph import Graph
 from nnkit._model import Constants
 from nnkit._observer import logger
+from nnkit._torch_values import tensors_in
 
 
 class TorchReference:
@@ -42,7 +43,7 @@ class TorchReference:
         self._feeds = _torch._named_examples(self._module, arrays, {}, self._constants)
         args, kwargs = _torch._arguments(self._module, _torch._tensors(self._module, self._feeds))
         with _torch.evaluating(self._module):
-            results = [as_array(x) for x in _tensors_in(self._module(*args, **kwargs))]
+            results = [as_array(x) for x in tensors_in(self._module(*args, **kwargs))]
         infos = self.graph.outputs
         found, exported = [x.shape for x in results], [info.shape for info in infos]
         if found != exported:
@@ -80,12 +81,3 @@ def _matches(got: Array, want: Array) -> bool:
     got, want = got.astype(np.float64), want.astype(np.float64)
     reach = np.abs(want[np.isfinite(want)]).max(initial=0)
     return bool(np.allclose(got, want, 0, tolerance * reach, equal_nan=True))
-
-
-def _tensors_in(result: Any) -> Iterator[torch.Tensor]:
-    """Flatten a result as the exporters do."""
-    if isinstance(result, torch.Tensor):
-        yield result
-    elif isinstance(result, (list, tuple, Mapping)):
-        for item in result.values() if isinstance(result, Mapping) else result:
-            yield from _tensors_in(item)
