@@ -45,6 +45,8 @@ def test_a_file_may_give_every_figure(tmp_path):
         (b'base = "k210"', "k210"),
         (b"clock_hz = 1e9", "missing cores"),
         (b"clock_hz 1e9", "line 1"),
+        pytest.param(b"cores = " + b"[" * 5000, "recursion", id="deep"),
+        pytest.param(b"cores = " + b"9" * 5000, "digits", id="long"),
         ('base = "k230"'.encode("utf-16"), "UTF-8"),
     ],
 )

@@ -106,7 +106,7 @@ def _read(path: Path) -> Target:
         raise FileError(f"cannot read '{path}': {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except (tomllib.TOMLDecodeError, InputError) as error:
+    except (ValueError, RecursionError) as error:  # tomllib's, and InputError
         raise InputError(f"{path}: {error}") from error
 
 
