@@ -62,6 +62,9 @@ def test_a_bad_sample_is_refused_by_its_index(model, samples, wrap):
         (samples[0][..., 1:], r"sample 2: .*\[1,3,24,31\]"),
         (np.zeros(0, "f"), "sample 2: "),
         (None, "sample 2: "),
+        (torch.from_numpy(samples[0]).to_sparse(), "sample 2: .*dense"),
+        (torch.empty(samples[0].shape, device="meta"), "sample 2: .*meta"),
+        ([[torch.zeros(3, requires_grad=True)]], "sample 2: .*numbers"),
         ((samples[0], 7), "sample 2: .*labels"),
     ):
         with pytest.raises(nnkit.InputError, match=message):
@@ -114,6 +117,29 @@ def test_an_edited_scheme_is_obeyed(model, samples, tmp_path):
     scheme = int8(model, samples, scheme=path).scheme
     assert scheme["a"].bits == 16
     assert scheme["x"].range == pytest.approx((0, 2.55))
+
+
+def test_an_edit_that_a_later_line_undoes_is_reported(model, samples, caplog):
+    scheme = int8(model, samples).scheme
+    assert int8(model, samples, scheme=scheme, overrides={"b0": {"bits": 16}}).scheme != scheme
+    assert "replaced" not in caplog.text
+    int8(model, samples, scheme={**scheme, "b0": {"bits": 16}})
+    assert "the choice for 'b0' is replaced by that for 'b'" in caplog.text
+
+
+def test_overriding_a_range_keeps_the_schemes_gains(model, samples):
+    scheme = int8(model, samples).scheme
+    changed = int8(model, samples, scheme=scheme, overrides={"a": {"range": [0, 255]}}).scheme
+    assert changed["a"].range == pytest.approx((0, 255))
+    assert changed["a"].gains == scheme["a"].gains is not None
+
+
+def test_a_range_that_nothing_gives_is_named(model, samples):
+    scheme = {**int8(model, samples).scheme, "b": {"bits": 16}}
+    with pytest.raises(nnkit.InputError, match="no range for 'b'") as caught:
+        nnkit.compile(model, scheme=scheme)
+    assert caught.value.node == "b"
+    assert nnkit.compile(model, scheme=scheme, precision="int8").estimate().cycles
 
 
 def test_a_scheme_of_version_1_still_means_the_same(tmp_path):

@@ -1,6 +1,7 @@
 """Comparisons give the figures that other tools give, and find the layer at fault."""
 
 import json
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx
@@ -122,6 +123,21 @@ def test_outputs_of_every_kind_are_compared(samples):
     )
 
 
+def test_a_generator_or_a_loader_is_many_samples(program, model, samples):
+    want = nnkit.compare(program, model, samples=samples)
+    for source in (iter(samples), torch.utils.data.DataLoader(np.concatenate(samples))):
+        assert nnkit.compare(program, model, source) == want
+
+
+def test_inputs_reach_the_parameters_of_their_names(samples):
+    class Guided(torch.nn.Module):
+        def forward(self, x, noise=0, guide=0):
+            return x + noise - guide
+
+    inputs = {"x": samples[0], "guide": samples[1]}
+    assert nnkit.compare(nnkit.compile(Guided(), inputs), Guided(), inputs).max_error == 0
+
+
 def test_another_model_is_refused(program, samples):
     other = net("(float[1,3,24,32] x) => (float[] y)", "y = GlobalAveragePool(x)")
     with pytest.raises(nnkit.InputError, match=r"output 'y' is float32\[1,3,1,1\]"):
@@ -168,6 +184,12 @@ def test_names_stay_text_in_tables_and_plots(model, samples, tmp_path):
     figure = comparison.plot()
     figure.savefig(tmp_path / "plot.png")
     assert {"reference", "result", "difference"} <= {axes.get_title() for axes in figure.axes}
+
+
+def test_a_control_character_in_a_name_leaves_an_svg_well_formed(model, samples, tmp_path):
+    model.graph.node[1].output[0] = model.graph.node[2].input[0] = "a\x1bb"
+    nnkit.compare(nnkit.compile(model), model, samples[0]).plot().savefig(tmp_path / "plot.svg")
+    ElementTree.parse(tmp_path / "plot.svg")
 
 
 def test_the_command_line_compares(program, model, samples, tmp_path, monkeypatch, capsys):

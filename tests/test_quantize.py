@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import nnkit
@@ -213,6 +214,13 @@ def test_the_psnr_is_recorded_and_a_shortfall_names_the_cause(rng, caplog, tmp_p
     assert graph.calibration_psnr == pytest.approx(closeness(program, model, samples), abs=0.01)
 
 
+@pytest.mark.parametrize("precision", ["int8", "int16", "auto"])
+def test_a_given_range_that_clips_is_blamed_at_any_width(precision, rng, caplog):
+    options = {"precision": precision, "overrides": {"b": {"range": [0, 0.01]}}}
+    nnkit.quantize(three_layers(rng), calibration=pictures(rng, 4), **options)
+    assert "Most is lost in the values of 'b'" in caplog.text
+
+
 @pytest.mark.parametrize("precision", ["int8", "int16"])
 def test_onnxruntime_runs_the_export(precision, rng):
     model, samples = three_layers(rng, uneven=30), pictures(rng, 4)
@@ -222,10 +230,30 @@ def test_onnxruntime_runs_the_export(precision, rng):
     assert psnr(reference(written, samples[0])[0], nnkit.compile(graph).run(samples[0])[0]) > 60
 
 
+def test_onnxruntimes_integer_kernels_agree_once_told_not_to_saturate(rng):
+    samples = pictures(rng, 4)
+    graph = nnkit.quantize(three_layers(rng), calibration=samples, precision="int8")
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    (got,) = onnxruntime.InferenceSession(graph.to_onnx(), options).run(None, {"x": samples[0]})
+    assert psnr(got, nnkit.compile(graph).run(samples[0])[0]) > 60
+
+
 def test_a_quantized_model_keeps_its_scales(rng):
     samples = pictures(rng, 4)
     graph = nnkit.quantize(three_layers(rng), calibration=samples, precision="int8")
     assert nnkit.quantize(graph, calibration=[3 * samples[0]]).scheme == graph.scheme
+
+
+@pytest.mark.parametrize("call", [nnkit.quantize, nnkit.compile])
+@pytest.mark.parametrize("wish", [{"precision": "int16"}, {"overrides": {"a": {"bits": 16}}}])
+def test_a_wish_that_a_quantized_model_ignores_is_reported(call, wish, rng, caplog):
+    samples = pictures(rng, 2)
+    graph = nnkit.quantize(three_layers(rng), calibration=samples)
+    call(three_layers(rng), calibration=samples, **wish)
+    assert "quantized already" not in caplog.text
+    call(graph, calibration=samples, **wish)
+    assert "quantized already" in caplog.text
 
 
 def test_an_uncalibrated_program_has_the_costs_of_a_calibrated_one(rng):

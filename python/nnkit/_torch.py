@@ -21,6 +21,7 @@ from nnkit._arrays import Inputs, as_array
 from nnkit._errors import InputError, ModelError, UnsupportedError, require
 from nnkit._model import Constants, Shapes, checked_shape
 from nnkit._observer import logger
+from nnkit._torch_values import lines_that_read_values
 
 _OPSET = 20
 _EXPORTING = threading.RLock()  # the exporters keep global state
@@ -36,9 +37,13 @@ def export(
     """
     onnx = require("onnx", "compiling a torch module", "torch")
     named = _named_examples(module, examples, shapes, constants)
-    with _EXPORTING, _quiet(), evaluating(module):
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        raise ModelError("the module has lazy layers with no weights yet; run it once first")
+    with _EXPORTING, _quiet() as caught, evaluating(module):
         try:
             model = onnx.load_from_string(_trace(module, named))
+            if any(map(_is_the_tracers, caught)):
+                _warn_of_fixed_values(module, named)
         except Exception as error:
             logger.info("torch's tracing exporter failed (%s); trying torch.export", _gist(error))
             _expect_to_run(module, named)
@@ -168,6 +173,17 @@ def _trace(module: torch.nn.Module, named: Mapping[str, Any]) -> bytes:
     return bytes(file.getvalue())
 
 
+def _warn_of_fixed_values(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
+    """The tracer warns of sizes too, which a program fixes anyway. A plain run tells them apart."""
+    tensors = list(_tensors(module, named).values())
+    if lines := lines_that_read_values(_taking_only(module, list(named)), tensors):
+        logger.warning(
+            "%s: Python reads a tensor's values here, and the program keeps what the example gave "
+            "for every input. Stay in tensors, as with torch.where in place of `if`",
+            ", ".join(lines),
+        )
+
+
 def _expect_to_run(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
     args, kwargs = _arguments(module, _tensors(module, named))
     try:
@@ -226,9 +242,13 @@ def _rename(onnx: Any, graph: Any, old: str, new: str) -> None:
     graph.node.append(onnx.helper.make_node("Identity", [old], [new]))
 
 
+def _is_the_tracers(warning: warnings.WarningMessage) -> bool:
+    return warning.category.__name__ == "TracerWarning"
+
+
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence the exporters, but pass on a warning that the trace holds only for its example."""
+def _quiet() -> Iterator[list[warnings.WarningMessage]]:
+    """Silence the exporters, and give their warnings so far. The tracer's are logged at the end."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript")]
     levels = [each.level for each in loggers]
     try:
@@ -238,10 +258,10 @@ def _quiet() -> Iterator[None]:
         muted = mock.patch.object(torch._C, "_jit_onnx_log", create=True)
         with muted, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            yield
+            yield caught
     finally:
         for each, level in zip(loggers, levels, strict=True):
             each.setLevel(level)
     for warning in caught:
-        if warning.category.__name__ == "TracerWarning":
+        if _is_the_tracers(warning):
             logger.info("%s:%d: %s", warning.filename, warning.lineno, warning.message)
