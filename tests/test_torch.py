@@ -127,6 +127,8 @@ class Applying(nn.Module):
         (lambda x, gain: x * float(x.std()), True),
         (lambda x, gain: x + torch.from_numpy(np.sqrt(x.numpy())), True),
         (lambda x, gain: x * float(torch.cat([x, x]).max(1).values.int().sum()), True),
+        (lambda x, gain: x - x.data.mean(), True),
+        (lambda x, gain: x.view(x.data.size(0), -1) * gain.data, False),
         (lambda x, gain: x * gain.item(), False),
         (lambda x, gain: x[..., : int(x.shape[3] / 2)] if x.shape[2] % 2 == 0 else x, False),
     ],

@@ -39,11 +39,10 @@ def export(
     named = _named_examples(module, examples, shapes, constants)
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         raise ModelError("the module has lazy layers with no weights yet; run it once first")
-    with _EXPORTING, _quiet() as caught, evaluating(module):
+    with _EXPORTING, _quiet(), evaluating(module):
         try:
             model = onnx.load_from_string(_trace(module, named))
-            if any(map(_is_the_tracers, caught)):
-                _warn_of_fixed_values(module, named)
+            _warn_of_fixed_values(module, named)
         except Exception as error:
             logger.info("torch's tracing exporter failed (%s); trying torch.export", _gist(error))
             _expect_to_run(module, named)
@@ -174,7 +173,7 @@ def _trace(module: torch.nn.Module, named: Mapping[str, Any]) -> bytes:
 
 
 def _warn_of_fixed_values(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
-    """The tracer warns of sizes too, which a program fixes anyway. A plain run tells them apart."""
+    """Takes a plain run: the tracer misses `.data`, and warns of sizes, which are fixed anyway."""
     tensors = list(_tensors(module, named).values())
     if lines := lines_that_read_values(_taking_only(module, list(named)), tensors):
         logger.warning(
@@ -242,13 +241,9 @@ def _rename(onnx: Any, graph: Any, old: str, new: str) -> None:
     graph.node.append(onnx.helper.make_node("Identity", [old], [new]))
 
 
-def _is_the_tracers(warning: warnings.WarningMessage) -> bool:
-    return warning.category.__name__ == "TracerWarning"
-
-
 @contextlib.contextmanager
-def _quiet() -> Iterator[list[warnings.WarningMessage]]:
-    """Silence the exporters, and give their warnings so far. The tracer's are logged at the end."""
+def _quiet() -> Iterator[None]:
+    """Silence the exporters. The tracer's warnings are logged at the end."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript")]
     levels = [each.level for each in loggers]
     try:
@@ -258,10 +253,10 @@ def _quiet() -> Iterator[list[warnings.WarningMessage]]:
         muted = mock.patch.object(torch._C, "_jit_onnx_log", create=True)
         with muted, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            yield caught
+            yield
     finally:
         for each, level in zip(loggers, levels, strict=True):
             each.setLevel(level)
     for warning in caught:
-        if _is_the_tracers(warning):
+        if warning.category.__name__ == "TracerWarning":
             logger.info("%s:%d: %s", warning.filename, warning.lineno, warning.message)

@@ -28,12 +28,19 @@ class _Follower(torch.overrides.TorchFunctionMode):
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         self.lines: dict[str, None] = {}
         self._from_inputs = weakref.WeakValueDictionary({id(x): x for x in inputs})
+        # A tracer loses sight of what goes through `.data`, which is harmless for sizes alone.
+        self._untraced = weakref.WeakValueDictionary[int, torch.Tensor]()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        if any(id(x) in self._from_inputs for x in tensors_in((args, kwargs))):
-            self._from_inputs.update({id(x): x for x in tensors_in(result)})
-            if getattr(func, "__name__", "") in _TO_PYTHON:
+        given = [id(x) for x in tensors_in((args, kwargs))]
+        if any(x in self._from_inputs for x in given):
+            made = {id(x): x for x in tensors_in(result)}
+            self._from_inputs.update(made)
+            if getattr(func, "__self__", None) is torch.Tensor.data:
+                self._untraced.update(made)
+            untraced = made and any(x in self._untraced for x in given)
+            if untraced or getattr(func, "__name__", "") in _TO_PYTHON:
                 callers = reversed(traceback.extract_stack())
                 caller = next(x for x in callers if not x.filename.startswith(_NOT_THE_USERS))
                 self.lines[f"{caller.filename}:{caller.lineno}"] = None
