@@ -241,6 +241,8 @@ def test_nnk_gives_what_nnkit_does(nnk, nnkit, want):
         (f"simulate model.onnx {SHAPE} -t k230 --set scratchpad_bytes=2", 1, "scratchpad"),
         (f"run model.onnx {SHAPE}", 1, "1 input"),
         (f"run model.onnx {SHAPE} x.npy", 1, "x.npy"),
+        (f"run model.onnx {SHAPE} x.bin -o ./x.bin", 1, "an input"),
+        (f"quantize model.onnx {SHAPE} --sample x.bin -o model.onnx", 1, "the model"),
         (f"run model.onnx {SHAPE} x.bin --precision int8", 1, "calibration"),
     ],
 )

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "base/bytes.h"
@@ -258,6 +259,27 @@ static nnk_status find_command(const nnk_arguments *args, const command **found,
   return nnk_fail(diag, NNK_BAD_INPUT, "there is no command '%s'", args->command);
 }
 
+static bool is_same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return a && b && !stat(a, &first) && !stat(b, &second) && S_ISREG(first.st_mode) &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static nnk_status expect_no_loss(const nnk_arguments *args, nnk_diag *diag) {
+  for (int64_t o = 0; o <= args->outputs.count; o++) {
+    const char *path = o < args->outputs.count ? args->outputs.items[o] : args->trace;
+    bool is_read = is_same_file(path, args->model);
+    for (int64_t i = 0; i < args->inputs.count; i++)
+      is_read |= is_same_file(path, args->inputs.items[i]);
+    for (int64_t i = 0; i < args->samples.count; i++)
+      is_read |= is_same_file(path, args->samples.items[i]);
+    if (is_read)
+      return nnk_fail(diag, NNK_BAD_INPUT,
+                      "cannot write '%s': it is the model or an input; give another name", path);
+  }
+  return NNK_OK;
+}
+
 // Returns the exit code.
 static int run_command_line(session *s, int argc, char **argv) {
   nnk_diag diag;
@@ -268,6 +290,7 @@ static int run_command_line(session *s, int argc, char **argv) {
   }
   const command *chosen = NULL;
   if (status == NNK_OK) status = find_command(&s->args, &chosen, &diag);
+  if (status == NNK_OK) status = expect_no_loss(&s->args, &diag);
   if (status == NNK_OK) status = chosen->run(s, &diag);
   if (status == NNK_OK) return 0;
   print_line(stderr, "nnk: ", diag.message);
