@@ -6,6 +6,7 @@ import json
 import logging
 import multiprocessing
 import pickle
+import signal
 
 import ml_dtypes
 import numpy as np
@@ -319,3 +320,22 @@ def test_dumps_follow_the_pipeline(picture, tmp_path, caplog):
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises(nnkit.InputError, match=message):
         nnkit.compile(PAIR, **options)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_a_long_run(threads):
+    graph = nnkit.Graph()
+    x = graph.input("x", (1, 1, 4096, 4096), "float32")
+    for shape in [(256, 1, 1, 1), (256, 256, 5, 5)]:  # 27 trillion products
+        x = graph.op("Relu", graph.op("Conv", x, graph.constant(np.ones(shape, np.float32))))
+    graph.output(graph.op("GlobalAveragePool", x))
+    program, out = nnkit.compile(graph), [np.full((1, 256, 1, 1), -1, np.float32)]
+    picture = np.ones((1, 1, 4096, 4096), np.float32)
+    before = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_PROF, 0.3)
+            program.run(picture, threads=threads, out=out)
+    finally:
+        signal.signal(signal.SIGPROF, before)
+    assert (out[0] == -1).all()

@@ -36,6 +36,8 @@ NNK_PY_FILES(X)
 // Raises the exception for `diag`, unless one is pending. Returns NULL.
 PyObject *nnk_py_raise(const nnk_diag *diag);
 
+double nnk_py_now(void);  // seconds
+
 // A long call into the core, with logging, a progress bar and Ctrl-C. The GIL is released from
 // nnk_py_begin to nnk_py_end; a callback takes it with PyGILState_Ensure, and may leave an
 // exception pending. Both return false when they have raised.

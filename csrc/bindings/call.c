@@ -33,7 +33,7 @@ static void on_log(void *user, nnk_log_level level, const char *message) {
   PyGILState_Release(gil);
 }
 
-static double now(void) {
+double nnk_py_now(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
@@ -41,21 +41,21 @@ static double now(void) {
 
 static int on_progress(void *user, const char *task, int64_t done, int64_t total) {
   nnk_py_call *call = user;
-  if (now() < call->next_report) return 0;
+  if (nnk_py_now() < call->next_report) return 0;
   PyGILState_STATE gil = PyGILState_Ensure();
   if (!PyErr_Occurred() && PyErr_CheckSignals() == 0)
     Py_XDECREF(PyObject_CallMethod(call->observer, "progress", "NLL", nnk_py_text(task),
                                    (long long)done, (long long)total));
   bool stop = PyErr_Occurred() != NULL;
   PyGILState_Release(gil);
-  if (!stop) call->next_report = now() + REPORT_INTERVAL;
+  if (!stop) call->next_report = nnk_py_now() + REPORT_INTERVAL;
   return stop;
 }
 
 bool nnk_py_begin(nnk_py_call *call) {
   *call = (nnk_py_call){
       .env = {.size = sizeof(nnk_env), .user = call, .log = on_log, .progress = on_progress},
-      .next_report = now() + REPORT_INTERVAL};
+      .next_report = nnk_py_now() + REPORT_INTERVAL};
   PyObject *type = attribute_of("nnkit._observer", "Observer");
   call->observer = type ? PyObject_CallNoArgs(type) : NULL;
   Py_XDECREF(type);

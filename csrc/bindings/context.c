@@ -6,12 +6,27 @@ typedef struct context_object {
   PyObject *owner;  // of `program`
   const nnk_program *program;
   nnk_context *context;
+  double next_look;  // for Ctrl-C, in this run; or 0
 } context_object;
+
+// Taking the GIL can mean a wait for another thread, so a short run never does.
+static int is_interrupted(void *user) {
+  static const double INTERVAL = 0.25;  // seconds
+  context_object *self = user;
+  double now = nnk_py_now();
+  if (self->next_look == 0) self->next_look = now + INTERVAL;
+  if (now < self->next_look) return 0;
+  self->next_look = now + INTERVAL;
+  PyGILState_STATE gil = PyGILState_Ensure();
+  int raised = PyErr_CheckSignals();
+  PyGILState_Release(gil);
+  return raised;
+}
 
 static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
   PyObject *owner = NULL;
   nnk_program *program = NULL;
-  nnk_context_options options = {.size = sizeof options};
+  nnk_context_options options = {.size = sizeof options, .stop = is_interrupted};
   if (!PyArg_ParseTuple(args, "Oi", &owner, &options.threads) ||
       !nnk_py_program(owner, (void *)&program))
     return NULL;
@@ -19,6 +34,7 @@ static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
   if (!self) return NULL;
   self->owner = Py_NewRef(owner);
   self->program = program;
+  options.user = self;
   nnk_py_call call;
   if (!nnk_py_begin(&call) ||
       !nnk_py_end(&call, nnk_context_create(program, &options, &self->context, &call.diag)))
@@ -34,7 +50,7 @@ static void context_dealloc(PyObject *object) {
 }
 
 // Profiles if `seconds` is not NULL.
-static bool execute(const context_object *self, PyObject *args, double *seconds) {
+static bool execute(context_object *self, PyObject *args, double *seconds) {
   PyObject *input_arrays = NULL, *output_arrays = NULL;
   if (!PyArg_UnpackTuple(args, "run", 2, 2, &input_arrays, &output_arrays)) return false;
   nnk_binding *inputs =
@@ -43,6 +59,7 @@ static bool execute(const context_object *self, PyObject *args, double *seconds)
       inputs ? nnk_py_bindings(output_arrays, nnk_program_output_count(self->program), true) : NULL;
   if (outputs) {
     nnk_diag diag;
+    self->next_look = 0;
     PyThreadState *thread = PyEval_SaveThread();
     nnk_status status = seconds ? nnk_profile(self->context, inputs, outputs, seconds, &diag)
                                 : nnk_run(self->context, inputs, outputs, &diag);
@@ -59,7 +76,7 @@ static PyObject *run(PyObject *self, PyObject *args) {
 }
 
 static PyObject *profile(PyObject *object, PyObject *args) {
-  const context_object *self = (context_object *)object;
+  context_object *self = (context_object *)object;
   npy_intp count = (npy_intp)nnk_program_layer_count(self->program);
   PyObject *seconds = PyArray_ZEROS(1, &count, NPY_DOUBLE, 0);
   if (seconds && !execute(self, args, PyArray_DATA((PyArrayObject *)seconds))) Py_CLEAR(seconds);

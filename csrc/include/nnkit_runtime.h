@@ -30,7 +30,7 @@ typedef enum nnk_status {
   NNK_BAD_PROGRAM = 4,  // a damaged .nnk file, or one from a later release
   NNK_NO_MEMORY = 5,
   NNK_IO_ERROR = 6,
-  NNK_CANCELLED = 7,  // the progress callback asked to stop
+  NNK_CANCELLED = 7,  // a callback asked to stop
   NNK_INTERNAL = 8,   // a fault in nnkit
 } nnk_status;
 
@@ -123,6 +123,10 @@ typedef struct nnk_context_options {
   int threads;      // 0 means 1; a build without threads always uses 1
   void *workspace;  // NULL, or nnk_program_workspace_bytes bytes of any alignment, kept in use
   size_t workspace_bytes;
+  // NULL, or is asked now and then during a long run, on the calling thread. Returning nonzero ends
+  // the run with NNK_CANCELLED, and leaves the outputs partly written.
+  int (*stop)(void *user);
+  void *user;
 } nnk_context_options;
 
 // A dense, row-major tensor, aligned to its element. Outputs overlap neither inputs nor each other.

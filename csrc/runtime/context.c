@@ -6,7 +6,10 @@
 #include "runtime/execute.h"
 #include "runtime/threads.h"
 
+enum { ELEMENTS_BETWEEN_ASKING = 1 << 20 };
+
 typedef struct {
+  nnk_context *context;
   nnk_executor executor;
   nnk_status status;
   nnk_diag diag;
@@ -21,6 +24,11 @@ struct nnk_context {
   const nnk_group *group;  // the one being run
   int64_t parts;           // of each of its jobs
   _Atomic int64_t next_job;
+  int (*stop)(void *user);
+  void *user;
+  int64_t unasked;  // elements that the first lane has computed since it asked `stop`
+  _Atomic bool stopped;
+  double *seconds;  // of each layer, while profiling
 };
 
 static int64_t aligned(int64_t bytes) { return nnk_round_up(bytes, NNK_ALIGNMENT); }
@@ -73,8 +81,10 @@ static nnk_status set_up(nnk_context *context, const nnk_context_options *option
     memories.rings = carve(&next, program->sizes.rings);
     memories.workspace = carve(&next, program->workspace_bytes);
     memories.own = memset(carve(&next, program->private_bytes), 0, (size_t)program->private_bytes);
+    context->lanes[i].context = context;
     nnk_executor *executor = &context->lanes[i].executor;
-    *executor = (nnk_executor){.program = program, .memories = memories};
+    *executor =
+        (nnk_executor){.program = program, .memories = memories, .user = &context->lanes[i]};
     // One item more than is used keeps the threads' states on separate cache lines.
     executor->walk.stages = NNK_NEW(&context->arena, nnk_stage_state, program->most_stages + 1);
     executor->walk.rings = NNK_NEW(&context->arena, nnk_ring_state, program->most_buffers + 1);
@@ -97,6 +107,8 @@ nnk_status nnk_context_create(const nnk_program *program, const nnk_context_opti
   if (!made) return nnk_out_of_memory(diag);
   made->arena = arena;
   made->program = program;
+  made->stop = chosen.stop;
+  made->user = chosen.user;
   made->lane_count = usable_threads(chosen.threads);
   nnk_status status = set_up(made, &chosen, diag);
   if (status == NNK_OK)
@@ -130,6 +142,32 @@ static int64_t parts_for(const nnk_tiling *tiling, int64_t threads) {
   return nnk_clamp(tiling->parts, 1, parts);
 }
 
+static nnk_status run_timed(double *seconds, const nnk_command *command, nnk_diag *diag) {
+  struct timespec before, after;
+  clock_gettime(CLOCK_MONOTONIC, &before);
+  nnk_status status = command->stage->kind->run(command, diag);
+  clock_gettime(CLOCK_MONOTONIC, &after);
+  seconds[command->stage->layer] +=
+      (double)(after.tv_sec - before.tv_sec) + 1e-9 * (double)(after.tv_nsec - before.tv_nsec);
+  return status;
+}
+
+static nnk_status run_watched(void *user, const nnk_command *command, nnk_diag *diag) {
+  const lane *own = user;
+  nnk_context *context = own->context;
+  if (own == context->lanes && context->stop) {
+    if (context->unasked >= ELEMENTS_BETWEEN_ASKING) {
+      context->unasked = 0;
+      if (context->stop(context->user)) context->stopped = true;
+    }
+    const nnk_box *box = &command->box;
+    context->unasked += nnk_length(box->y) * nnk_length(box->x) * nnk_length(box->c);
+  }
+  if (context->stopped) return nnk_fail(diag, NNK_CANCELLED, "the run was stopped");
+  return context->seconds ? run_timed(context->seconds, command, diag)
+                          : command->stage->kind->run(command, diag);
+}
+
 static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const nnk_binding *inputs,
                              const nnk_binding *outputs, nnk_diag *diag) {
   const nnk_program *program = context->program;
@@ -137,8 +175,11 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
   for (lane *each = context->lanes; each < context->lanes + context->lane_count; each++) {
     each->executor.memories.inputs = inputs;
     each->executor.memories.outputs = outputs;
+    each->executor.intercept = context->stop || context->seconds ? run_watched : NULL;
     each->status = NNK_OK;
   }
+  context->unasked = 0;
+  context->stopped = false;
   for (int64_t g = 0; g < program->groups.count; g++) {
     context->group = &program->groups.items[g];
     context->next_job = 0;
@@ -159,24 +200,11 @@ nnk_status nnk_run(nnk_context *context, const nnk_binding *inputs, const nnk_bi
   return run_groups(context, context->threads, inputs, outputs, diag);
 }
 
-static nnk_status run_timed(void *user, const nnk_command *command, nnk_diag *diag) {
-  double *seconds = user;
-  struct timespec before, after;
-  clock_gettime(CLOCK_MONOTONIC, &before);
-  nnk_status status = command->stage->kind->run(command, diag);
-  clock_gettime(CLOCK_MONOTONIC, &after);
-  seconds[command->stage->layer] +=
-      (double)(after.tv_sec - before.tv_sec) + 1e-9 * (double)(after.tv_nsec - before.tv_nsec);
-  return status;
-}
-
 nnk_status nnk_profile(nnk_context *context, const nnk_binding *inputs, const nnk_binding *outputs,
                        double *seconds, nnk_diag *diag) {
-  nnk_executor *executor = &context->lanes[0].executor;
   for (int64_t i = 0; i < context->program->layers.count; i++) seconds[i] = 0;
-  executor->intercept = run_timed;
-  executor->user = seconds;
+  context->seconds = seconds;
   nnk_status status = run_groups(context, NULL, inputs, outputs, diag);
-  executor->intercept = NULL;
+  context->seconds = NULL;
   return status;
 }
