@@ -109,6 +109,27 @@ static problem separable_problem(int number) {
   return p;
 }
 
+// An integer layer that slides take, at every width in turn.
+static problem sliding_problem(int number) {
+  problem p = {.has_bias = true};
+  p.plan.conv = (nnk_conv){{{ONE_OF(1, 3, 3, 3, 7), 3},
+                            {ONE_OF(1, 1, 2), 1},
+                            {ONE_OF(1, 1, 2), 1},
+                            {draw(0, 2), draw(0, 2)}},
+                           .groups = ONE_OF(1, 1, 2),
+                           .group_inputs = 4 * draw(1, 3),
+                           .group_outputs = ONE_OF(16, 32, draw(5, 50))};
+  do choose_formats(&p.plan);
+  while (p.plan.in.dtype == NNK_F32 || p.plan.out.dtype == NNK_I64 ||
+         p.plan.largest_bias > INT16_MAX);
+  p.out = (nnk_box){random_span(draw(1, 6)),
+                    random_span(8 + number % 75),
+                    {0, p.plan.conv.groups * p.plan.conv.group_outputs}};
+  p.plan.rows = ONE_OF(1, 4, 20);
+  p.plan.columns = 64;
+  return p;
+}
+
 // A 1x1 layer of bytes, whose products saturate in any pair of weights that is too large. Weights
 // at the ends of their range pair off badly, and the greatest not at all.
 static problem matched_problem(int number) {
@@ -350,6 +371,7 @@ int main(int argc, char **argv) {
     faults += check(random_problem(), "random", i);
     faults += check(separable_problem(i), "separable", i);
     if (i % 4 == 0) faults += check(matched_problem(i / 4), "matched", i);
+    if (i % 4 == 1) faults += check(sliding_problem(i / 4), "sliding", i);
   }
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {
     for (int i = 0; nnk_isa_available(isa) && nnk_conv_algorithms[i]; i++) {

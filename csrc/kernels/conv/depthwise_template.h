@@ -2,9 +2,9 @@
 
 // Adds one row of the window to `pixels` outputs that lie `step` taps apart. The last three
 // arguments are constants, so each input is loaded once for all the outputs that read it.
-NNK_INLINE void NAMED(slide)(const nnk_depthwise_job *job, const unsigned char *from,
-                             ptrdiff_t stride, const unsigned char *weights, SUMS *sums, int pixels,
-                             int taps, int step) {
+NNK_INLINE void NAMED(add_taps)(const nnk_depthwise_job *job, const unsigned char *from,
+                                ptrdiff_t stride, const unsigned char *weights, SUMS *sums,
+                                int pixels, int taps, int step) {
   SUMS row[5];
   NNK_UNROLL
   for (int k = 0; k < taps; k++) row[k] = NAMED(load)(weights + k * job->weights_stride);
@@ -31,10 +31,10 @@ NNK_INLINE void NAMED(depthwise_tile)(const nnk_depthwise_job *job, int64_t firs
   const unsigned char *weights = job->weights + channel * UNIT;
   for (int64_t row = 0; row < job->row_count; row++, weights += job->weights_row_stride) {
     const unsigned char *from = job->rows[row] + first * job->from_stride + channel * UNIT;
-    if (taps) NAMED(slide)(job, from, job->tap_stride, weights, sums, pixels, taps, step);
+    if (taps) NAMED(add_taps)(job, from, job->tap_stride, weights, sums, pixels, taps, step);
     for (int64_t k = 0; !taps && k < job->taps; k++) {
-      NAMED(slide)(job, from + k * job->tap_stride, job->from_stride,
-                   weights + k * job->weights_stride, sums, pixels, 1, 1);
+      NAMED(add_taps)(job, from + k * job->tap_stride, job->from_stride,
+                      weights + k * job->weights_stride, sums, pixels, 1, 1);
     }
   }
 

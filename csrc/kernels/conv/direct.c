@@ -2,6 +2,7 @@
 #include "kernels/conv/direct.h"
 
 #include "kernels/conv/matched.h"
+#include "kernels/conv/slide.h"
 
 enum { LONG_ROW = 30 };
 
@@ -228,15 +229,9 @@ static void sweep_panels(const work *w, nnk_sweep_job *job, nnk_span channels) {
     job->rows = 1;
   }
   for (int64_t c = channels.begin; c < channels.end; c += it->panel) {
-    int64_t width = nnk_panel_width(it, c);
-    job->weights = w->packed + it->weights + c * it->steps * it->weight_unit;
-    job->ahead = it->fetches ? width * it->steps * it->weight_unit : 0;
-    job->vectors = (int)width / (int)it->lanes;
-    job->channels = (int)nnk_min(width, channels.end - c);
-    job->bias = w->packed + 4 * c;
-    job->scale = nnk_packed_scales(w->packed, it->channels) + c;
+    nnk_aim_sweep(it, w->packed, (nnk_span){c, channels.end}, job);
     it->arithmetic->sweep(job);
-    job->to += width * w->out->channel_stride;
+    job->to += it->panel * w->out->channel_stride;
   }
 }
 
@@ -289,6 +284,10 @@ static void run_group(work *w, int64_t group) {
       nnk_run_matched(w->plan, w->packed + w->it->matched,
                       nnk_packed_scales(w->packed, w->it->channels), w->stager.in, w->out, group,
                       channels))
+    return;
+  if (sweeps && w->it->slide_pixels &&
+      nnk_run_slides(
+          &(nnk_slides){w->plan, w->packed, group, channels, &w->stager, w->staged, w->out}))
     return;
   for (int64_t y = all->y.begin; y < all->y.end; y = box.y.end) {
     box.y = nnk_span_from(y, w->patch->y.outputs, all->y.end);

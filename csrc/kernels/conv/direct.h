@@ -34,7 +34,8 @@ typedef struct __attribute__((may_alias)) nnk_direct {
   int64_t channels;                           // of a group, in whole vectors
   int64_t wide_biases, weights, group_bytes;  // offsets in a group's packed bytes, and their count
   int64_t matched;                            // likewise the offset of its matched weights, or 0
-  bool fetches;  // the weights are likely to come from beyond the L2 cache
+  bool fetches;          // the weights are likely to come from beyond the L2 cache
+  int64_t slide_pixels;  // see slide.h
   nnk_direct_spaces at;
 } nnk_direct;
 
@@ -49,6 +50,18 @@ typedef union nnk_total {
 // The width of the panel that starts at `channel`: the last may be narrower than the rest.
 static inline int64_t nnk_panel_width(const nnk_direct *it, int64_t channel) {
   return nnk_min(it->panel, it->channels - channel);
+}
+
+// Gives a sweep the first panel of `channels`, from a group's packed bytes.
+static inline void nnk_aim_sweep(const nnk_direct *it, const unsigned char *packed,
+                                 nnk_span channels, nnk_sweep_job *job) {
+  int64_t c = channels.begin, width = nnk_panel_width(it, c);
+  job->weights = packed + it->weights + c * it->steps * it->weight_unit;
+  job->ahead = it->fetches ? width * it->steps * it->weight_unit : 0;
+  job->vectors = (int)width / (int)it->lanes;
+  job->channels = (int)nnk_min(width, nnk_length(channels));
+  job->bias = packed + 4 * c;
+  job->scale = nnk_packed_scales(packed, it->channels) + c;
 }
 
 double nnk_prepare_direct(nnk_conv_plan *plan);

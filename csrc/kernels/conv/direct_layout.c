@@ -3,6 +3,7 @@
 
 #include "kernels/conv/direct.h"
 #include "kernels/conv/matched.h"
+#include "kernels/conv/slide.h"
 
 enum {
   MOST_FLOAT_STEPS = 4096,  // longer float sums are made in parts
@@ -97,6 +98,7 @@ double nnk_prepare_direct(nnk_conv_plan *plan) {
     it.matched = it.group_bytes;
     it.group_bytes = nnk_conv_then(it.matched, matched_bytes);
   }
+  it.slide_pixels = nnk_slide_pixels(plan, &it);
   keep_nnk_direct(plan, &it);
 
   plan->packed_bytes = nnk_saturating_mul(it.group_bytes, plan->conv.groups);

@@ -90,6 +90,16 @@ typedef struct nnk_sweep_job {
   nnk_ending ending;
 } nnk_sweep_job;
 
+enum { NNK_SLIDE_ROWS = 7 };
+
+// One row of a sweep whose window is three taps wide, at stride 1. It has at least a tile of
+// pixels, or two tiles for a panel of one vector.
+typedef struct nnk_slide_job {
+  nnk_sweep_job sweep;                            // without `from`, `rows`, `steps` or `ahead`
+  const unsigned char *rows[NNK_SLIDE_ROWS + 1];  // of the first window; NULL ends them
+  int64_t tap_steps;
+} nnk_slide_job;
+
 enum { NNK_MATCHED_LANES = 8, NNK_MATCHED_WINDOW = 16 };
 
 // A step of matched weights. Each lane picks two pairs from a window of input bytes, and adds
@@ -173,6 +183,7 @@ typedef struct nnk_arithmetic {
   void (*stage)(const nnk_stage_job *job);
   void (*multiply)(const nnk_multiply_job *job);
   void (*sweep)(const nnk_sweep_job *job);  // may be NULL
+  void (*slide)(const nnk_slide_job *job);  // may be NULL
   // `multiply` with a whole vector of inputs at each step, and a vector of weights for each of a
   // few channels. It takes no shifts or bounds, and may be NULL.
   void (*inner)(const nnk_multiply_job *job);

@@ -35,6 +35,20 @@ NNK_INLINE void NAMED(store_all)(unsigned char *to, ptrdiff_t stride, const SUMS
   for (int i = 0; i < count; i++) NAMED(store_sums)(to + i * stride, sums[i]);
 }
 
+// Sums are pinned either side of their loop, or gcc keeps a second copy of each within it.
+NNK_INLINE void NAMED(start_sums)(SUMS *sums, const unsigned char *bias, int count, int vectors) {
+  NNK_UNROLL
+  for (int i = 0; i < count; i++) {
+    sums[i] = NAMED(load_sums)(bias + i % vectors * VECTOR_BYTES);
+    PIN(sums[i]);
+  }
+}
+
+NNK_INLINE void NAMED(end_sums)(SUMS *sums, int count) {
+  NNK_UNROLL
+  for (int i = 0; i < count; i++) PIN(sums[i]);
+}
+
 // The sums of a tile. `pixels`, `vectors` and whether `fetch` is NULL are constants, so that the
 // sums stay in registers.
 NNK_INLINE void NAMED(sum_tile)(SUMS *sums, const unsigned char *const *from,
@@ -46,9 +60,7 @@ NNK_INLINE void NAMED(sum_tile)(SUMS *sums, const unsigned char *const *from,
     return;
   }
 #endif
-  NNK_UNROLL
-  for (int i = 0; i < pixels * vectors; i++)
-    sums[i] = NAMED(load_sums)(bias + i % vectors * VECTOR_BYTES);
+  NAMED(start_sums)(sums, bias, pixels * vectors, vectors);
   const int32_t *offset = steps.offsets, *end = offset + steps.count;
   do {
     if (fetch) fetch_next(fetch);
@@ -63,6 +75,7 @@ NNK_INLINE void NAMED(sum_tile)(SUMS *sums, const unsigned char *const *from,
         sums[p * vectors + v] = NAMED(dot)(sums[p * vectors + v], input, row[v]);
     }
   } while (++offset != end);
+  NAMED(end_sums)(sums, pixels * vectors);
 }
 
 NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first, int pixels,

@@ -7,6 +7,7 @@
 //   BYTE_CENTRE, dot_bytes, if there are dot products of four bytes. The centre is 0 if they take
 //                     unsigned inputs, and 128 if signed.
 //   COMPACT_WEIGHTS, load_compact, if it has none of those and can widen int8 weights cheaply
+//   SLIDES            if loads are scarce, and a tile of 2 vectors leaves 7 registers free
 //   MATCHED_PIXELS    on AVX2 alone: the pixels in a tile of kernels/x86/conv_matched.h
 //   pair_u8           if WORD_DEPTH is 2: a vector whose lanes each hold a byte of two rows, as
 //                     words. It then also has requantize_4 in the two steps of conv_requantize.h.
@@ -37,8 +38,10 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 // unrolled loop beforehand, in more registers than there are.
 #if NNK_BUILD_X86 && NNK_LANES > 1 && !defined(NNK_SIMDE)
 #define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#define PIN(vector) __asm__ volatile("" : "+v"(vector))
 #else
 #define KEEP_IN_REGISTER(vector) (void)(vector)
+#define PIN(vector) (void)(vector)
 #endif
 
 NNK_INLINE const unsigned char *opaque(const unsigned char *pointer) {
@@ -136,6 +139,12 @@ NNK_INLINE vi32 dot_stored_words(vi32 sums, vi32 a, const void *b) {
 #include "kernels/conv/inner_template.h"
 #include "kernels/conv/sweep_template.h"
 #include "kernels/conv/winograd_template.h"
+#ifdef SLIDES
+#include "kernels/conv/slide_template.h"
+#define SLIDE(kind) slide_##kind
+#else
+#define SLIDE(kind) NULL
+#endif
 #undef NAMED
 #undef UNIT
 
@@ -149,6 +158,9 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 // These build on it.
 #include "kernels/conv/inner_template.h"
 #include "kernels/conv/sweep_template.h"
+#ifdef SLIDES
+#include "kernels/conv/slide_template.h"
+#endif
 #elif defined(COMPACT_WEIGHTS)
 #define broadcast_compact broadcast_words
 #define dot_compact dot_words
@@ -204,6 +216,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .stage = stage_words,
               .multiply = OWN_MULTIPLY_WORDS,
               .sweep = SWEEP_WORDS,
+              .slide = SLIDE(words),
               .inner = INNER(words),
               .pair = pair_words,
               .depthwise = depthwise_words,
@@ -218,6 +231,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .stage = stage_bytes,
               .multiply = multiply_bytes,
               .sweep = sweep_bytes,
+              .slide = SLIDE(bytes),
               .inner = INNER(bytes)},
 #elif defined(COMPACT_WEIGHTS)
     .compact = {.size = 2,

@@ -97,7 +97,7 @@ NNK_INLINE vi32 vi_dot_u8_i8(vi32 sum, vi32 a, vi32 b) {
   vu32 products = (vu32)_mm512_dpbusd_epi32((__m512i)(vi32){0}, (__m512i)a, (__m512i)b);
   sum = (vi32)((vu32)sum + products);  // wraps, as the instruction does
 #else
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #endif
   return sum;
 }
@@ -106,7 +106,7 @@ NNK_INLINE vi32 vi_dot_i16_i16(vi32 sum, vi32 a, vi32 b) {
   vu32 products = (vu32)_mm512_dpwssd_epi32((__m512i)(vi32){0}, (__m512i)a, (__m512i)b);
   sum = (vi32)((vu32)sum + products);  // wraps, as the instruction does
 #else
-  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #endif
   return sum;
 }

@@ -9,6 +9,7 @@
 #define dot_words vi_dot_i16_i16
 #define BYTE_CENTRE 0
 #define dot_bytes vi_dot_u8_i8
+#define SLIDES
 
 NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
   return vi_load_u8(from) | vi_load_u8(below) << 16;
