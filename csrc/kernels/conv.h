@@ -52,6 +52,6 @@ void nnk_conv_pack(const nnk_conv_plan *plan, const nnk_tile *weights, const nnk
 
 // `in` has every input channel of the groups that out->box.c touches. Pixels outside in->box, whose
 // rows or columns may be empty, are padding: a real zero. Fastest when out->box.c starts at a
-// multiple of 32 within its group.
+// multiple of 64 within its group.
 void nnk_conv_run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                   const nnk_tile *out, void *workspace);

@@ -6,7 +6,7 @@ enum {
   MOST_PARTS = 1 << 22,  // tiles along one axis; it bounds the time that compiling takes
   MOST_UNIT = 32,        // rows or columns that tiles are made a multiple of
   CPU_RING_BYTES = 4 * 1024 * 1024,  // for each thread, unless the smallest tile takes more
-  CPU_CHANNEL_BLOCK = 32,
+  CPU_CHANNEL_BLOCK = 64,
 };
 
 typedef struct {

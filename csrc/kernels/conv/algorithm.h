@@ -87,8 +87,8 @@ static inline nnk_span nnk_span_from(int64_t begin, int64_t most, int64_t end) {
   return (nnk_span){begin, nnk_min(begin + most, end)};
 }
 
-static inline nnk_span nnk_rest_of_block(int64_t channel, int64_t end) {
-  return nnk_span_from(channel, NNK_BLOCK - channel % NNK_BLOCK, end);
+static inline nnk_span nnk_rest_of_block(int64_t channel, int64_t block, int64_t end) {
+  return nnk_span_from(channel, block - (channel & (block - 1)), end);
 }
 
 // The aligned offset that follows `bytes` at `offset` and their slack. Saturates.

@@ -56,7 +56,7 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   int64_t pixels = (small ? SMALL_MAP * SMALL_MAP : PATCH_PIXELS) / it->phases;
   spaces at = {nnk_fit_patch(&it->window, rows, plan->columns, pixel_bytes, pixels,
                              (small ? 52 : 24) << 10)};
-  at.blank = nnk_sums_bytes(SUM_ROWS * at.patch.x.outputs);
+  at.blank = nnk_sums_bytes(SUM_ROWS * at.patch.x.outputs, NNK_BLOCK);
   at.staged = nnk_conv_then(at.blank, NNK_BLOCK_BYTES);
   at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));
   return at;
@@ -204,6 +204,7 @@ static void run_patch(const work *w, const nnk_box *box) {
   job.bounds = straight ? nnk_unless_unbounded(&w->bounds) : NULL;
   const unsigned char *weights = job.weights;
   nnk_sums sums = {.first = w->sums,
+                   .stride = NNK_BLOCK_BYTES,
                    .row_stride = job.pixels * NNK_BLOCK_BYTES,
                    .real = nnk_conv_is_float(w->plan),
                    .scale = nnk_packed_scales(w->packed, w->plan->conv.groups) + box->c.begin};

@@ -97,7 +97,7 @@ static void point_at_sums(work *w) {
   int64_t most = w->patch->y.outputs * w->patch->x.outputs;
   int64_t end = w->pixels + NNK_MOST_PIXELS;
   for (int64_t p = w->sums_listed; p < end; p++) {
-    w->to_sums[p] = w->sums + nnk_min(p, most) * NNK_BLOCK_BYTES;
+    w->to_sums[p] = w->sums + nnk_min(p, most) * 4 * w->it->block;
   }
   w->sums_listed = nnk_max(w->sums_listed, end);
 }
@@ -127,7 +127,7 @@ static void multiply_panels(const work *w, nnk_multiply_job job, nnk_span channe
 static void add_part(const work *w, nnk_span lanes, int64_t factor, const nnk_total *start,
                      int64_t start_stride) {
   for (int64_t p = 0; p < w->pixels; p++, start += start_stride) {
-    nnk_total *totals = w->totals + p * NNK_BLOCK;
+    nnk_total *totals = w->totals + p * w->it->block;
     const void *sums = w->to_sums[p];
     for (int64_t i = lanes.begin; nnk_conv_is_float(w->plan) && i < lanes.end; i++) {
       totals[i].real = start[i].real + ((const float *)sums)[i];
@@ -146,12 +146,12 @@ static void sum_in_parts(const work *w, nnk_multiply_job job, int64_t block, nnk
   for (int64_t digit = 0; digit < it->digits; digit++, job.weights += it->digit_bytes) {
     for (int64_t step = 0; step < it->steps; step += it->part_steps, start = w->totals) {
       multiply_panels(w, job, channels, nnk_span_from(step, it->part_steps, it->steps));
-      add_part(w, lanes, digit ? 256 : 1, start, start == w->totals ? NNK_BLOCK : 0);
+      add_part(w, lanes, digit ? 256 : 1, start, start == w->totals ? w->it->block : 0);
     }
   }
   bool real = nnk_conv_is_float(w->plan);
   for (int64_t p = 0; p < w->pixels; p++) {
-    const nnk_total *totals = w->totals + p * NNK_BLOCK;
+    const nnk_total *totals = w->totals + p * w->it->block;
     float *sums = (float *)w->to_sums[p];
     for (int64_t i = lanes.begin; i < lanes.end; i++) {
       sums[i] = real ? (float)totals[i].real : (float)totals[i].integer;
@@ -161,7 +161,7 @@ static void sum_in_parts(const work *w, nnk_multiply_job job, int64_t block, nnk
 
 static void store_totals(const work *w, const nnk_total *totals, const nnk_box *box) {
   for (int64_t y = box->y.begin; y < box->y.end; y++) {
-    for (int64_t x = box->x.begin; x < box->x.end; x++, totals += NNK_BLOCK) {
+    for (int64_t x = box->x.begin; x < box->x.end; x++, totals += w->it->block) {
       int64_t *to = nnk_tile_at(w->out, y, x, box->c.begin);
       for (int64_t c = 0; c < nnk_length(box->c); c++) to[c] = totals[c].integer;
     }
@@ -171,7 +171,7 @@ static void store_totals(const work *w, const nnk_total *totals, const nnk_box *
 // `channels` lie in one block; the group's first is the output's channel `first`.
 static void run_block(work *w, nnk_box box, int64_t first, nnk_span channels) {
   point_at_sums(w);
-  int64_t block = channels.begin & -NNK_BLOCK;
+  int64_t block = channels.begin & -w->it->block;
   nnk_multiply_job job = {
       .to = w->to_sums, .to_shift = -4 * block, .weights = w->packed + w->it->weights};
   if (w->it->wide) {
@@ -185,7 +185,8 @@ static void run_block(work *w, nnk_box box, int64_t first, nnk_span channels) {
     return;
   }
   nnk_sums sums = {.first = w->sums + 4 * (channels.begin - block),
-                   .row_stride = nnk_length(box.x) * NNK_BLOCK_BYTES,
+                   .stride = 4 * w->it->block,
+                   .row_stride = nnk_length(box.x) * 4 * w->it->block,
                    .real = w->it->wide || nnk_conv_is_float(w->plan),
                    .scale = nnk_packed_scales(w->packed, w->it->channels) + channels.begin};
   nnk_finish_box(w->plan, &sums, &box, w->out);
@@ -269,7 +270,7 @@ static void sweep_patch(work *w, const nnk_box *box, int64_t first, nnk_span cha
 static bool suits_sweep(const work *w, int64_t columns) {
   bool joined = w->out->row_stride == columns * w->out->pixel_stride &&
                 w->patch->y.taps * w->patch->x.taps == 1 && w->patch->x.outputs == columns;
-  bool whole_tiles = columns % w->it->kernels->pixels == 0;
+  bool whole_tiles = columns % w->it->tile_pixels == 0;
   return columns >= NNK_MOST_PIXELS && (joined || whole_tiles || columns >= LONG_ROW);
 }
 
@@ -299,7 +300,7 @@ static void run_group(work *w, int64_t group) {
       }
       point_at_inputs(w, &box);
       for (int64_t c = run_straight(w, &box, first, channels); c < channels.end;) {
-        nnk_span block = nnk_rest_of_block(c, channels.end);
+        nnk_span block = nnk_rest_of_block(c, w->it->block, channels.end);
         run_block(w, box, first, block);
         c = block.end;
       }

@@ -24,8 +24,9 @@ typedef struct __attribute__((may_alias)) nnk_direct {
   bool inner;
   int64_t depth, unit;  // inputs in one channel's step, and their bytes
   int64_t weight_unit;
-  int64_t lanes, panel;  // channels in a vector of sums, and in a panel
-  int64_t step_back;     // in bytes
+  int64_t lanes, panel, block;  // channels in a vector of sums, a panel and a block
+  int64_t tile_pixels;
+  int64_t step_back;  // in bytes
   int64_t run_taps, runs, run_steps, steps;
   bool wide;           // sums are made in parts, and totalled in 64 bits
   int64_t part_steps;  // at most

@@ -52,6 +52,8 @@ static nnk_direct lay_out(const nnk_conv_plan *plan) {
     it.part_steps = exact_steps(plan, &it);
   }
   it.channels = nnk_round_up(plan->conv.group_outputs, it.lanes);
+  it.block = nnk_block_for(it.kernels, it.channels);
+  it.tile_pixels = nnk_tile_pixels(it.kernels, it.channels);
   it.wide_biases = 2 * nnk_channel_array_bytes(it.channels);
   it.weights = it.wide_biases * (it.wide ? 2 : 1);
   it.digit_bytes = nnk_saturating_mul(it.steps * it.weight_unit, it.channels);
@@ -72,9 +74,9 @@ static nnk_direct_spaces divide_workspace(const nnk_conv_plan *plan, const nnk_d
       small && plan->conv.group_outputs > 16 ? NNK_PATCH_PIXELS / 2 : NNK_PATCH_PIXELS,
       small ? nnk_clamp(windows * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
   int64_t pixels = at.patch.y.outputs * at.patch.x.outputs;
-  at.totals = nnk_sums_bytes(pixels);
+  at.totals = nnk_sums_bytes(pixels, it->block);
   at.offsets =
-      nnk_conv_then(at.totals, it->wide ? pixels * NNK_BLOCK * (int64_t)sizeof(nnk_total) : 0);
+      nnk_conv_then(at.totals, it->wide ? pixels * it->block * (int64_t)sizeof(nnk_total) : 0);
   at.blank = nnk_conv_then(at.offsets, it->steps * (int64_t)sizeof(int32_t));
   at.staged = nnk_conv_then(at.blank, pixel_bytes);
   at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));

@@ -35,7 +35,7 @@ NNK_INLINE void requantize_pixels(const nnk_finish_job *job, const unsigned char
   vf32 values[4];
   NNK_UNROLL
   for (int i = 0; i < 4; i++) {
-    vi32 sum = vi_load(sums + i / vectors * NNK_BLOCK_BYTES + i % vectors * VECTOR_BYTES);
+    vi32 sum = vi_load(sums + i / vectors * job->sums_stride + i % vectors * VECTOR_BYTES);
     values[i] = vf_from_int(sum) * scale[i % vectors];
   }
   requantize_4(bytes, values, &job->ending);
@@ -55,14 +55,14 @@ NNK_INLINE void finish_bytes_of(nnk_finish_job job, int64_t first, int vectors) 
     int64_t p = 0;
     for (; p + together <= whole; p += together) {
       unsigned char bytes[4 * NNK_LANES];
-      requantize_pixels(&job, sums + p * NNK_BLOCK_BYTES, scale, vectors, bytes);
+      requantize_pixels(&job, sums + p * job.sums_stride, scale, vectors, bytes);
       NNK_UNROLL
       for (int i = 0; i < together; i++)
         memcpy(to + (p + i) * job.to_stride, bytes + i * width, width);
     }
     for (; p < job.pixels; p += together) {
       unsigned char bytes[4 * NNK_LANES];
-      requantize_pixels(&job, sums + p * NNK_BLOCK_BYTES, scale, vectors, bytes);
+      requantize_pixels(&job, sums + p * job.sums_stride, scale, vectors, bytes);
       for (int i = 0; i < together && p + i < job.pixels; i++) {
         size_t count = (size_t)channels < (size_t)width ? (size_t)channels : (size_t)width;
         nnk_copy_few(to + (p + i) * job.to_stride, bytes + i * width, count);
@@ -73,7 +73,7 @@ NNK_INLINE void finish_bytes_of(nnk_finish_job job, int64_t first, int vectors) 
 
 NNK_INLINE void finish_bytes(const nnk_finish_job *job) {
   for (int64_t c = 0; c < job->channels; c += 4 * NNK_LANES) {
-    if (2 * NNK_LANES < NNK_BLOCK && job->channels - c > 2 * NNK_LANES) {
+    if (2 * NNK_LANES < WIDEST_BLOCK && job->channels - c > 2 * NNK_LANES) {
       finish_bytes_of(*job, c, 4);
     } else if (job->channels - c > NNK_LANES) {
       finish_bytes_of(*job, c, 2);
@@ -85,7 +85,7 @@ NNK_INLINE void finish_bytes(const nnk_finish_job *job) {
 
 NNK_INLINE void finish_vector(const nnk_finish_job *job, int64_t pixel, int64_t channel, int count,
                               nnk_dtype dtype, bool real_sums, bool scales) {
-  vf32 value = load_as_reals(job->sums + pixel * NNK_BLOCK_BYTES + 4 * channel, real_sums);
+  vf32 value = load_as_reals(job->sums + pixel * job->sums_stride + 4 * channel, real_sums);
   if (scales) value *= vf_load(job->scale + channel);
   unsigned char *to = job->to + pixel * job->to_stride;
   if (dtype == NNK_F32) {
@@ -116,7 +116,7 @@ NNK_INLINE void finish_row(const nnk_finish_job *job, nnk_dtype dtype, bool real
   int64_t last = job->channels - NNK_LANES;
   for (int64_t p = 0; p < job->pixels; p++) {
 #pragma GCC unroll 3
-    for (int64_t c = 0; c < NNK_BLOCK - NNK_LANES; c += NNK_LANES) {
+    for (int64_t c = 0; c < WIDEST_BLOCK - NNK_LANES; c += NNK_LANES) {
       if (c >= last) break;
       finish_vector(job, p, c, NNK_LANES, dtype, real_sums, scales);
     }

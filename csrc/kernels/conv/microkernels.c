@@ -19,6 +19,6 @@ static const nnk_microkernels *const BY_ISA[NNK_ISA_COUNT] = {
 #endif
 };
 
-_Alignas(NNK_SLACK) const unsigned char nnk_no_bias[NNK_BLOCK_BYTES] = {0};
+_Alignas(NNK_SLACK) const unsigned char nnk_no_bias[4 * NNK_WIDEST_BLOCK] = {0};
 
 const nnk_microkernels *nnk_microkernels_for(nnk_isa isa) { return BY_ISA[isa]; }

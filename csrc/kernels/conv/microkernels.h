@@ -5,9 +5,10 @@
 #include "kernels/tile.h"
 
 enum {
-  // Output channels are computed a block at a time. A block's sums, float or int32, wait in the
-  // workspace at NNK_BLOCK_BYTES a pixel until `finish` stores them.
+  // Output channels are computed a block at a time, or a panel if that is wider. Their sums, float
+  // or int32, wait in the workspace until `finish` stores them.
   NNK_BLOCK = 32,
+  NNK_WIDEST_BLOCK = 64,
   NNK_BLOCK_BYTES = 4 * NNK_BLOCK,
   NNK_MOST_PIXELS = 8,   // that any microkernel holds in registers
   NNK_FEW_CHANNELS = 4,  // the most that `inner` takes
@@ -56,7 +57,7 @@ typedef struct nnk_fetcher {
   ptrdiff_t pace;
 } nnk_fetcher;
 
-extern const unsigned char nnk_no_bias[NNK_BLOCK_BYTES];
+extern const unsigned char nnk_no_bias[4 * NNK_WIDEST_BLOCK];
 
 // to[p][c] = bias[c] + sum over s of dot(from[p] + offsets[s], weights[s][c]), for one panel of
 // output channels. Both arrays of pointers repeat their last entry NNK_MOST_PIXELS times.
@@ -90,14 +91,15 @@ typedef struct nnk_sweep_job {
   nnk_ending ending;
 } nnk_sweep_job;
 
-enum { NNK_SLIDE_ROWS = 7 };
+enum { NNK_SLIDE_ROWS = 7, NNK_SLIDE_SUMS = 16 };
 
-// One row of a sweep whose window is three taps wide, at stride 1. It has at least a tile of
-// pixels, or two tiles for a panel of one vector.
+// One row of a sweep whose window is three taps wide, at stride 1. It takes 1 or 2 vectors of a
+// panel, and at least NNK_SLIDE_SUMS / vectors pixels.
 typedef struct nnk_slide_job {
   nnk_sweep_job sweep;                            // without `from`, `rows`, `steps` or `ahead`
   const unsigned char *rows[NNK_SLIDE_ROWS + 1];  // of the first window; NULL ends them
   int64_t tap_steps;
+  ptrdiff_t step_bytes;  // of the weights
 } nnk_slide_job;
 
 enum { NNK_MATCHED_LANES = 8, NNK_MATCHED_WINDOW = 16 };
@@ -149,11 +151,11 @@ typedef struct nnk_spread_job {
   int64_t tiles, bytes;  // the bytes of a pixel
 } nnk_spread_job;
 
-// Takes products[tile][position][NNK_BLOCK] back to a row of tiles of sums.
+// Takes products[tile][position][block] back to a row of tiles of sums.
 typedef struct nnk_gather_job {
   const unsigned char *products;
   unsigned char *sums;
-  ptrdiff_t row_stride;
+  ptrdiff_t block_bytes, row_stride;
   int64_t tiles, channels;
   const unsigned char *bias;  // NULL adds to the sums that are there
 } nnk_gather_job;
@@ -164,7 +166,7 @@ typedef struct nnk_finish_job {
   bool real_sums;
   const float *scale;  // or NULL, for real sums and a float result
   unsigned char *to;
-  ptrdiff_t to_stride, to_row_stride, sums_row_stride;
+  ptrdiff_t to_stride, to_row_stride, sums_stride, sums_row_stride;
   int64_t rows, pixels, channels;
   nnk_ending ending;
 } nnk_finish_job;
@@ -197,7 +199,7 @@ typedef struct nnk_arithmetic {
 
 typedef struct nnk_microkernels {
   int lanes;
-  int pixels, panel;            // the sums that `multiply` holds in registers; a panel is channels
+  int pixels, panel, sums;      // the most pixels, channels and vectors of sums in a tile
   nnk_arithmetic reals, words;  // float32 and int16
   nnk_arithmetic bytes;         // uint8 by int8; all zero without dot-product instructions
   nnk_arithmetic compact;       // words by int8, widened as they are loaded; or all zero
@@ -208,3 +210,12 @@ typedef struct nnk_microkernels {
 } nnk_microkernels;
 
 const nnk_microkernels *nnk_microkernels_for(nnk_isa isa);
+
+// For a layer of so many output channels.
+static inline int64_t nnk_block_for(const nnk_microkernels *kernels, int64_t channels) {
+  return channels > NNK_BLOCK ? nnk_max(kernels->panel, NNK_BLOCK) : NNK_BLOCK;
+}
+static inline int64_t nnk_tile_pixels(const nnk_microkernels *kernels, int64_t channels) {
+  int64_t vectors = nnk_ceil_div(nnk_min(channels, kernels->panel), kernels->lanes);
+  return nnk_min(kernels->pixels, kernels->sums / vectors);
+}

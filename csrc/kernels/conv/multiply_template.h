@@ -98,8 +98,8 @@ NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first,
 NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_job *job, int vectors,
                                       nnk_fetcher *fetch) {
   int64_t done = 0;
-  for (; job->pixels - done > 4; done += PIXELS)
-    NAMED(multiply_tile)(job, done, PIXELS, vectors, fetch);
+  for (; job->pixels - done > 4; done += TILE_PIXELS(vectors))
+    NAMED(multiply_tile)(job, done, TILE_PIXELS(vectors), vectors, fetch);
   if (job->pixels - done > 1) {
     NAMED(multiply_tile)(job, done, 4, vectors, fetch);
   } else if (job->pixels - done == 1) {

@@ -6,17 +6,25 @@ int64_t nnk_slide_pixels(const nnk_conv_plan *plan, const nnk_direct *it) {
                window->kernel[0] <= NNK_SLIDE_ROWS && window->kernel[1] == 3 &&
                window->stride[1] * window->dilation[1] == 1 &&
                plan->conv.group_inputs % it->depth == 0;
-  // A panel of one vector has twice the pixels, for as many sums.
-  int64_t pixels = it->kernels->pixels * (it->channels % it->panel ? 2 : 1);
+  int64_t pixels = NNK_SLIDE_SUMS / (it->channels / it->lanes % 2 ? 1 : 2);
   return suits && it->at.patch.x.outputs >= pixels ? pixels : 0;
 }
 
 static void slide_panels(const nnk_slides *s, nnk_slide_job *job) {
   const nnk_direct *it = nnk_direct_of(s->plan);
   for (int64_t c = s->channels.begin; c < s->channels.end; c += it->panel) {
-    nnk_aim_sweep(it, s->packed, (nnk_span){c, s->channels.end}, &job->sweep);
-    it->arithmetic->slide(job);
-    job->sweep.to += it->panel * s->out->channel_stride;
+    nnk_sweep_job *sweep = &job->sweep;
+    nnk_aim_sweep(it, s->packed, (nnk_span){c, s->channels.end}, sweep);
+    job->step_bytes = sweep->vectors * it->lanes * it->weight_unit;
+    for (int64_t left = sweep->channels, most = 2 * it->lanes; left > 0; left -= most) {
+      sweep->channels = (int)nnk_min(left, most);
+      sweep->vectors = left > it->lanes ? 2 : 1;
+      it->arithmetic->slide(job);
+      sweep->weights += most * it->weight_unit;
+      sweep->bias += 4 * most;
+      sweep->scale += most;
+      sweep->to += most * s->out->channel_stride;
+    }
   }
 }
 
@@ -66,7 +74,7 @@ bool nnk_run_slides(const nnk_slides *slides) {
   nnk_box all = slides->out->box, box = all;
   // The general path wastes no pixels, and on whole panels is only an eighth slower.
   int64_t columns = nnk_length(all.x), computed = nnk_round_up(columns, it->slide_pixels);
-  if (columns < it->slide_pixels || (it->channels >= it->panel && 7 * computed > 8 * columns))
+  if (columns < it->slide_pixels || (it->channels > it->lanes && 7 * computed > 8 * columns))
     return false;
   int64_t inputs = plan->conv.group_inputs;
   nnk_slide_job job = {.tap_steps = inputs / it->depth};

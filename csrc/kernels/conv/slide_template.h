@@ -4,7 +4,7 @@
 NNK_INLINE void NAMED(slide_step)(SUMS *sums, const unsigned char *from, ptrdiff_t stride,
                                   const unsigned char *weights, ptrdiff_t tap_bytes, int pixels,
                                   int vectors) {
-  SUMS taps[3 * VECTORS];
+  SUMS taps[3 * 2];
   NNK_UNROLL
   for (int i = 0; i < 3 * vectors; i++)
     taps[i] = NAMED(load)(weights + i / vectors * tap_bytes + i % vectors * VECTOR_BYTES);
@@ -21,10 +21,10 @@ NNK_INLINE void NAMED(slide_step)(SUMS *sums, const unsigned char *from, ptrdiff
 }
 
 NNK_INLINE void NAMED(slide_tile)(const nnk_slide_job *job, int64_t x, int vectors) {
-  enum { COUNT = PIXELS * VECTORS };
+  enum { COUNT = NNK_SLIDE_SUMS };
   SUMS sums[COUNT];
   NAMED(start_sums)(sums, job->sweep.bias, COUNT, vectors);
-  ptrdiff_t stride = job->sweep.from_stride, tap_bytes = job->tap_steps * vectors * VECTOR_BYTES;
+  ptrdiff_t stride = job->sweep.from_stride, tap_bytes = job->tap_steps * job->step_bytes;
   const unsigned char *weights = job->sweep.weights;
   const unsigned char *const *row = job->rows;
   const unsigned char *from = *row + x * stride;
@@ -32,7 +32,7 @@ NNK_INLINE void NAMED(slide_tile)(const nnk_slide_job *job, int64_t x, int vecto
   for (int64_t left = job->tap_steps;;) {
     NAMED(slide_step)(sums, from, stride, weights, tap_bytes, COUNT / vectors, vectors);
     from += UNIT;
-    weights += vectors * VECTOR_BYTES;
+    weights += job->step_bytes;
     if (--left) continue;
     if (!*++row) break;
     from = *row + x * stride;
@@ -46,7 +46,7 @@ NNK_INLINE void NAMED(slide_tile)(const nnk_slide_job *job, int64_t x, int vecto
 
 // The last tile steps back to overlap the one before it.
 NNK_INLINE void NAMED(slide_panel)(const nnk_slide_job *job, int vectors) {
-  int pixels = PIXELS * VECTORS / vectors;
+  int pixels = NNK_SLIDE_SUMS / vectors;
   for (int64_t x = 0; x < job->sweep.pixels; x += pixels)
     NAMED(slide_tile)(job, nnk_min(x, job->sweep.pixels - pixels), vectors);
 }

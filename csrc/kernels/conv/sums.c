@@ -68,6 +68,7 @@ void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_b
                         .scale = nnk_conv_is_float(plan) ? NULL : sums->scale,
                         .to_stride = out->pixel_stride,
                         .to_row_stride = out->row_stride,
+                        .sums_stride = sums->stride,
                         .sums_row_stride = sums->row_stride,
                         .pixels = nnk_length(box->x),
                         .channels = nnk_length(box->c),

@@ -18,7 +18,7 @@ int64_t nnk_centred_bias(const nnk_conv_plan *plan, const nnk_filter *filter, in
 
 // Packed weights begin with a bias (float or int32) and then a scale for each of `channels`.
 static inline int64_t nnk_channel_array_bytes(int64_t channels) {
-  return nnk_round_up(4 * (channels + NNK_BLOCK), NNK_ALIGNMENT);
+  return nnk_round_up(4 * (channels + NNK_WIDEST_BLOCK), NNK_ALIGNMENT);
 }
 static inline const float *nnk_packed_scales(const void *packed, int64_t channels) {
   return (const float *)((const unsigned char *)packed + nnk_channel_array_bytes(channels));
@@ -50,13 +50,15 @@ static inline int64_t nnk_unwrapped_rows(const nnk_tile *tile, int64_t y, int64_
 // Where one block's sums wait.
 typedef struct nnk_sums {
   const unsigned char *first;  // that of the box's first pixel and channel
-  ptrdiff_t row_stride;
+  ptrdiff_t stride, row_stride;
   bool real;
   const float *scale;  // that of the box's first channel
 } nnk_sums;
 
 // Room for the sums of so many pixels, and for what `finish` reads past them.
-static inline int64_t nnk_sums_bytes(int64_t pixels) { return (pixels + 4) * NNK_BLOCK_BYTES; }
+static inline int64_t nnk_sums_bytes(int64_t pixels, int64_t block) {
+  return (pixels + 4) * 4 * block;
+}
 
 void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_box *box,
                     const nnk_tile *out);

@@ -37,39 +37,42 @@ NNK_INLINE void NAMED(sweep_tile)(const nnk_sweep_job *job, const unsigned char 
 // The whole tiles of a row.
 NNK_INLINE void NAMED(sweep_tiles)(const nnk_sweep_job *job, const unsigned char *from,
                                    unsigned char *to, int vectors, nnk_fetcher *fetch) {
-  int64_t tiles = job->pixels / SWEEP_PIXELS;
+  int pixels = SWEEP_PIXELS(vectors);
+  int64_t tiles = job->pixels / pixels;
 #if !REAL && defined(OWN_REQUANTIZE)
-  if (vectors == VECTORS && job->channels == VECTORS * NNK_LANES && job->ending.dtype == NNK_U8) {
-    packed_4 waiting[SWEEP_PIXELS * VECTORS / 4];
-    for (unsigned char *last = NULL;; from += SWEEP_PIXELS * job->from_stride) {
+  if (vectors == VECTORS && VECTORS == 2 && job->channels == VECTORS * NNK_LANES &&
+      job->ending.dtype == NNK_U8) {
+    packed_4 waiting[PIXELS * VECTORS / 4];
+    for (unsigned char *last = NULL;; from += pixels * job->from_stride) {
       if (job->ahead) fetch_lines(fetch);
       SUMS sums[PIXELS * VECTORS];
-      NAMED(sum_pixels)(job, from, sums, SWEEP_PIXELS, VECTORS);
+      NAMED(sum_pixels)(job, from, sums, pixels, VECTORS);
       job = afresh(job);
-      if (last) store_waiting_tile(job, last, waiting, SWEEP_PIXELS);
-      pack_tile(job, sums, waiting, SWEEP_PIXELS);
-      last = last ? last + SWEEP_PIXELS * job->to_stride : to;
+      if (last) store_waiting_tile(job, last, waiting, pixels);
+      pack_tile(job, sums, waiting, pixels);
+      last = last ? last + pixels * job->to_stride : to;
       if (--tiles) continue;
-      store_waiting_tile(job, last, waiting, SWEEP_PIXELS);
+      store_waiting_tile(job, last, waiting, pixels);
       return;
     }
   }
 #endif
-  for (; tiles; tiles--, from += SWEEP_PIXELS * job->from_stride) {
+  for (; tiles; tiles--, from += pixels * job->from_stride) {
     if (job->ahead) fetch_lines(fetch);
-    NAMED(sweep_tile)(job, from, to, SWEEP_PIXELS, vectors);
-    to = (unsigned char *)opaque(to) + SWEEP_PIXELS * job->to_stride;
+    NAMED(sweep_tile)(job, from, to, pixels, vectors);
+    to = (unsigned char *)opaque(to) + pixels * job->to_stride;
   }
 }
 
 // A last tile of several pixels steps back to overlap the one before it.
 NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_job *job, int vectors) {
-  nnk_fetcher fetch = start_sweeping(job, job->steps.count * vectors * NNK_LANES * UNIT);
+  nnk_fetcher fetch =
+      start_sweeping(job, job->steps.count * vectors * NNK_LANES * UNIT, SWEEP_PIXELS(vectors));
   for (int64_t row = 0; row < job->rows; row++) {
     const unsigned char *from = job->from + row * job->from_row_stride;
     unsigned char *to = job->to + row * job->to_row_stride;
     NAMED(sweep_tiles)(job, from, to, vectors, &fetch);
-    int64_t left = job->pixels % SWEEP_PIXELS;
+    int64_t left = job->pixels % SWEEP_PIXELS(vectors);
     from += (job->pixels - left) * job->from_stride;
     to += (job->pixels - left) * job->to_stride;
     for (; left > 1; left -= SHORT_TILE) {

@@ -1,13 +1,14 @@
 // Writes one instruction set's nnk_microkernels. Its file includes the vector layer and defines
 //
 //   PIXELS, VECTORS   the tile of sums that fits in registers; VECTORS is 2 or 4
-//   WORD_DEPTH        the int16 products that dot_words adds to a lane: 1 or 2
-//   WORD_CYCLES       what dot_words costs, when a float multiply-add costs half a cycle
-//   load_words, broadcast_words, dot_words, unless PORTABLE_WORDS asks for those in plain C
-//   BYTE_CENTRE, dot_bytes, if there are dot products of four bytes. The centre is 0 if they take
+//   MOST_SUMS         if that is fewer vectors than their product: wide panels then have fewer
+//   pixels WORD_DEPTH        the int16 products that dot_words adds to a lane: 1 or 2 WORD_CYCLES
+//   what dot_words costs, when a float multiply-add costs half a cycle load_words, broadcast_words,
+//   dot_words, unless PORTABLE_WORDS asks for those in plain C BYTE_CENTRE, dot_bytes, if there are
+//   dot products of four bytes. The centre is 0 if they take
 //                     unsigned inputs, and 128 if signed.
 //   COMPACT_WEIGHTS, load_compact, if it has none of those and can widen int8 weights cheaply
-//   SLIDES            if loads are scarce, and a tile of 2 vectors leaves 7 registers free
+//   SLIDES            if loads are scarce, and there are 32 registers
 //   MATCHED_PIXELS    on AVX2 alone: the pixels in a tile of kernels/x86/conv_matched.h
 //   pair_u8           if WORD_DEPTH is 2: a vector whose lanes each hold a byte of two rows, as
 //                     words. It then also has requantize_4 in the two steps of conv_requantize.h.
@@ -21,6 +22,12 @@
 #include "kernels/conv/microkernels.h"
 
 enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64, SHORT_TILE = 3 };
+
+#define WIDEST_BLOCK (VECTORS * NNK_LANES > NNK_BLOCK ? NNK_WIDEST_BLOCK : NNK_BLOCK)
+#ifndef MOST_SUMS
+#define MOST_SUMS (PIXELS * VECTORS)
+#endif
+#define TILE_PIXELS(vectors) (PIXELS * (vectors) > MOST_SUMS ? MOST_SUMS / (vectors) : PIXELS)
 
 typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
@@ -56,7 +63,7 @@ NNK_INLINE const void *afresh(const void *pointer) {
 }
 
 NNK_INLINE nnk_fetcher start_fetching(const nnk_multiply_job *job, int step_bytes) {
-  int passes = ((int)job->pixels + PIXELS - 1) / PIXELS;
+  int passes = ((int)job->pixels - 1) / TILE_PIXELS(VECTORS) + 1;
   return (nnk_fetcher){(uintptr_t)job->weights + (uintptr_t)job->ahead,
                        (step_bytes + passes - 1) / passes};
 }
@@ -67,8 +74,8 @@ NNK_INLINE void fetch_next(nnk_fetcher *fetch) {
 }
 
 // A sweep fetches its share of the next panel before each tile.
-NNK_INLINE nnk_fetcher start_sweeping(const nnk_sweep_job *job, int64_t panel_bytes) {
-  int tiles = job->ahead ? (int)job->rows * ((int)job->pixels / PIXELS) : 0;
+NNK_INLINE nnk_fetcher start_sweeping(const nnk_sweep_job *job, int64_t panel_bytes, int pixels) {
+  int tiles = job->ahead ? (int)job->rows * ((int)job->pixels / pixels) : 0;
   return (nnk_fetcher){(uintptr_t)job->weights + (uintptr_t)job->ahead,
                        tiles ? (int)panel_bytes / tiles + 1 : 0};
 }
@@ -88,7 +95,7 @@ NNK_INLINE void fetch_lines(nnk_fetcher *fetch) {
 //   NAMED(name)      name_reals, ...
 //   REAL             whether it is the float one
 //   UNIT             bytes of an operand in one lane
-//   SWEEP_PIXELS     the pixels in a sweep's tile
+//   SWEEP_PIXELS     the pixels in a sweep's tile of so many vectors
 //   SUMS             the type of a vector of sums, and of operands
 //   NAMED(load), NAMED(broadcast), NAMED(dot)
 
@@ -96,7 +103,7 @@ NNK_INLINE vf32 load_reals(const void *from) { return vf_load(from); }
 NNK_INLINE vf32 broadcast_reals(const void *from) { return vf_splat(*(const float *)from); }
 NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) { return vf_madd(a, b, sums); }
 
-#define SWEEP_PIXELS PIXELS
+#define SWEEP_PIXELS TILE_PIXELS
 #define NAMED(name) name##_reals
 #define REAL 1
 #define UNIT 4
@@ -173,7 +180,7 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #undef NAMED
 #undef SWEEP_PIXELS
 #define NAMED(name) name##_matched
-#define SWEEP_PIXELS MATCHED_PIXELS
+#define SWEEP_PIXELS(vectors) MATCHED_PIXELS
 #include "kernels/x86/conv_matched.h"
 // This builds on it.
 #include "kernels/conv/sweep_template.h"
@@ -196,6 +203,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
     .lanes = NNK_LANES,
     .pixels = PIXELS,
     .panel = VECTORS * NNK_LANES,
+    .sums = MOST_SUMS,
     .reals = {.size = 4,
               .depth = 1,
               .weight_size = 4,

@@ -46,7 +46,7 @@ typedef struct __attribute__((may_alias)) layout {
   const nnk_winograd_transforms *transforms;
   int64_t size, positions, unit;
   int64_t steps, part_steps;
-  int64_t channels;  // in whole vectors
+  int64_t channels, block;  // in whole vectors
   int64_t weights, packed_bytes;
   spaces at;
 } layout;
@@ -68,6 +68,7 @@ static layout lay_out(const nnk_conv_plan *plan) {
     it.part_steps = nnk_ceil_div(it.steps, nnk_ceil_div(it.steps, exact));
   }
   it.channels = nnk_round_up(plan->conv.group_outputs, it.kernels->lanes);
+  it.block = nnk_block_for(it.kernels, it.channels);
   it.weights = 2 * nnk_channel_array_bytes(it.channels);
   it.packed_bytes =
       nnk_conv_then(it.weights, nnk_saturating_mul(it.positions * it.steps * it.unit, it.channels));
@@ -76,8 +77,8 @@ static layout lay_out(const nnk_conv_plan *plan) {
 
 // Where the weights of the panel that starts at `channel` are, and how wide it is.
 static int64_t find_panel(const layout *it, int64_t channel, int64_t position, int64_t *width) {
-  int64_t block = channel & -NNK_BLOCK;
-  int64_t block_width = nnk_min(NNK_BLOCK, it->channels - block);
+  int64_t block = channel & -it->block;
+  int64_t block_width = nnk_min(it->block, it->channels - block);
   *width = nnk_min(it->kernels->panel, it->channels - channel);
   int64_t before = block * it->positions + position * block_width + channel - block;
   return it->weights + before * it->steps * it->unit;
@@ -96,7 +97,7 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   at.position_bytes = nnk_round_up(pixel_bytes, 4 * (int64_t)it->kernels->lanes);
   at.tile_bytes = it->positions * at.position_bytes + NNK_ALIGNMENT;  // in different cache sets
   // Weights that must come from further off are worth a larger batch.
-  int64_t together = it->kernels->pixels;
+  int64_t together = nnk_tile_pixels(it->kernels, it->channels);
   int64_t most = it->packed_bytes <= SMALL_WEIGHTS ? 2 * together : MOST_TILES;
   most = nnk_clamp(SPREAD_BYTES / at.tile_bytes, nnk_min(most, 18), most);
   int64_t usual = usual_tiles(plan, it->size);
@@ -106,8 +107,8 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   for (int axis = 0; axis < 2; axis++) window.stride[axis] = window.dilation[axis];
   at.patch =
       (nnk_patch){nnk_axis_of(&window, 0, it->size), nnk_axis_of(&window, 1, columns), pixel_bytes};
-  at.products = nnk_sums_bytes(at.tiles * it->size * it->size);
-  at.spread = nnk_conv_then(at.products, (at.tiles + 1) * it->positions * NNK_BLOCK_BYTES);
+  at.products = nnk_sums_bytes(at.tiles * it->size * it->size, it->block);
+  at.spread = nnk_conv_then(at.products, (at.tiles + 1) * it->positions * 4 * it->block);
   at.offsets = nnk_conv_then(at.spread, at.tiles * at.tile_bytes);
   at.blank = nnk_conv_then(at.offsets, it->steps * (int64_t)sizeof(int32_t));
   at.staged = nnk_conv_then(at.blank, pixel_bytes);
@@ -263,7 +264,7 @@ static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_s
       job.ahead = it->packed_bytes > SMALL_WEIGHTS ? width * it->steps * it->unit : 0;
       job.weights += steps.begin * width * it->unit;
       job.vectors = (int)width / it->kernels->lanes;
-      job.to_shift = position * NNK_BLOCK_BYTES + 4 * (c % NNK_BLOCK);
+      job.to_shift = 4 * (position * it->block + (c & (it->block - 1)));
       it->arithmetic->multiply(&job);
     }
   }
@@ -281,10 +282,11 @@ static void finish_strip(const work *w, nnk_sums sums, nnk_box strip, nnk_span c
 
 static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
   const layout *it = w->it;
-  int64_t skipped = 4 * (channels.begin % NNK_BLOCK);
+  int64_t skipped = 4 * (channels.begin & (it->block - 1));
   nnk_gather_job gather = {.products = w->space + w->it->at.products + skipped,
                            .sums = w->space,
-                           .row_stride = w->it->at.tiles * it->size * NNK_BLOCK_BYTES,
+                           .block_bytes = 4 * it->block,
+                           .row_stride = w->it->at.tiles * it->size * 4 * it->block,
                            .tiles = nnk_length(tiles),
                            .channels = nnk_length(channels),
                            .bias = w->packed + 4 * channels.begin};
@@ -293,13 +295,14 @@ static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
     it->transforms->gather(&gather);
   }
   nnk_sums sums = {.first = w->space,
+                   .stride = gather.block_bytes,
                    .row_stride = gather.row_stride,
                    .real = nnk_conv_is_float(w->plan),
                    .scale = nnk_packed_scales(w->packed, it->channels) + channels.begin};
   while (tiles.begin < tiles.end) {
     nnk_box strip = next_strip(w, tiles);
     finish_strip(w, sums, strip, channels);
-    sums.first += nnk_length(strip.x) * NNK_BLOCK_BYTES;
+    sums.first += nnk_length(strip.x) * sums.stride;
     tiles.begin += nnk_length(strip.x) / it->size;
   }
 }
@@ -313,7 +316,7 @@ static void run_batch(const work *w, nnk_span tiles) {
     rest.begin += nnk_length(strip.x) / w->it->size;
   }
   for (int64_t c = w->out.box.c.begin; c < w->out.box.c.end;) {
-    nnk_span block = nnk_rest_of_block(c, w->out.box.c.end);
+    nnk_span block = nnk_rest_of_block(c, w->it->block, w->out.box.c.end);
     run_block(w, tiles, block);
     c = block.end;
   }
@@ -351,7 +354,7 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
     w.from[tile] =
         w.space + w.it->at.spread + nnk_min(tile, w.it->at.tiles - 1) * w.it->at.tile_bytes;
     w.to[tile] = w.space + w.it->at.products +
-                 nnk_min(tile, w.it->at.tiles) * w.it->positions * NNK_BLOCK_BYTES;
+                 nnk_min(tile, w.it->at.tiles) * w.it->positions * 4 * w.it->block;
   }
   const int64_t *dilation = plan->conv.window.dilation;
   nnk_span tops = nnk_span_from(out->box.y.begin, dilation[0], out->box.y.end);

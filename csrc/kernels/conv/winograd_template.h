@@ -95,14 +95,14 @@ NNK_INLINE SUMS NAMED(plus_result)(int size, SUMS sums, PRODUCTS result) {
 
 NNK_INLINE void NAMED(gather_tile)(int size, const unsigned char *products,
                                    const unsigned char *bias, unsigned char *sums,
-                                   ptrdiff_t row_stride) {
+                                   ptrdiff_t block_bytes, ptrdiff_t row_stride) {
   int side = size + 2;
   PRODUCTS down[NNK_WINOGRAD_MOST_SIDE][4];
   PRODUCTS line[NNK_WINOGRAD_MOST_SIDE];
   PRODUCTS across[4];
   for (int x = 0; x < side; x++) {
     NNK_UNROLL
-    for (int y = 0; y < side; y++, products += NNK_BLOCK_BYTES) {
+    for (int y = 0; y < side; y++, products += block_bytes) {
       line[y] = (PRODUCTS)NAMED(load_sums)(products);
     }
     NAMED(gather_line)(size, line, down[x]);
@@ -113,22 +113,29 @@ NNK_INLINE void NAMED(gather_tile)(int size, const unsigned char *products,
     NAMED(gather_line)(size, line, across);
     NNK_UNROLL
     for (int x = 0; x < size; x++) {
-      unsigned char *to = sums + x * NNK_BLOCK_BYTES;
+      unsigned char *to = sums + x * block_bytes;
       SUMS total = NAMED(plus_result)(size, NAMED(load_sums)(bias ? bias : to), across[x]);
       NAMED(store_sums)(to, total);
     }
   }
 }
 
-NNK_INLINE void NAMED(gather)(int size, const nnk_gather_job *job) {
+NNK_INLINE void NAMED(gather_blocks)(int size, const nnk_gather_job *job, ptrdiff_t block_bytes) {
   for (int64_t tile = 0; tile < job->tiles; tile++) {
-    const unsigned char *products =
-        job->products + tile * (size + 2) * (size + 2) * NNK_BLOCK_BYTES;
-    unsigned char *sums = job->sums + tile * size * NNK_BLOCK_BYTES;
+    const unsigned char *products = job->products + tile * (size + 2) * (size + 2) * block_bytes;
+    unsigned char *sums = job->sums + tile * size * block_bytes;
     for (int64_t byte = 0; byte < 4 * job->channels; byte += VECTOR_BYTES) {
       const unsigned char *bias = job->bias ? job->bias + byte : NULL;
-      NAMED(gather_tile)(size, products + byte, bias, sums + byte, job->row_stride);
+      NAMED(gather_tile)(size, products + byte, bias, sums + byte, block_bytes, job->row_stride);
     }
+  }
+}
+
+NNK_INLINE void NAMED(gather)(int size, const nnk_gather_job *job) {
+  if (WIDEST_BLOCK > NNK_BLOCK && job->block_bytes > NNK_BLOCK_BYTES) {
+    NAMED(gather_blocks)(size, job, 4 * WIDEST_BLOCK);
+  } else {
+    NAMED(gather_blocks)(size, job, NNK_BLOCK_BYTES);
   }
 }
 

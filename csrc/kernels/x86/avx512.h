@@ -92,22 +92,16 @@ NNK_INLINE void vf_stream(void *to, vf32 a) { _mm512_stream_ps(to, a); }
 NNK_INLINE void vf_stream_end(void) { _mm_sfence(); }
 
 // As in avx_vnni.h.
-NNK_INLINE vi32 vi_dot_u8_i8(vi32 sum, vi32 a, vi32 b) {
 #ifdef NNK_SIMDE
-  vu32 products = (vu32)_mm512_dpbusd_epi32((__m512i)(vi32){0}, (__m512i)a, (__m512i)b);
-  sum = (vi32)((vu32)sum + products);  // wraps, as the instruction does
+// The sum wraps, as the instruction's does.
+#define AVX512_DOT(name, sum, a, b) ((vu32)(sum) + (vu32)name((__m512i)(vi32){0}, a, b))
 #else
-  __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#define AVX512_DOT(name, sum, a, b) name((__m512i)(sum), a, b)
 #endif
-  return sum;
+NNK_INLINE vi32 vi_dot_u8_i8(vi32 sum, vi32 a, vi32 b) {
+  return (vi32)AVX512_DOT(_mm512_dpbusd_epi32, sum, (__m512i)a, (__m512i)b);
 }
 NNK_INLINE vi32 vi_dot_i16_i16(vi32 sum, vi32 a, vi32 b) {
-#ifdef NNK_SIMDE
-  vu32 products = (vu32)_mm512_dpwssd_epi32((__m512i)(vi32){0}, (__m512i)a, (__m512i)b);
-  sum = (vi32)((vu32)sum + products);  // wraps, as the instruction does
-#else
-  __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-#endif
-  return sum;
+  return (vi32)AVX512_DOT(_mm512_dpwssd_epi32, sum, (__m512i)a, (__m512i)b);
 }
 #endif

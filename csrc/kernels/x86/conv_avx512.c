@@ -1,9 +1,10 @@
 #include "kernels/x86/avx512.h"
 
 #if NNK_BUILD_X86
-// Sixteen sums cover the latency of two dot-product units, with ten loads to every eight cycles.
+// Ice Lake makes two products a cycle but little more than one load, so wide tiles are best.
 #define PIXELS 8
-#define VECTORS 2
+#define VECTORS 4
+#define MOST_SUMS 24
 #define WORD_DEPTH 2
 #define WORD_CYCLES 0.5
 #define dot_words vi_dot_i16_i16
