@@ -1,8 +1,9 @@
-// The weights are a run of vectors for each vector of channels, the last of which steps back to
-// overlap the one before it:
+// The weights are a run of vectors for each vector of channels (for bytes, each two), the last of
+// which steps back to overlap the one before it:
 //
 //   floats     the bias, then the nine taps
-//   integers   the bias, the scale, then seven pairs of taps for each of a block's rows
+//   words      the bias, the scale, then seven pairs of taps for each of a block's rows
+//   bytes      the bias, the scale, then three columns of taps for each of a block's rows
 #include "kernels/conv/blocks.h"
 
 #include "kernels/conv/sums.h"
@@ -16,18 +17,27 @@ static const int8_t PAIRED_TAPS[14][2] = {
     {0, 3}, {1, 4}, {2, 5}, {6, 7}, {8, NONE}, {NONE, 6}, {7, 8},
 };
 
+static bool takes_bytes(const nnk_conv_plan *plan) {
+  const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
+  return kernels->bytes.blocks && !nnk_conv_is_float(plan) && nnk_weights_fit(plan->weights, 1) &&
+         plan->conv.groups >= 2 * (int64_t)kernels->lanes;
+}
+
 static const nnk_arithmetic *arithmetic_of(const nnk_conv_plan *plan) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
+  if (takes_bytes(plan)) return &kernels->bytes;
   return nnk_conv_is_float(plan) ? &kernels->reals : &kernels->words;
 }
 
+// The channels that are computed together.
 static int64_t lanes_of(const nnk_conv_plan *plan) {
-  return nnk_microkernels_for(plan->isa)->lanes;
+  return (int64_t)nnk_microkernels_for(plan->isa)->lanes * (takes_bytes(plan) ? 2 : 1);
 }
 
 // For each channel.
 static int64_t weight_bytes(const nnk_conv_plan *plan) {
-  return 4 * (nnk_conv_is_float(plan) ? NNK_REAL_BLOCK_VECTORS : NNK_WORD_BLOCK_VECTORS);
+  int64_t integer = takes_bytes(plan) ? NNK_QUAD_BLOCK_VECTORS : NNK_WORD_BLOCK_VECTORS;
+  return 4 * (nnk_conv_is_float(plan) ? NNK_REAL_BLOCK_VECTORS : integer);
 }
 
 int64_t nnk_block_weights_bytes(const nnk_conv_plan *plan) {
@@ -48,6 +58,13 @@ static void pack_lane(const nnk_conv_plan *plan, const nnk_filter *filter, unsig
   }
   *(uint32_t *)to = (uint32_t)nnk_centred_bias(plan, filter, 0);
   *(float *)(to + stride) = filter->scale;
+  if (takes_bytes(plan)) {
+    for (int row = 0; row < 2; row++)
+      for (int tap = 0; tap < 9; tap++)
+        nnk_pack_weight(plan, filter, tap, 1,
+                        to + (2 + 3 * row + tap % 3) * stride + row + tap / 3);
+    return;
+  }
   for (int i = 0; i < 2 * (int)NNK_COUNT(PAIRED_TAPS); i++) {
     int8_t tap = PAIRED_TAPS[i / 2][i % 2];
     if (tap != NONE) nnk_pack_weight(plan, filter, tap, 2, to + (2 + i / 2) * stride + i % 2 * 2);

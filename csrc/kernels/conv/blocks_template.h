@@ -126,12 +126,19 @@ NNK_INLINE void byte_blocks(const nnk_blocks_job *job, const unsigned char *weig
   }
 }
 
-// Runs are short enough to stay in the L1 cache from one vector of channels to the next.
+// Moves on to the next even number of pixels, if any are left. Runs are short enough to stay in the
+// L1 cache from one vector of channels to the next.
+NNK_INLINE bool next_run(const nnk_blocks_job *job, nnk_span *pixels) {
+  if (pixels->end == job->pixels) return false;
+  int64_t most = job->channels > 64 ? 16 : 64;
+  pixels->begin = nnk_min(pixels->end, job->pixels - 2);  // an odd last pixel steps back
+  pixels->end = pixels->begin + nnk_min(most, (job->pixels - pixels->begin) & -2);
+  return true;
+}
+
 NNK_KERNEL void blocks_words(const nnk_blocks_job *restrict job) {
-  int64_t last = job->channels - NNK_LANES, run = job->channels > 64 ? 16 : 64;
-  for (nnk_span pixels = {0, 0}; pixels.end < job->pixels;) {
-    pixels.begin = nnk_min(pixels.end, job->pixels - 2);  // an odd last pixel steps back
-    pixels.end = pixels.begin + nnk_min(run, (job->pixels - pixels.begin) & -2);
+  int64_t last = job->channels - NNK_LANES;
+  for (nnk_span pixels = {0, 0}; next_run(job, &pixels);) {
     const unsigned char *weights = job->weights;
     for (int64_t c = 0; c < job->channels; c += NNK_LANES) {
       if (job->ending.dtype == NNK_U8) {

@@ -39,15 +39,26 @@ bool nnk_conv_depends_on_box(const nnk_conv *conv, nnk_format in) {
   return in.dtype == NNK_F32 && conv->relaxed && nnk_suits_winograd(conv);
 }
 
-void nnk_conv_choose(nnk_conv_plan *plan) {
-  nnk_conv_plan trial = *plan;
-  double least = INFINITY;
+// Makes `plan` the best of itself, at `least` cycles, and `trial` with each algorithm.
+static double try_algorithms(nnk_conv_plan trial, nnk_conv_plan *plan, double least) {
   for (const nnk_conv_algorithm *const *each = nnk_conv_algorithms; *each; each++) {
     trial.algorithm = *each;
     double cycles = trial.algorithm->prepare(&trial);
     if (cycles == NNK_UNSUITED || cycles >= least) continue;
     least = cycles;
     *plan = trial;
+  }
+  return least;
+}
+
+void nnk_conv_choose(nnk_conv_plan *plan) {
+  nnk_conv_plan narrower = *plan;
+  double least = try_algorithms(*plan, plan, INFINITY);
+  // Channels that fill half a vector go faster at half the width, whose loads cost less than the
+  // estimates know.
+  if (plan->isa == NNK_ISA_AVX512 && nnk_conv_is_float(plan) && plan->conv.group_outputs <= 8) {
+    narrower.isa = NNK_ISA_AVX2;
+    try_algorithms(narrower, plan, 1.25 * least);
   }
 }
 

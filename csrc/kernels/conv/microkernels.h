@@ -127,7 +127,12 @@ typedef struct nnk_depthwise_job {
   const nnk_sum_bounds *bounds;  // or NULL; only for floats
 } nnk_depthwise_job;
 
-enum { NNK_BLOCK_COLUMNS = 4, NNK_REAL_BLOCK_VECTORS = 10, NNK_WORD_BLOCK_VECTORS = 16 };
+enum {
+  NNK_BLOCK_COLUMNS = 4,
+  NNK_REAL_BLOCK_VECTORS = 10,
+  NNK_WORD_BLOCK_VECTORS = 16,
+  NNK_QUAD_BLOCK_VECTORS = 8
+};
 
 // Two rows of a 3x3 depthwise convolution at stride 1, from four rows of floats or uint8, finished
 // and stored as in a sweep.
@@ -135,7 +140,7 @@ typedef struct nnk_blocks_job {
   const unsigned char *rows[4];
   unsigned char *to[2];
   ptrdiff_t from_stride, to_stride;
-  int64_t pixels, channels;  // at least NNK_BLOCK_COLUMNS, and one vector
+  int64_t pixels, channels;  // at least NNK_BLOCK_COLUMNS, and one vector; two for bytes
   const unsigned char *weights;
   nnk_ending ending;
 } nnk_blocks_job;
@@ -184,8 +189,9 @@ typedef struct nnk_arithmetic {
   double cycles;  // to add one step to one vector of sums
   void (*stage)(const nnk_stage_job *job);
   void (*multiply)(const nnk_multiply_job *job);
-  void (*sweep)(const nnk_sweep_job *job);  // may be NULL
-  void (*slide)(const nnk_slide_job *job);  // may be NULL
+  void (*sweep)(const nnk_sweep_job *job);    // may be NULL
+  void (*slide)(const nnk_slide_job *job);    // may be NULL
+  void (*blocks)(const nnk_blocks_job *job);  // may be NULL
   // `multiply` with a whole vector of inputs at each step, and a vector of weights for each of a
   // few channels. It takes no shifts or bounds, and may be NULL.
   void (*inner)(const nnk_multiply_job *job);
@@ -193,8 +199,7 @@ typedef struct nnk_arithmetic {
   // `depth` rows, with nothing taken off.
   void (*pair)(const nnk_stage_job *job);
   void (*depthwise)(const nnk_depthwise_job *job);
-  void (*blocks)(const nnk_blocks_job *job);  // may be NULL
-  nnk_winograd_transforms winograd[2];        // for tiles of 2x2 and 4x4 outputs
+  nnk_winograd_transforms winograd[2];  // for tiles of 2x2 and 4x4 outputs
 } nnk_arithmetic;
 
 typedef struct nnk_microkernels {

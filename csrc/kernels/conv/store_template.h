@@ -51,6 +51,13 @@ NNK_INLINE void requantize_tile(unsigned char *bytes, const vf32 *values, int co
   }
 }
 
+// Copies the first `count` of `width` bytes, which may all be read.
+#ifndef OWN_COPY_PART
+NNK_INLINE void copy_part(void *to, const void *from, int width, int count) {
+  nnk_copy_few(to, from, (size_t)count % (size_t)width);
+}
+#endif
+
 NNK_INLINE void store_byte_tile(const nnk_sweep_job *job, unsigned char *to, const vf32 *values,
                                 int pixels, int vectors) {
   int width = vectors * NNK_LANES, channels = job->channels;
@@ -64,8 +71,8 @@ NNK_INLINE void store_byte_tile(const nnk_sweep_job *job, unsigned char *to, con
   }
   unsigned char bytes[(PIXELS * VECTORS + 3) * NNK_LANES];
   requantize_tile(bytes, values, pixels * vectors, &job->ending);
-  for (int p = 0; p < pixels; p++)
-    nnk_copy_few(to + p * stride, bytes + p * width, (size_t)channels % (size_t)width);
+  NNK_UNROLL
+  for (int p = 0; p < pixels; p++) copy_part(to + p * stride, bytes + p * width, width, channels);
 }
 
 #ifdef OWN_REQUANTIZE

@@ -9,12 +9,13 @@
 //                     unsigned inputs, and 128 if signed.
 //   COMPACT_WEIGHTS, load_compact, if it has none of those and can widen int8 weights cheaply
 //   SLIDES            if loads are scarce, and there are 32 registers
+//   QUADS             on AVX-512 alone: for kernels/x86/conv_quads.h
 //   MATCHED_PIXELS    on AVX2 alone: the pixels in a tile of kernels/x86/conv_matched.h
 //   pair_u8           if WORD_DEPTH is 2: a vector whose lanes each hold a byte of two rows, as
 //                     words. It then also has requantize_4 in the two steps of conv_requantize.h.
 //
-// With OWN_WIDEN, OWN_REQUANTIZE, OWN_DOT_STORED_WORDS, OWN_FULL_TILES or OWN_MULTIPLY_WORDS it may
-// replace those parts by faster ones.
+// With OWN_WIDEN, OWN_COPY_PART, OWN_REQUANTIZE, OWN_DOT_STORED_WORDS, OWN_FULL_TILES or
+// OWN_MULTIPLY_WORDS it may replace those parts by faster ones.
 #pragma once
 
 #include <math.h>
@@ -168,6 +169,9 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #ifdef SLIDES
 #include "kernels/conv/slide_template.h"
 #endif
+#ifdef QUADS
+#include "kernels/x86/conv_quads.h"
+#endif
 #elif defined(COMPACT_WEIGHTS)
 #define broadcast_compact broadcast_words
 #define dot_compact dot_words
@@ -240,6 +244,9 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .multiply = multiply_bytes,
               .sweep = sweep_bytes,
               .slide = SLIDE(bytes),
+#ifdef QUADS
+              .blocks = blocks_bytes,
+#endif
               .inner = INNER(bytes)},
 #elif defined(COMPACT_WEIGHTS)
     .compact = {.size = 2,

@@ -11,6 +11,7 @@
 #define BYTE_CENTRE 0
 #define dot_bytes vi_dot_u8_i8
 #define SLIDES
+#define QUADS
 
 NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
   return vi_load_u8(from) | vi_load_u8(below) << 16;
@@ -28,6 +29,14 @@ NNK_INLINE void store_unpacked(void *to, const __m512i *bytes) {
 #ifndef NNK_SIMDE
 #define OWN_WIDEN
 #define widen(from) ((vu16)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)(from))))
+
+#define OWN_COPY_PART
+NNK_INLINE void copy_part(void *to, const void *from, int width, int count) {
+  uint64_t mask = (UINT64_C(1) << count) - 1;
+  if (width == 16) _mm_mask_storeu_epi8(to, (__mmask16)mask, _mm_loadu_si128(from));
+  if (width == 32) _mm256_mask_storeu_epi8(to, (__mmask32)mask, _mm256_loadu_si256(from));
+  if (width > 32) _mm512_mask_storeu_epi8(to, mask, _mm512_loadu_si512(from));
+}
 #endif
 
 #include "kernels/conv/template.h"
