@@ -72,7 +72,8 @@ static nnk_direct_spaces divide_workspace(const nnk_conv_plan *plan, const nnk_d
   nnk_direct_spaces at = {nnk_fit_patch(
       &plan->conv.window, plan->rows, plan->columns, pixel_bytes,
       small && plan->conv.group_outputs > 16 ? NNK_PATCH_PIXELS / 2 : NNK_PATCH_PIXELS,
-      small ? nnk_clamp(windows * window_bytes, 16 << 10, 160 << 10) : 160 << 10)};
+      small ? nnk_clamp(windows * window_bytes, 16 << 10, 160 << 10)
+            : nnk_clamp(it->group_bytes / 2, 160 << 10, 512 << 10))};
   int64_t pixels = at.patch.y.outputs * at.patch.x.outputs;
   at.totals = nnk_sums_bytes(pixels, it->block);
   at.offsets =

@@ -205,6 +205,7 @@ typedef struct nnk_arithmetic {
 typedef struct nnk_microkernels {
   int lanes;
   int pixels, panel, sums;      // the most pixels, channels and vectors of sums in a tile
+  int cached_bytes;             // of Winograd weights that stay in the L2 cache of any such CPU
   nnk_arithmetic reals, words;  // float32 and int16
   nnk_arithmetic bytes;         // uint8 by int8; all zero without dot-product instructions
   nnk_arithmetic compact;       // words by int8, widened as they are loaded; or all zero

@@ -1,11 +1,12 @@
 // Writes one instruction set's nnk_microkernels. Its file includes the vector layer and defines
 //
 //   PIXELS, VECTORS   the tile of sums that fits in registers; VECTORS is 2 or 4
-//   MOST_SUMS         if that is fewer vectors than their product: wide panels then have fewer
-//   pixels WORD_DEPTH        the int16 products that dot_words adds to a lane: 1 or 2 WORD_CYCLES
-//   what dot_words costs, when a float multiply-add costs half a cycle load_words, broadcast_words,
-//   dot_words, unless PORTABLE_WORDS asks for those in plain C BYTE_CENTRE, dot_bytes, if there are
-//   dot products of four bytes. The centre is 0 if they take
+//   MOST_SUMS         if fewer vectors than that fit: wide panels then have fewer pixels
+//   CACHED_BYTES      if its CPUs have more than 512 KB of L2 cache
+//   WORD_DEPTH        the int16 products that dot_words adds to a lane: 1 or 2
+//   WORD_CYCLES       what dot_words costs, when a float multiply-add costs half a cycle
+//   load_words, broadcast_words, dot_words, unless PORTABLE_WORDS asks for those in plain C
+//   BYTE_CENTRE, dot_bytes, if there are dot products of four bytes. The centre is 0 if they take
 //                     unsigned inputs, and 128 if signed.
 //   COMPACT_WEIGHTS, load_compact, if it has none of those and can widen int8 weights cheaply
 //   SLIDES            if loads are scarce, and there are 32 registers
@@ -25,6 +26,9 @@
 enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64, SHORT_TILE = 3 };
 
 #define WIDEST_BLOCK (VECTORS * NNK_LANES > NNK_BLOCK ? NNK_WIDEST_BLOCK : NNK_BLOCK)
+#ifndef CACHED_BYTES
+#define CACHED_BYTES (160 << 10)
+#endif
 #ifndef MOST_SUMS
 #define MOST_SUMS (PIXELS * VECTORS)
 #endif
@@ -208,6 +212,7 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
     .pixels = PIXELS,
     .panel = VECTORS * NNK_LANES,
     .sums = MOST_SUMS,
+    .cached_bytes = CACHED_BYTES,
     .reals = {.size = 4,
               .depth = 1,
               .weight_size = 4,

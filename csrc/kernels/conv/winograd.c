@@ -13,7 +13,7 @@
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
 
-enum { MOST_TILES = 64, SMALL_WEIGHTS = 160 << 10, SPREAD_BYTES = 256 << 10 };
+enum { MOST_TILES = 64, SPREAD_BYTES = 256 << 10 };
 
 typedef struct variant {
   int size;  // outputs along a tile's side
@@ -48,6 +48,7 @@ typedef struct __attribute__((may_alias)) layout {
   int64_t steps, part_steps;
   int64_t channels, block;  // in whole vectors
   int64_t weights, packed_bytes;
+  bool fetches;  // the weights are likely to come from beyond the L2 cache
   spaces at;
 } layout;
 
@@ -72,6 +73,7 @@ static layout lay_out(const nnk_conv_plan *plan) {
   it.weights = 2 * nnk_channel_array_bytes(it.channels);
   it.packed_bytes =
       nnk_conv_then(it.weights, nnk_saturating_mul(it.positions * it.steps * it.unit, it.channels));
+  it.fetches = it.packed_bytes > it.kernels->cached_bytes;
   return it;
 }
 
@@ -98,7 +100,7 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   at.tile_bytes = it->positions * at.position_bytes + NNK_ALIGNMENT;  // in different cache sets
   // Weights that must come from further off are worth a larger batch.
   int64_t together = nnk_tile_pixels(it->kernels, it->channels);
-  int64_t most = it->packed_bytes <= SMALL_WEIGHTS ? 2 * together : MOST_TILES;
+  int64_t most = it->fetches ? MOST_TILES : 2 * together * NNK_BLOCK / it->block;
   most = nnk_clamp(SPREAD_BYTES / at.tile_bytes, nnk_min(most, 18), most);
   int64_t usual = usual_tiles(plan, it->size);
   at.tiles = usual <= most ? usual : most - most % together;
@@ -261,7 +263,7 @@ static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_s
     for (int64_t c = channels.begin & -panel; c < channels.end; c += panel) {
       int64_t width = 0;
       job.weights = w->packed + find_panel(it, c, position, &width);
-      job.ahead = it->packed_bytes > SMALL_WEIGHTS ? width * it->steps * it->unit : 0;
+      job.ahead = it->fetches ? width * it->steps * it->unit : 0;
       job.weights += steps.begin * width * it->unit;
       job.vectors = (int)width / it->kernels->lanes;
       job.to_shift = 4 * (position * it->block + (c & (it->block - 1)));

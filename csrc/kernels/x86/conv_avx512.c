@@ -5,6 +5,7 @@
 #define PIXELS 8
 #define VECTORS 4
 #define MOST_SUMS 24
+#define CACHED_BYTES (384 << 10)
 #define WORD_DEPTH 2
 #define WORD_CYCLES 0.5
 #define dot_words vi_dot_i16_i16
