@@ -76,6 +76,29 @@ def convolutions() -> Iterator[tuple[str, Probe]]:
     yield "transposed/dilated", (x, body, {"w": weights(8, 8, 3, 3)})
 
 
+def dilations() -> Iterator[tuple[str, Probe]]:
+    constants = {"u": weights(16, 16, 1, 1), "one": np.ones((16, 1, 1, 1), np.float32)}
+    first = "c = Conv(x, u)\n"
+    copied = first + "r = Relu(c)\n d = Conv<group=16>(r, one)"
+    for name, head, kernel, dilation in [
+        ("alone", "d = Relu(x)", 3, 2),
+        ("after-conv", "d = Conv(x, u)", 3, 2),
+        ("after-relu", first + "d = Relu(c)", 3, 2),
+        ("after-relu-by-12", first + "d = Relu(c)", 3, 12),
+        ("after-relu-5x5", first + "d = Relu(c)", 5, 2),
+        ("after-hardswish", first + "d = HardSwish(c)", 3, 2),
+        ("after-add", first + "d = Add(c, x)", 3, 2),
+        ("copied", copied, 3, 2),
+        ("copied-by-12", copied, 3, 12),
+    ]:
+        attrs = f"group=16, dilations={[dilation] * 2}, pads={[dilation] * 4}"
+        w = {"w": weights(16, 1, kernel, kernel)}
+        yield (
+            f"dilated/{name}",
+            ((1, 16, 26, 28), f"{head}\n y = Conv<{attrs}>(d, w)", constants | w),
+        )
+
+
 def pools() -> Iterator[tuple[str, Probe]]:
     for op in "AveragePool", "MaxPool":
         for kh, kw, sh, sw, pad, more in [
@@ -205,7 +228,8 @@ def movements() -> Iterator[tuple[str, Probe]]:
 
 
 def probes() -> dict[str, Probe]:
-    families = pools, paddings, residuals, resizes, products, convolutions, movements, elementwise
+    families = [pools, paddings, residuals, resizes, products, convolutions, dilations]
+    families += [movements, elementwise]
     return {name: probe for family in families for name, probe in family()}
 
 

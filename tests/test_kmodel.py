@@ -67,6 +67,24 @@ def head(body):
     return model, [np.float32(random.normal(size=(1, 32, 1, 1))) for _ in range(4)]
 
 
+def after_a_layer(body):
+    """`body` makes y from a, the result of a convolution."""
+    model = parse(f"(float{list(SHAPE)} x) => (float[] y)", f"a = Conv(x, u)\n {body}")
+    random = np.random.default_rng(0)
+    constants = {"u": random.normal(size=(8, 8, 1, 1)), "w": random.normal(size=(8, 1, 3, 3))}
+    for name, values in {**constants, "zero": 0, "six": 6}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(values, "f"), name))
+    return model
+
+
+DILATED = "b = Clip(a, zero, six)\n y = Conv<group=8, dilations=[2,2], pads=[2,2,2,2]>(b, w)"
+MAXIMA = [
+    "b = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)\n y = Conv(b, u)",
+    "b = MaxPool<kernel_shape=[3,1], pads=[1,0,1,0]>(a)\n y = Conv(b, u)",
+    "r = Relu(a)\n b = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(r)\n"
+    "y = Conv(b, u)",
+]
+
 # nncase gets each of these wrong, or aborts, if the layer is on the CPU.
 RECTIFIED = [
     "m = MatMul(f, w)\n y = Relu(m)",
@@ -181,6 +199,61 @@ def test_quantized_model_still_saturates(mock, tmp_path, step):
     assert psnr(reference(given, x)[0], reference(model, x)[0]) > 40
 
 
+def input_range(model, scheme, layer=-1):
+    """Return the type and the ends that the scheme gives the input of a convolution."""
+    entry = scheme[[node for node in model.graph.node if node.op_type == "Conv"][layer].input[0]]
+    return entry["DataType"], entry["DataRange"][0]["Min"], entry["DataRange"][0]["Max"]
+
+
+@pytest.mark.parametrize(("precision", "layers"), [("int8", 3), ("int16", 2)])
+def test_only_an_8_bit_dilated_layer_gets_a_copy(mock, tmp_path, precision, layers):
+    given_to_nncase(tmp_path, after_a_layer(DILATED), precision=precision)
+    assert operators(tmp_path / "model.onnx").count("Conv") == layers
+
+
+@pytest.mark.parametrize("precision", ["int8", "int16"])
+def test_no_steps_are_spent_past_a_clamp(mock, tmp_path, precision):
+    samples = [x * gain for x, gain in zip(SAMPLES, (0.1, 0.2, 3), strict=True)]
+    given = given_to_nncase(tmp_path, after_a_layer(DILATED), samples, precision=precision)
+    assert input_range(*given)[1:] == pytest.approx((0, 6))
+
+
+@pytest.mark.parametrize(("stirred", "headroom"), [(1, 4), (3, 1.25)])
+def test_channel_that_few_samples_stir_gets_more_headroom(mock, tmp_path, stirred, headroom):
+    samples = [np.ones(SHAPE, np.float32) for _ in range(5)]
+    for x in samples[:stirred]:
+        x[0, 2, 5, 7] = 4
+    given = given_to_nncase(tmp_path, after_a_layer("y = Relu(a)"), samples, precision="int16")
+    assert input_range(*given) == ("i16", 0, pytest.approx(4 * headroom))
+
+
+def test_headroom_is_held_back_where_its_noise_would_miss_the_goal(mock, tmp_path):
+    samples = [x.copy() for x in SAMPLES]
+    samples[0][0, 2, 5, 7] = 20
+    model, highs = after_a_layer("y = Relu(a)"), []
+    for min_psnr in 30, 90:
+        given = given_to_nncase(tmp_path, model, samples, precision="int16", min_psnr=min_psnr)
+        highs.append(input_range(*given)[2])
+    assert highs[0] > 100
+    assert 25 <= highs[1] < 30
+
+
+@pytest.mark.parametrize(("precision", "narrow"), [("auto", False), ("int8", True)])
+def test_tensor_of_few_values_is_not_left_at_8_bits(mock, tmp_path, precision, narrow):
+    model = after_a_layer("b = Conv<group=8, strides=[4,4]>(a, w)\n r = Relu(b)\n y = Conv(r, u)")
+    given = given_to_nncase(tmp_path, model, precision=precision, min_psnr=10)
+    assert (input_range(*given)[0] == "u8") == narrow
+
+
+@pytest.mark.parametrize("body", MAXIMA)
+@pytest.mark.parametrize("precision", ["int8", "int16"])
+def test_maximum_of_16_bit_values_is_not_pooled(mock, tmp_path, body, precision):
+    model = after_a_layer(body)
+    given, _ = given_to_nncase(tmp_path, model, precision=precision)
+    assert ("MaxPool" in operators(tmp_path / "model.onnx")) == (precision == "int8")
+    assert psnr(reference(given, SAMPLES[0])[0], reference(model, SAMPLES[0])[0]) > 50
+
+
 def test_nncase_leaves_no_temporary_files(mock, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     before = set(tmp_path.iterdir())
@@ -255,6 +328,22 @@ def test_real_nncase_gets_an_enhancer_right(real):
 def test_real_nncase_gets_a_tiny_rectified_layer_right(real, body):
     model, samples = head(body)
     assert nnkit.build_kmodel(model, calibration=samples, precision="int16").psnr > 40
+
+
+@pytest.mark.slow
+def test_real_nncase_gets_a_dilated_depthwise_layer_right(real):
+    model = after_a_layer(DILATED)
+    assert nnkit.build_kmodel(model, calibration=SAMPLES, precision="int8").psnr > 40
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("body", MAXIMA)
+def test_real_nncase_keeps_12_bits_of_a_maximum(real, body):
+    assert (
+        50
+        < nnkit.build_kmodel(after_a_layer(body), calibration=SAMPLES, precision="int16").psnr
+        < 90
+    )
 
 
 @pytest.mark.slow

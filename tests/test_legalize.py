@@ -167,6 +167,25 @@ def test_residual_gets_its_own_copy_of_a_shared_input():
     assert legalized(model, "shared-input").count("Conv") == 4
 
 
+@pytest.mark.parametrize(
+    ("head", "side", "parted"),
+    [
+        ("d = Conv(x, u)", 3, True),
+        ("c = Conv(x, u)\n d = Relu(c)", 3, True),
+        ("c = Conv(x, u)\n d = PRelu(c, slopes)", 3, True),
+        ("c = Conv(x, u)\n d = Relu(c)", 5, False),
+        ("c = Conv(x, u)\n d = Add(c, x)", 3, False),
+        ("d = Relu(x)", 3, False),
+    ],
+)
+def test_dilated_depthwise_convolution_is_parted_from_the_one_before(head, side, parted):
+    body = f"{head}\n y = Conv<group=4, dilations=[1,2], pads=[2,2,2,2]>(d, w)"
+    constants = {"u": weights(4, 4, 1, 1), "slopes": weights(4, 1, 1)}
+    model = model_of(IMAGE, body, w=weights(4, 1, side, side), **constants)
+    assert ("dilation" in faults(model)) == parted
+    assert legalized(model, None).count("Conv") == body.count("Conv") + parted
+
+
 @pytest.mark.parametrize("shape", [(1, 24, 32, 3), (76800, 3), (2, 521, 3)], ids=str)
 def test_tall_matmul_becomes_a_convolution(shape):
     body = "m = MatMul(x, w)\n a = Add(m, b)\n y = Relu(a)"

@@ -7,6 +7,7 @@
 #include "compiler/nncase.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "passes/legalize.h"
 #include "passes/list.h"
@@ -84,19 +85,59 @@ static nnk_status spell_saturation(nnk_rewriter *rw, nnk_node *node) {
   return nnk_replace(rw, node, nnk_unary_with(&rw->build, NNK_X_CLAMP, y, low, high));
 }
 
+// The values that a node can take, whatever the model is given.
+static nnk_range limits_of(const nnk_node *node) {
+  while (nnk_moves_values(node) && node->input_count == 1) node = node->inputs[0];
+  const nnk_bounds *bounds = nnk_bounds_of((nnk_node *)node);
+  if (bounds) return (nnk_range){bounds->low, bounds->high};
+  if (nnk_is(node, softmax) && !node->attrs.along.logarithm) return (nnk_range){0, 1};
+  if (nnk_is(node, map) && node->expr->step_count > 0) {
+    const nnk_expr_step *last = &node->expr->steps[node->expr->step_count - 1];
+    if (last->op == NNK_X_CLAMP) return (nnk_range){last->k0, last->k1};
+    if (last->op == NNK_X_SIGMOID || last->op == NNK_X_HARD_SIGMOID) return (nnk_range){0, 1};
+  }
+  return (nnk_range){-INFINITY, INFINITY};
+}
+
+// Keeps zero in the range.
+static nnk_range within(nnk_range range, nnk_range limits) {
+  return (nnk_range){fmax(range.low, fmin(limits.low, 0)), fmin(range.high, fmax(limits.high, 0))};
+}
+
+static bool has_few_values(const nnk_node *node) {
+  return nnk_shape_elements(&node->shape) <= NNK_NNCASE_GATE_VALUES;
+}
+
+// Room past a clamp is wasted steps. And the samples say little about the range of a tensor with
+// few values, which costs little at 16 bits.
+static void revise_narrow_grids(const preparation *p) {
+  if (p->options->choice_count > 0 || p->options->ranges != NNK_RANGES_AUTO) return;
+  NNK_FOR_NODES(node, p->graph) {
+    if (node->grid.dtype != NNK_U8 || node->keep_float || nnk_is(node, input)) continue;
+    nnk_range range = nnk_grid_range(node->grid), reachable = within(range, limits_of(node));
+    if (p->options->precision == NNK_QUANT_AUTO && has_few_values(node)) {
+      node->grid = nnk_grid_over(range, 16);
+    } else if (nnk_width(reachable) < 0.9 * nnk_width(range)) {
+      node->grid = nnk_grid_over(reachable, 8);
+    }
+  }
+}
+
 static nnk_status rewrite(preparation *p) {
   static const nnk_pass saturating = {"spell-saturation", .rewrite = spell_saturation};
   static const nnk_pass *const first[] = {&saturating};
   static const nnk_pass halving = {"halve-weights", .rewrite = halve_weights};
   static const nnk_pass *const last[] = {&nnk_pass_legalize_gates, &halving,
-                                         &nnk_pass_legalize_wide_means};
+                                         &nnk_pass_legalize_wide_means,
+                                         &nnk_pass_legalize_wide_maxima};
   nnk_target wider = *p->passes.target;
   wider.has.int16_both = 1;
   bool came_quantized = false;
   NNK_FOR_NODES(node, p->graph) came_quantized |= nnk_has_grid(node);
-  NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
+  NNK_TRY(nnk_legalize_for_quantizing(p->graph, &p->passes, p->diag));
   NNK_TRY(nnk_simplify(p->graph, &p->passes, p->diag));
   NNK_TRY(nnk_quantize_spanning(p->graph, p->options, &wider, p->passes.env, p->diag));
+  if (!came_quantized) revise_narrow_grids(p);
   NNK_TRY(nnk_legalize_graph(p->graph, &p->passes, p->diag));
   if (came_quantized) NNK_TRY(nnk_run_passes(p->graph, first, 1, &p->passes, NULL, p->diag));
   return nnk_run_passes(p->graph, last, NNK_COUNT(last), &p->passes, NULL, p->diag);
@@ -180,21 +221,23 @@ static nnk_range range_of_constant(const nnk_node *node) {
   return range;
 }
 
-// `seen` is over the samples. Few values say less about unseen inputs, and so get more headroom.
+// `seen` is over the samples, and `reach` is as from nnk_choose_headroom. Few values say less about
+// unseen inputs, and so get more headroom.
 static nnk_scheme_entry entry_for(const preparation *p, const nnk_node *node, const char *name,
-                                  nnk_range seen) {
+                                  nnk_range seen, double reach) {
   const nnk_node *marked = nnk_names_find(&p->names, name);
   if (marked && p->grids[marked->id].dtype == NNK_U8) {
     nnk_format grid = p->grids[marked->id];
     nnk_range range = nnk_grid_range(grid.scale > 0 ? grid : nnk_grid_over(seen, 8));
     return (nnk_scheme_entry){name, "u8", range.low, range.high};
   }
-  double headroom = nnk_shape_elements(&node->shape) > NNK_NNCASE_GATE_VALUES ? 1.25 : 2;
-  if (nnk_is_known(node) || nnk_is(node, softmax)) headroom = 1;
-  nnk_range range = nnk_range_union((nnk_range){0, 0}, (nnk_range){seen.low, seen.high});
-  range = (nnk_range){range.low * headroom, range.high * headroom};
+  nnk_range range = nnk_range_union((nnk_range){0, 0}, seen);
+  double peak = nnk_magnitude(range), headroom = has_few_values(node) ? 2 : 1.25;
+  if (peak > 0) headroom = fmax(headroom, reach / peak);
+  if (nnk_is_known(node)) headroom = 1;
+  range = within((nnk_range){range.low * headroom, range.high * headroom}, limits_of(node));
   bool exact = marked && p->grids[marked->id].dtype == NNK_F32;
-  bool overflows = fmax(-range.low, range.high) > most_float16;
+  bool overflows = nnk_magnitude(range) > most_float16;
   const char *widest = marked && p->feeds_npu[marked->id] ? "u8" : "f32";
   return (nnk_scheme_entry){name, exact || overflows ? widest : "i16", range.low, range.high};
 }
@@ -214,23 +257,43 @@ static void narrow_to_maxima(const nnk_graph *graph, float *low) {
   }
 }
 
+static nnk_status choose_reach(const preparation *p, const float *low, const float *high,
+                               double *reach) {
+  nnk_graph *file = p->job->graph;
+  nnk_range *ranges = NNK_NEW(&file->arena, nnk_range, file->id_count);
+  if (!ranges) return nnk_out_of_memory(p->diag);
+  NNK_FOR_NODES(node, file) {
+    if (node->dtype != NNK_F32 || nnk_is_known(node)) continue;
+    nnk_scheme_entry least =
+        entry_for(p, node, node->name, (nnk_range){low[node->id], high[node->id]}, 0);
+    if (strcmp(least.type, "i16") == 0) ranges[node->id] = (nnk_range){least.low, least.high};
+    reach[node->id] = fmin(nnk_magnitude(limits_of(node)), most_float16 / 2);
+  }
+  nnk_headroom_request request = {&p->options->samples, p->passes.env, ranges,
+                                  p->graph->quality.psnr,
+                                  p->options->min_psnr != 0 ? p->options->min_psnr : 40};
+  return nnk_choose_headroom(file, &request, reach, p->diag);
+}
+
 static nnk_status write_scheme(const preparation *p) {
   nnk_graph *file = p->job->graph;
   float *low = NNK_NEW(&file->arena, float, file->id_count);
   float *high = NNK_NEW(&file->arena, float, file->id_count);
-  if (!low || !high) return nnk_out_of_memory(p->diag);
+  double *reach = NNK_NEW(&file->arena, double, file->id_count);
+  if (!low || !high || !reach) return nnk_out_of_memory(p->diag);
   NNK_TRY(nnk_measure_ranges(file, &p->options->samples, p->passes.env, low, high, p->diag));
   narrow_to_maxima(file, low);
   nnk_names tensors = {0};
   NNK_TRY(nnk_name_tensors(file, &file->arena, &tensors, p->diag));
+  NNK_TRY(choose_reach(p, low, high, reach));
   bool room = true;
   // Constants go by the graph, because reading back may reshape them or make them attributes.
   NNK_FOR_NODES(node, p->graph) {
     if (node->dtype != NNK_F32 || !nnk_is_known(node)) continue;
     nnk_scheme_entry weights = p->weights[node->id];
-    room = room &&
-           add_entry(p, weights.channels ? weights
-                                         : entry_for(p, node, node->name, range_of_constant(node)));
+    room = room && add_entry(p, weights.channels
+                                    ? weights
+                                    : entry_for(p, node, node->name, range_of_constant(node), 0));
   }
   for (int64_t i = 0; room && i < tensors.count; i++) {
     const nnk_node *node = tensors.items[i].item;
@@ -238,7 +301,7 @@ static nnk_status write_scheme(const preparation *p) {
     if (node->dtype != NNK_F32 || (marked && nnk_is_known(marked))) continue;
     nnk_range seen =
         nnk_is_known(node) ? range_of_constant(node) : (nnk_range){low[node->id], high[node->id]};
-    room = add_entry(p, entry_for(p, node, tensors.items[i].name, seen));
+    room = add_entry(p, entry_for(p, node, tensors.items[i].name, seen, reach[node->id]));
   }
   return room ? NNK_OK : nnk_out_of_memory(p->diag);
 }

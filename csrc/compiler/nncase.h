@@ -1,7 +1,10 @@
 // What nnkit hands to nncase, and what it says about a graph on nncase's behalf.
 #pragma once
 
+#include <math.h>
+
 #include "compiler/compiler.h"
+#include "quant/grid.h"
 
 // One tensor of nncase's quantization scheme.
 typedef struct nnk_scheme_entry {
@@ -28,6 +31,28 @@ void nnk_nncase_job_release(nnk_nncase_job *job);
 nnk_status nnk_check_for_nncase(const nnk_graph *graph, const nnk_target *target,
                                 nnk_finding_fn *found, void *user, const nnk_env *env,
                                 nnk_diag *diag);
+
+// ---- The ranges of 16-bit tensors, in the float graph that nncase gets
+
+static inline double nnk_magnitude(nnk_range range) { return fmax(-range.low, range.high); }
+
+typedef struct nnk_headroom_request {
+  const nnk_samples *samples;
+  const nnk_env *env;
+  const nnk_range *ranges;  // by node id: the least for a 16-bit tensor, and empty for any other
+  double psnr, min_psnr;    // what the quantizer reached, or 0; and what was asked of it
+} nnk_headroom_request;
+
+// Lowers reach[id], from the most that a tensor can hold, to the magnitude that its range should be
+// stretched to; or to 0 if it stays.
+nnk_status nnk_choose_headroom(const nnk_graph *graph, const nnk_headroom_request *request,
+                               double *reach, nnk_diag *diag);
+
+// Adds to noise[id] what rounding within ranges[id] costs: the outputs' mean squared errors over
+// their squared ranges.
+nnk_status nnk_measure_wide_noise(const nnk_graph *graph, const nnk_samples *samples,
+                                  const nnk_env *env, const nnk_range *ranges, double *noise,
+                                  nnk_diag *diag);
 
 // ---- For finding the node that nncase fails on. A step is a node that computes something.
 

@@ -9,6 +9,7 @@ uint32_t nnk_nncase_faults(const nnk_node *node) {
       [NNK_NNCASE_POOL_PADDING] = nnk_breaks_pool_padding,
       [NNK_NNCASE_REDUCTION] = nnk_breaks_reduction,
       [NNK_NNCASE_LONG_STRIDE] = nnk_breaks_stride,
+      [NNK_NNCASE_DILATION] = nnk_breaks_dilation,
       [NNK_NNCASE_TRANSPOSED_CONV] = nnk_breaks_transposed_conv,
       [NNK_NNCASE_SHARED_INPUT] = nnk_breaks_shared_input,
       [NNK_NNCASE_TALL_MATMUL] = nnk_breaks_matmul_rows,
@@ -51,7 +52,8 @@ static const nnk_pass *const spelling[] = {
     &nnk_pass_legalize_shared_inputs,
 };
 
-nnk_status nnk_legalize_graph(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {
+nnk_status nnk_legalize_for_quantizing(nnk_graph *graph, const nnk_pass_options *options,
+                                       nnk_diag *diag) {
   if (!options->target->has.compiled_by_nncase) {
     return nnk_fail(diag, NNK_BAD_INPUT,
                     "the target '%s' is not compiled by nncase, so there are no rules to legalize "
@@ -68,4 +70,10 @@ nnk_status nnk_legalize_graph(nnk_graph *graph, const nnk_pass_options *options,
   if (changed) NNK_TRY(nnk_fold_layers(graph, options, diag));
   NNK_TRY(nnk_run_passes(graph, recognition, NNK_COUNT(recognition), options, NULL, diag));
   return nnk_run_passes(graph, spelling, NNK_COUNT(spelling), options, NULL, diag);
+}
+
+nnk_status nnk_legalize_graph(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {
+  NNK_TRY(nnk_legalize_for_quantizing(graph, options, diag));
+  const nnk_pass *dilations = &nnk_pass_legalize_dilations;
+  return nnk_run_passes(graph, &dilations, 1, options, NULL, diag);
 }

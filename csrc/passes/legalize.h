@@ -9,6 +9,9 @@ uint32_t nnk_nncase_faults(const nnk_node *node);
 
 // Leaves an equivalent graph in which each node is one ONNX operator. Grids and weight grids stay.
 nnk_status nnk_legalize_graph(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag);
+// The same without the copies that only 8-bit layers need, which a quantizer would round again.
+nnk_status nnk_legalize_for_quantizing(nnk_graph *graph, const nnk_pass_options *options,
+                                       nnk_diag *diag);
 
 // ---- Each rule's test, for a static node. It is in the file of the pass that mends the fault.
 
@@ -16,6 +19,7 @@ bool nnk_breaks_pool_window(const nnk_node *node);
 bool nnk_breaks_pool_padding(const nnk_node *node);
 bool nnk_breaks_reduction(const nnk_node *node);
 bool nnk_breaks_stride(const nnk_node *node);
+bool nnk_breaks_dilation(const nnk_node *node);
 bool nnk_breaks_transposed_conv(const nnk_node *node);
 bool nnk_breaks_shared_input(const nnk_node *node);
 bool nnk_breaks_matmul_rows(const nnk_node *node);
@@ -35,6 +39,8 @@ bool nnk_is_gelu_square(const nnk_node *node);
 bool nnk_is_exact_gate(const nnk_node *node);
 // Whether nncase would get a layer wrong if it left it on the CPU (legalize_epilogues.c).
 bool nnk_needs_npu(const nnk_node *layer);
+// Whether nncase may make a node part of the layer before it.
+bool nnk_joins_layer(const nnk_node *node);
 
 // ---- What those passes share (legalize_parts.c)
 
@@ -53,9 +59,13 @@ int64_t nnk_row_width(int64_t count);
 static inline nnk_window nnk_unit_window(void) {
   return (nnk_window){.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
 }
+// What a window does along one axis, with one tap along the other.
+nnk_window nnk_window_along(const nnk_window *window, int axis);
 // Convolves every channel of x with the same `taps`; if that is NULL, each tap is `value`.
 nnk_node *nnk_filter_channels(nnk_builder *b, nnk_node *x, const nnk_window *window,
                               const float *taps, float value);
+// x, on its grid, by way of a convolution: nncase would remove any plainer copy.
+nnk_node *nnk_lasting_copy(nnk_rewriter *rw, nnk_node *x);
 nnk_node *nnk_pool_over(nnk_builder *b, nnk_node *x, nnk_pool_kind kind, const nnk_window *window);
 
 // x's values at index(user, 0), index(user, 1), ... along an axis: a slice if they are evenly

@@ -41,6 +41,8 @@ static step_kind kind_of(const nnk_node *node) {
   }
 }
 
+bool nnk_joins_layer(const nnk_node *node) { return kind_of(node) != STAYS_APART; }
+
 bool nnk_needs_npu(const nnk_node *layer) {
   bool clamps = !nnk_is_unbounded(*nnk_bounds_of((nnk_node *)layer));
   if (clamps && nnk_is(layer, matmul)) return true;

@@ -24,6 +24,16 @@ int64_t nnk_row_width(int64_t count) {
   return count / width > width && count <= NNK_NNCASE_SIDE ? count : width;
 }
 
+nnk_window nnk_window_along(const nnk_window *window, int axis) {
+  nnk_window part = nnk_unit_window();
+  part.kernel[axis] = window->kernel[axis];
+  part.stride[axis] = window->stride[axis];
+  part.dilation[axis] = window->dilation[axis];
+  part.pad_begin[axis] = window->pad_begin[axis];
+  part.pad_end[axis] = window->pad_end[axis];
+  return part;
+}
+
 nnk_node *nnk_filter_channels(nnk_builder *b, nnk_node *x, const nnk_window *window,
                               const float *taps, float value) {
   if (!x) return NULL;
@@ -38,6 +48,11 @@ nnk_node *nnk_filter_channels(nnk_builder *b, nnk_node *x, const nnk_window *win
     ((float *)room)[i] = taps ? taps[i % area] : value;
   }
   return nnk_convolve(b, x, w, NULL, window, channels);
+}
+
+nnk_node *nnk_lasting_copy(nnk_rewriter *rw, nnk_node *x) {
+  nnk_window window = nnk_unit_window();
+  return nnk_rounded(rw, nnk_filter_channels(&rw->build, x, &window, NULL, 1), nnk_grid_of(x));
 }
 
 nnk_node *nnk_pool_over(nnk_builder *b, nnk_node *x, nnk_pool_kind kind, const nnk_window *window) {

@@ -95,16 +95,6 @@ static nnk_node *box_filter(nnk_builder *b, nnk_node *x, const nnk_window *windo
   return nnk_filter_channels(b, x, window, NULL, average ? 1 / area : 1);
 }
 
-static nnk_window along(const nnk_window *window, int axis) {
-  nnk_window part = nnk_unit_window();
-  part.kernel[axis] = window->kernel[axis];
-  part.stride[axis] = window->stride[axis];
-  part.dilation[axis] = window->dilation[axis];
-  part.pad_begin[axis] = window->pad_begin[axis];
-  part.pad_end[axis] = window->pad_end[axis];
-  return part;
-}
-
 nnk_node *nnk_average_by_filtering(nnk_builder *b, const nnk_node *node) {
   const nnk_window *window = &node->attrs.pool.window;
   bool average = node->attrs.pool.kind == NNK_POOL_AVERAGE;
@@ -112,7 +102,7 @@ nnk_node *nnk_average_by_filtering(nnk_builder *b, const nnk_node *node) {
   if (window->kernel[0] * window->kernel[1] <= (int64_t)SIDE * SIDE) {
     y = box_filter(b, y, window, average);
   } else {
-    nnk_window down = along(window, 0), across = along(window, 1);
+    nnk_window down = nnk_window_along(window, 0), across = nnk_window_along(window, 1);
     y = box_filter(b, box_filter(b, y, &down, average), &across, average);
   }
   return average ? recount(b, node, 1, recount(b, node, 0, y)) : y;

@@ -1,5 +1,4 @@
-// f(conv(x), x) => f(conv(x), copy(x)), if x has a third reader. nncase would remove any plainer
-// copy than a convolution.
+// f(conv(x), x) => f(conv(x), copy(x)), if x has a third reader.
 #include "passes/legalize.h"
 
 // Looks through an activation, which nncase makes part of the convolution.
@@ -26,10 +25,7 @@ bool nnk_breaks_shared_input(const nnk_node *node) {
 static nnk_status legalize_shared_input(nnk_rewriter *rw, nnk_node *map) {
   if (!nnk_breaks(map, NNK_NNCASE_SHARED_INPUT)) return NNK_OK;
   int slot = shared_operand(map);
-  nnk_node *x = map->inputs[slot];
-  nnk_window window = nnk_unit_window();
-  nnk_node *copy =
-      nnk_rounded(rw, nnk_filter_channels(&rw->build, x, &window, NULL, 1), nnk_grid_of(x));
+  nnk_node *copy = nnk_lasting_copy(rw, map->inputs[slot]);
   return nnk_replace(rw, map, nnk_rebuild_with(rw, map, slot, copy));
 }
 

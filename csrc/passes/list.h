@@ -31,6 +31,7 @@
   X(legalize_strides) \
   X(legalize_conv_transpose) \
   X(legalize_shared_inputs) \
+  X(legalize_dilations) \
   X(legalize_matmuls) \
   X(legalize_resizes) \
   X(legalize_normalize) \
@@ -41,6 +42,7 @@
   X(legalize_pads) \
   X(legalize_biases) \
   X(legalize_gates) \
+  X(legalize_wide_maxima) \
   X(legalize_wide_means) \
   X(decompose_depthwise_backprop) \
   X(decompose_conv_transpose) \

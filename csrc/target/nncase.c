@@ -31,6 +31,12 @@ static const nnk_nncase_rule rules[NNK_NNCASE_RULE_COUNT] = {
         "legalize takes a shorter stride and slices the result.",
         "conv/*, depthwise/*: 31 is right and 32 gives 13 dB. Kernels up to 65 a side and "
         "dilations up to 36 are right."},
+    [NNK_NNCASE_DILATION] = {
+        "nncase-dilation", "conv",
+        "nncase is silently wrong for a dilated depthwise convolution of at most "
+        TEXT(NNK_NNCASE_JOINED_SIDE) " a side that is the only reader of a dense convolution.",
+        "legalize puts a 1x1 depthwise convolution between them.",
+        "dilated/*: about 22 dB, and a dilation of 12 aborts it. With the copy, over 55 dB."},
     [NNK_NNCASE_TRANSPOSED_CONV] = {
         "nncase-transposed-conv", "conv_transpose",
         "nncase is silently wrong for a transposed convolution with dilation, or with groups of "

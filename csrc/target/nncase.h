@@ -7,6 +7,8 @@
 
 #define NNK_NNCASE_POOL_SIDE 16      // of a pooling window
 #define NNK_NNCASE_STRIDE 31         // of a convolution or a pool
+#define NNK_NNCASE_JOINED_SIDE 3     // of a depthwise kernel that joins the layer before it
+#define NNK_NNCASE_WIDE_STEPS 2047   // on each side of zero, of a layer's 16-bit input
 #define NNK_NNCASE_MATMUL_ROWS 256   // against constant weights
 #define NNK_NNCASE_RANK 4            // of what the NPU computes on
 #define NNK_NNCASE_SIDE 65535        // of any axis there
@@ -20,6 +22,7 @@ typedef enum nnk_nncase_rule_id {
   NNK_NNCASE_POOL_PADDING,
   NNK_NNCASE_REDUCTION,
   NNK_NNCASE_LONG_STRIDE,
+  NNK_NNCASE_DILATION,
   NNK_NNCASE_TRANSPOSED_CONV,
   NNK_NNCASE_SHARED_INPUT,
   NNK_NNCASE_TALL_MATMUL,

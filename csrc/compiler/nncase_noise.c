@@ -1,0 +1,103 @@
+// What nncase's rounding of each 16-bit tensor does to the outputs: it keeps 12 bits for a layer,
+// and 8 for a pool. The quantizer's own trials measure it, on sites that stand for those roundings.
+#include <math.h>
+
+#include "compiler/nncase.h"
+#include "quant/quantizer.h"
+#include "target/nncase.h"
+
+static const double trial_stretch = 4;    // of the steps, to be well above float32's noise
+static const double trial_budget = 2e11;  // MACs
+
+static bool pools(const nnk_node *node) { return nnk_is(node, pool) || nnk_is(node, reduce); }
+
+static bool rounds_operand(const nnk_node *node, int index) {
+  if (nnk_is_layer(node)) return index < 2;
+  return pools(node) || nnk_is(node, resample) || nnk_is(node, conv_transpose);
+}
+
+// The site stands for the rounding that `reader` does, and is not yet applied.
+static nnk_status add_site(nnk_quantizer *q, nnk_node *reader, int index, nnk_range range) {
+  double step = pools(reader) ? nnk_width(range) / UINT8_MAX
+                              : fmax(-range.low, range.high) / NNK_NNCASE_WIDE_STEPS;
+  nnk_format grid = {NNK_I16, 0, nnk_usable_scale(step * trial_stretch)};
+  nnk_builder b = {.graph = q->graph, .diag = q->diag, .before = reader, .origin = reader->origin};
+  nnk_node *copy = nnk_round_to(&b, reader->inputs[index], grid);
+  NNK_TRY(b.status);
+  nnk_site *site = NNK_NEW(&q->arena, nnk_site, 1);
+  if (!site || !NNK_PUSH(&q->arena, &q->sites, site)) return nnk_out_of_memory(q->diag);
+  *site = (nnk_site){.node = copy, .bits = 8, .narrow = grid};
+  *nnk_notes_of(q, copy) = (nnk_notes){.rounded = true, .site = site};
+  copy->grid = (nnk_format){NNK_NO_DTYPE};
+  reader->inputs[index] = copy;
+  return NNK_OK;
+}
+
+static nnk_status add_sites(nnk_quantizer *q, const nnk_range *ranges) {
+  q->note_count = 3 * q->graph->id_count;  // each node may get two rounded operands
+  q->notes = NNK_NEW(&q->arena, nnk_notes, q->note_count + 1);
+  q->inputs = NNK_NEW(&q->arena, const void *, q->graph->inputs.count);
+  if (!q->notes || !q->inputs) return nnk_out_of_memory(q->diag);
+  NNK_FOR_NODES(node, q->graph) {
+    if (nnk_is_known(node)) continue;
+    q->work += (double)nnk_node_macs(node) + 20 * (double)nnk_shape_elements(&node->shape);
+    for (int i = 0; i < node->input_count && i < 2 && rounds_operand(node, i); i++) {
+      nnk_range range = ranges[node->inputs[i]->id];
+      if (nnk_width(range) > 0) NNK_TRY(add_site(q, node, i, range));
+    }
+  }
+  nnk_graph_sweep(q->graph);
+  return NNK_OK;
+}
+
+typedef struct recording {
+  nnk_quantizer *q;
+  int64_t sample;
+} recording;
+
+static void record(void *user, const nnk_node *node, const void *values) {
+  const recording *r = user;
+  nnk_record_reference(r->q, r->sample, node, values);
+}
+
+static nnk_status record_references(nnk_quantizer *q, nnk_probe *probe) {
+  for (int64_t i = 0; i < q->judged.count; i++) probe->watched[q->judged.items[i].node->id] = true;
+  NNK_TRY(nnk_probe_compile(probe, q->env, q->diag));
+  for (int64_t trial = 0; trial < q->trial_count; trial++) {
+    recording r = {q, trial * q->trial_stride};
+    bool found = false;
+    NNK_TRY(nnk_read_sample(q->graph, &q->options.samples, r.sample, q->inputs, &found, q->diag));
+    if (!found) q->trial_count = trial;
+    if (found) NNK_TRY(nnk_probe_run(probe, q->inputs, record, &r, q->diag));
+  }
+  return NNK_OK;
+}
+
+static nnk_status measure_noise(nnk_quantizer *q, const nnk_range *ranges, double *noise) {
+  NNK_TRY(add_sites(q, ranges));
+  if (q->sites.count == 0) return NNK_OK;
+  NNK_TRY(nnk_plan_trials(q));
+  nnk_probe probe;
+  nnk_status status = nnk_probe_make(q->graph, &probe, q->diag);
+  if (status == NNK_OK) status = record_references(q, &probe);
+  nnk_probe_release(&probe);
+  NNK_TRY(status);
+  NNK_TRY(nnk_measure_sites(q, trial_budget));
+  for (int64_t i = 0; i < q->sites.count; i++) {
+    const nnk_site *site = q->sites.items[i];
+    noise[site->node->inputs[0]->id] += site->error / (trial_stretch * trial_stretch);
+  }
+  return NNK_OK;
+}
+
+nnk_status nnk_measure_wide_noise(const nnk_graph *graph, const nnk_samples *samples,
+                                  const nnk_env *env, const nnk_range *ranges, double *noise,
+                                  nnk_diag *diag) {
+  nnk_quantizer q = {.options.samples = *samples, .env = env, .diag = diag};
+  NNK_TRY(nnk_graph_clone(graph, true, &q.graph, diag));
+  q.arena = nnk_arena_make(graph->arena.allocator);
+  nnk_status status = measure_noise(&q, ranges, noise);
+  nnk_arena_release(&q.arena);
+  nnk_graph_destroy(q.graph);
+  return status;
+}
