@@ -150,6 +150,12 @@ def test_the_manual_says_where_each_figure_comes_from(nnkit):
         (f"compile model.onnx {SHAPE} -t k210", 1, "k230"),
         (f"compile model.onnx {SHAPE} -o model.onnx", 1, "the model itself"),
         ("compile model.onnx -o nowhere/model.nnk", 1, "no folder 'nowhere'"),
+        ("compile model.onnx --save-scheme ./model.onnx", 1, "the model itself"),
+        ("compile model.onnx -o a --save-scheme a", 1, "another output"),
+        ("simulate model.onnx --trace model.onnx", 1, "the model itself"),
+        ("simulate model.onnx -i x.npy -o samples/../x.npy", 1, "it is an input"),
+        ("run model.onnx x.npy -o x.npy", 1, "it is an input"),
+        ("compare model.onnx -i dark.png --plot dark.png", 1, "it is an input"),
         ("compile model.onnx -o samples", 1, "it is a folder"),
         ("compare model.onnx -i x.npy --plot nowhere/plot.png", 1, "no folder 'nowhere'"),
         (f"compile model.onnx {SHAPE} --prec int8", 2, "--prec"),
@@ -167,6 +173,13 @@ def test_the_manual_says_where_each_figure_comes_from(nnkit):
 )
 def test_a_mistake_gets_a_message(nnkit, line, code, message):
     assert message in nnkit(line, code).err
+
+
+def test_no_folder_of_samples_is_passed_over(nnkit):
+    Path("photos").mkdir()
+    shutil.copy(FILES / "astronaut.png", "photos")
+    line = f"compile model.onnx {SHAPE} --calibration samples photos"
+    assert "'photos' has no .npy" in nnkit(line, 1).err
 
 
 def test_names_print_in_any_encoding(monkeypatch):
@@ -228,6 +241,8 @@ def test_nnk_gives_what_nnkit_does(nnk, nnkit, want):
         (f"simulate model.onnx {SHAPE} -t k230 --set scratchpad_bytes=2", 1, "scratchpad"),
         (f"run model.onnx {SHAPE}", 1, "1 input"),
         (f"run model.onnx {SHAPE} x.npy", 1, "x.npy"),
+        (f"run model.onnx {SHAPE} x.bin -o ./x.bin", 1, "an input"),
+        (f"quantize model.onnx {SHAPE} --sample x.bin -o model.onnx", 1, "the model"),
         (f"run model.onnx {SHAPE} x.bin --precision int8", 1, "calibration"),
     ],
 )

@@ -21,6 +21,7 @@ from nnkit._arrays import Inputs, as_array
 from nnkit._errors import InputError, ModelError, UnsupportedError, require
 from nnkit._model import Constants, Shapes, checked_shape
 from nnkit._observer import logger
+from nnkit._torch_values import lines_that_read_values
 
 _OPSET = 20
 _EXPORTING = threading.RLock()  # the exporters keep global state
@@ -36,9 +37,12 @@ def export(
     """
     onnx = require("onnx", "compiling a torch module", "torch")
     named = _named_examples(module, examples, shapes, constants)
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        raise ModelError("the module has lazy layers with no weights yet; run it once first")
     with _EXPORTING, _quiet(), evaluating(module):
         try:
             model = onnx.load_from_string(_trace(module, named))
+            _warn_of_fixed_values(module, named)
         except Exception as error:
             logger.info("torch's tracing exporter failed (%s); trying torch.export", _gist(error))
             _expect_to_run(module, named)
@@ -168,6 +172,17 @@ def _trace(module: torch.nn.Module, named: Mapping[str, Any]) -> bytes:
     return bytes(file.getvalue())
 
 
+def _warn_of_fixed_values(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
+    """Takes a plain run: the tracer misses `.data`, and warns of sizes, which are fixed anyway."""
+    tensors = list(_tensors(module, named).values())
+    if lines := lines_that_read_values(_taking_only(module, list(named)), tensors):
+        logger.warning(
+            "%s: Python reads a tensor's values here, and the program keeps what the example gave "
+            "for every input. Stay in tensors, as with torch.where in place of `if`",
+            ", ".join(lines),
+        )
+
+
 def _expect_to_run(module: torch.nn.Module, named: Mapping[str, Any]) -> None:
     args, kwargs = _arguments(module, _tensors(module, named))
     try:
@@ -228,7 +243,7 @@ def _rename(onnx: Any, graph: Any, old: str, new: str) -> None:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Silence the exporters, but pass on a warning that the trace holds only for its example."""
+    """Silence the exporters. The tracer's warnings are logged at the end."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript")]
     levels = [each.level for each in loggers]
     try:

@@ -64,7 +64,8 @@ static void choose_shape(nnk_conv *conv) {
     nnk_window *window = &conv->window;
     window->kernel[axis] = family == 0 ? 1 : plain_3x3 ? 3 : draw(1, 5);
     window->stride[axis] = !plain_3x3 && one_in(3) ? draw(2, 4) : 1;
-    window->dilation[axis] = !plain_3x3 && one_in(3) ? draw(2, one_in(4) ? 40 : 4) : 1;
+    window->dilation[axis] =
+        (family == 1 || !plain_3x3) && one_in(3) ? draw(2, one_in(4) ? 40 : 4) : 1;
     window->pad_begin[axis] = family == 0 && !one_in(4) ? 0 : draw(-1, 3);
   }
   conv->groups = family == 2                ? draw(1, one_in(4) ? 7 : 80)
@@ -105,6 +106,28 @@ static problem separable_problem(int number) {
   p.out = (nnk_box){random_span(draw(2, 5)), random_span(8 + number / 2 % 75), {0, channels}};
   p.plan.rows = nnk_length(p.out.y);
   p.plan.columns = nnk_length(p.out.x);
+  return p;
+}
+
+// A 1x1 layer of bytes, whose products saturate in any pair of weights that is too large. Weights
+// at the ends of their range pair off badly, and the greatest not at all.
+static problem matched_problem(int number) {
+  problem p = {.has_bias = true, .inputs_are = number % 2 ? ENDS : GREATEST};
+  p.weights_are = ONE_OF(ANY, ANY, ANY, ENDS, LEAST, GREATEST);
+  p.plan = (nnk_conv_plan){.conv = {{{1, 1}, {1, draw(1, 2)}, {1, 1}},
+                                    draw(1, 2),
+                                    draw(16, 70),
+                                    draw(1, 40),
+                                    -INFINITY,
+                                    INFINITY},
+                           .in = random_format(NNK_U8),
+                           .weights = nnk_plain_format(NNK_I8),
+                           .out = nnk_plain_format(NNK_F32),
+                           .rows = 8,
+                           .columns = 64};
+  p.out = (nnk_box){random_span(draw(1, 3)),
+                    random_span(one_in(20) ? draw(140, 700) : draw(8, 20)),
+                    {0, p.plan.conv.groups * p.plan.conv.group_outputs}};
   return p;
 }
 
@@ -326,6 +349,7 @@ int main(int argc, char **argv) {
     random_state = (uint64_t)i * 0x9e3779b97f4a7c15U;
     faults += check(random_problem(), "random", i);
     faults += check(separable_problem(i), "separable", i);
+    if (i % 4 == 0) faults += check(matched_problem(i / 4), "matched", i);
   }
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {
     for (int i = 0; nnk_isa_available(isa) && nnk_conv_algorithms[i]; i++) {
