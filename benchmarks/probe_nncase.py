@@ -77,7 +77,7 @@ def convolutions() -> Iterator[tuple[str, Probe]]:
 
 
 def dilations() -> Iterator[tuple[str, Probe]]:
-    constants = {"u": weights(16, 16, 1, 1), "one": np.ones((16, 1, 1, 1), np.float32)}
+    known = {"u": weights(16, 16, 1, 1), "one": np.ones((16, 1, 1, 1), np.float32)}
     first = "c = Conv(x, u)\n"
     copied = first + "r = Relu(c)\n d = Conv<group=16>(r, one)"
     for name, head, kernel, dilation in [
@@ -92,11 +92,9 @@ def dilations() -> Iterator[tuple[str, Probe]]:
         ("copied-by-12", copied, 3, 12),
     ]:
         attrs = f"group=16, dilations={[dilation] * 2}, pads={[dilation] * 4}"
-        w = {"w": weights(16, 1, kernel, kernel)}
-        yield (
-            f"dilated/{name}",
-            ((1, 16, 26, 28), f"{head}\n y = Conv<{attrs}>(d, w)", constants | w),
-        )
+        constants = {key: value for key, value in known.items() if f", {key})" in head}
+        constants["w"] = weights(16, 1, kernel, kernel)
+        yield f"dilated/{name}", ((1, 16, 26, 28), f"{head}\n y = Conv<{attrs}>(d, w)", constants)
 
 
 def pools() -> Iterator[tuple[str, Probe]]:
