@@ -48,8 +48,8 @@ typedef struct nnk_headroom_request {
 nnk_status nnk_choose_headroom(const nnk_graph *graph, const nnk_headroom_request *request,
                                double *reach, nnk_diag *diag);
 
-// Adds to noise[id] what rounding within ranges[id] costs: the outputs' mean squared errors over
-// their squared ranges.
+// Adds to noise[id] what rounding within ranges[id] costs: the worst output's mean squared error
+// over its squared range.
 nnk_status nnk_measure_wide_noise(const nnk_graph *graph, const nnk_samples *samples,
                                   const nnk_env *env, const nnk_range *ranges, double *noise,
                                   nnk_diag *diag);

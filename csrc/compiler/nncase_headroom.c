@@ -58,10 +58,10 @@ static double reach_of(const watch *w, int64_t samples) {
 static bool watch_input(nnk_probe *probe, const nnk_node *reader, watch *watches) {
   const nnk_node *x = reader->inputs[0];
   if (x->dtype != NNK_F32 || nnk_is_known(x) || nnk_shape_elements(&x->shape) == 0) return true;
-  int axis = nnk_is(reader, matmul) ? x->shape.rank - 1 : 1;
+  nnk_channel_view view =
+      nnk_view_around(&x->shape, nnk_is(reader, matmul) ? x->shape.rank - 1 : 1);
   watch *w = &watches[x->id];
-  *w = (watch){.channels = x->shape.dims[axis], .run = 1};
-  while (++axis < x->shape.rank) w->run *= x->shape.dims[axis];
+  *w = (watch){.channels = view.channels, .run = view.inner};
   w->peaks = NNK_NEW(&probe->arena, peaks, w->channels);
   w->present = NNK_NEW(&probe->arena, float, w->channels);
   probe->watched[x->id] = true;

@@ -18,15 +18,15 @@ static bool rounds_operand(const nnk_node *node, int index) {
 
 // The site stands for the rounding that `reader` does, and is not yet applied.
 static nnk_status add_site(nnk_quantizer *q, nnk_node *reader, int index, nnk_range range) {
-  double step = pools(reader) ? nnk_width(range) / UINT8_MAX
-                              : fmax(-range.low, range.high) / NNK_NNCASE_WIDE_STEPS;
+  double step =
+      pools(reader) ? nnk_width(range) / UINT8_MAX : nnk_magnitude(range) / NNK_NNCASE_WIDE_STEPS;
   nnk_format grid = {NNK_I16, 0, nnk_usable_scale(step * trial_stretch)};
   nnk_builder b = {.graph = q->graph, .diag = q->diag, .before = reader, .origin = reader->origin};
   nnk_node *copy = nnk_round_to(&b, reader->inputs[index], grid);
   NNK_TRY(b.status);
   nnk_site *site = NNK_NEW(&q->arena, nnk_site, 1);
   if (!site || !NNK_PUSH(&q->arena, &q->sites, site)) return nnk_out_of_memory(q->diag);
-  *site = (nnk_site){.node = copy, .bits = 8, .narrow = grid};
+  *site = (nnk_site){.node = copy, .bits = 8, .index = q->sites.count - 1, .narrow = grid};
   *nnk_notes_of(q, copy) = (nnk_notes){.rounded = true, .site = site};
   copy->grid = (nnk_format){NNK_NO_DTYPE};
   reader->inputs[index] = copy;
@@ -83,9 +83,13 @@ static nnk_status measure_noise(nnk_quantizer *q, const nnk_range *ranges, doubl
   nnk_probe_release(&probe);
   NNK_TRY(status);
   NNK_TRY(nnk_measure_sites(q, trial_budget));
+  // A site's error is summed over the outputs, and only the worst output counts.
+  nnk_trial_error all = {0};
+  if (q->judged.count > 1) NNK_TRY(nnk_run_trial(q, q->trial_count, &all));
+  double share = all.total > 0 ? all.worst / all.total : 1;
   for (int64_t i = 0; i < q->sites.count; i++) {
     const nnk_site *site = q->sites.items[i];
-    noise[site->node->inputs[0]->id] += site->error / (trial_stretch * trial_stretch);
+    noise[site->node->inputs[0]->id] += share * site->error / (trial_stretch * trial_stretch);
   }
   return NNK_OK;
 }
