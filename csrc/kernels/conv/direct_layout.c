@@ -108,8 +108,8 @@ double nnk_prepare_direct(nnk_conv_plan *plan) {
   plan->workspace_bytes = at.end <= INT32_MAX ? at.end : INT64_MAX;  // offsets are int32
   double vectors = (double)it.channels / (double)it.lanes;
   double pixels = (double)(at.patch.y.outputs * at.patch.x.outputs);
-  // A single vector of sums for each pixel waits on its loads.
-  double step = fmax(vectors, 1.3) * it.arithmetic->cycles;
+  // A single vector of sums for each pixel waits on its loads, unless it slides.
+  double step = fmax(vectors, it.slide_pixels ? 1 : 1.3) * it.arithmetic->cycles;
   double computing = (double)(it.steps * it.digits) * step + (it.inner ? 12 : 4 + 2 * vectors);
   return (double)plan->conv.groups * (computing + fetching / pixels);
 }
