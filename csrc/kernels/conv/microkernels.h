@@ -147,13 +147,13 @@ typedef struct nnk_blocks_job {
 
 enum { NNK_WINOGRAD_MOST_SIDE = 6 };
 
-// Takes a row of overlapping tiles to to[tile][position][channel], in whole vectors of channels.
+// Takes a row of overlapping tiles to to[tile][position][channel].
 typedef struct nnk_spread_job {
   const unsigned char *rows[NNK_WINOGRAD_MOST_SIDE];
   ptrdiff_t from_stride;
   unsigned char *to;
   ptrdiff_t position_stride, tile_stride;
-  int64_t tiles, bytes;  // the bytes of a pixel
+  int64_t tiles, bytes;  // of a pixel: at least one vector, and the last steps back
 } nnk_spread_job;
 
 // Takes products[tile][position][block] back to a row of tiles of sums.

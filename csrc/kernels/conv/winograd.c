@@ -231,7 +231,8 @@ static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to)
   const nnk_patch *patch = &w->patch;
   const nnk_tile *in = w->stager.in;
   unsigned char *staged = w->space + w->it->at.staged;
-  bool in_place = nnk_conv_is_float(w->plan) && patch->pixel_bytes == w->it->at.position_bytes &&
+  bool in_place = nnk_conv_is_float(w->plan) &&
+                  w->plan->conv.group_inputs >= w->it->kernels->lanes &&
                   nnk_patch_is_inside(patch, in, strip);
   if (!in_place) nnk_stage_patch(&w->stager, patch, strip, staged);
   nnk_spread_job job = {
@@ -240,7 +241,7 @@ static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to)
       .position_stride = w->it->at.position_bytes,
       .tile_stride = w->it->at.tile_bytes,
       .tiles = nnk_length(strip->x) / w->it->size,
-      .bytes = patch->pixel_bytes};
+      .bytes = in_place ? patch->pixel_bytes : w->it->at.position_bytes};
   for (int64_t row = 0; row < w->it->size + 2; row++) {
     job.rows[row] = in_place ? nnk_tile_at(in, nnk_patch_source(&patch->y, strip->y.begin, row),
                                            nnk_patch_source(&patch->x, strip->x.begin, 0), 0)

@@ -58,7 +58,8 @@ NNK_INLINE void NAMED(spread_tile)(int size, const nnk_spread_job *job, ptrdiff_
 
 NNK_INLINE void NAMED(spread)(int size, const nnk_spread_job *job) {
   for (int64_t tile = 0; tile < job->tiles; tile++) {
-    for (int64_t byte = 0; byte < job->bytes; byte += VECTOR_BYTES) {
+    for (int64_t next = 0; next < job->bytes; next += VECTOR_BYTES) {
+      int64_t byte = nnk_min(next, job->bytes - VECTOR_BYTES);
       NAMED(spread_tile)
       (size, job, tile * size * job->from_stride + byte, job->to + tile * job->tile_stride + byte);
     }
