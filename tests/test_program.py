@@ -7,6 +7,8 @@ import logging
 import multiprocessing
 import pickle
 import signal
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -339,3 +341,23 @@ def test_ctrl_c_stops_a_long_run(threads):
     finally:
         signal.signal(signal.SIGPROF, before)
     assert (out[0] == -1).all()
+
+
+DAEMON = """
+import threading, time, numpy as np, nnkit
+graph = nnkit.Graph()
+x = graph.input("x", (1, 1, 2048, 2048))
+for shape in [(256, 1, 1, 1), (256, 256, 5, 5)]:
+    x = graph.op("Relu", graph.op("Conv", x, graph.constant(np.ones(shape, "f"))))
+graph.output(graph.op("GlobalAveragePool", x))
+program, x = nnkit.compile(graph), np.ones((1, 1, 2048, 2048), "f")
+threading.Thread(target=program.run, args=[x], daemon=True).start()
+time.sleep(0.3)
+import ctypes  # so that the process outlives Python by a second
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.sleep, ctypes.c_void_p(1), None)
+"""
+
+
+def test_python_may_end_while_a_daemon_thread_runs():
+    assert subprocess.run([sys.executable, "-c", DAEMON], check=False).returncode == 0

@@ -38,14 +38,18 @@ PyObject *nnk_py_raise(const nnk_diag *diag);
 
 double nnk_py_now(void);  // seconds
 
+// On a thread that Python called. Unlike PyGILState_Ensure, taking is safe after Python has shut
+// down: it ends a daemon thread that is still at work.
+void nnk_py_drop_gil(void);
+void nnk_py_take_gil(void);
+
 // A long call into the core, with logging, a progress bar and Ctrl-C. The GIL is released from
-// nnk_py_begin to nnk_py_end; a callback takes it with PyGILState_Ensure, and may leave an
+// nnk_py_begin to nnk_py_end; a callback takes it and drops it again, and may leave an
 // exception pending. Both return false when they have raised.
 typedef struct nnk_py_call {
   nnk_env env;
   nnk_diag diag;
   PyObject *observer;
-  PyThreadState *thread;
   long least_level;
   double next_report;  // seconds
 } nnk_py_call;

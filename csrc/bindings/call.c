@@ -5,6 +5,11 @@
 
 static const double REPORT_INTERVAL = 0.05;  // seconds
 
+static _Thread_local PyThreadState *dropped;
+
+void nnk_py_drop_gil(void) { dropped = PyEval_SaveThread(); }
+void nnk_py_take_gil(void) { PyEval_RestoreThread(dropped); }
+
 static PyObject *attribute_of(const char *module_name, const char *name) {
   PyObject *module = PyImport_ImportModule(module_name);
   PyObject *attribute = module ? PyObject_GetAttrString(module, name) : NULL;
@@ -26,11 +31,11 @@ static void on_log(void *user, nnk_log_level level, const char *message) {
   const nnk_py_call *call = user;
   long python_level = 10L * (level + 1);
   if (python_level < call->least_level) return;
-  PyGILState_STATE gil = PyGILState_Ensure();
+  nnk_py_take_gil();
   if (!PyErr_Occurred())
     Py_XDECREF(
         PyObject_CallMethod(call->observer, "log", "lN", python_level, nnk_py_text(message)));
-  PyGILState_Release(gil);
+  nnk_py_drop_gil();
 }
 
 double nnk_py_now(void) {
@@ -42,12 +47,12 @@ double nnk_py_now(void) {
 static int on_progress(void *user, const char *task, int64_t done, int64_t total) {
   nnk_py_call *call = user;
   if (nnk_py_now() < call->next_report) return 0;
-  PyGILState_STATE gil = PyGILState_Ensure();
+  nnk_py_take_gil();
   if (!PyErr_Occurred() && PyErr_CheckSignals() == 0)
     Py_XDECREF(PyObject_CallMethod(call->observer, "progress", "NLL", nnk_py_text(task),
                                    (long long)done, (long long)total));
   bool stop = PyErr_Occurred() != NULL;
-  PyGILState_Release(gil);
+  nnk_py_drop_gil();
   if (!stop) call->next_report = nnk_py_now() + REPORT_INTERVAL;
   return stop;
 }
@@ -66,12 +71,12 @@ bool nnk_py_begin(nnk_py_call *call) {
   }
   call->least_level = PyLong_AsLong(level);
   Py_DECREF(level);
-  call->thread = PyEval_SaveThread();
+  nnk_py_drop_gil();
   return true;
 }
 
 bool nnk_py_end(nnk_py_call *call, nnk_status status) {
-  PyEval_RestoreThread(call->thread);
+  nnk_py_take_gil();
   PyObject *type = NULL, *pending = NULL, *traceback = NULL;
   PyErr_Fetch(&type, &pending, &traceback);
   Py_XDECREF(PyObject_CallMethod(call->observer, "close", NULL));

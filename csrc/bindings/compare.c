@@ -16,9 +16,9 @@ static PyObject *copy_of(const void *values, const nnk_node *node) {
 }
 
 // Ends a callback, whose failure is the pending exception.
-static nnk_status hand_back(PyGILState_STATE gil, nnk_diag *diag) {
+static nnk_status hand_back(nnk_diag *diag) {
   bool failed = PyErr_Occurred() != NULL;
-  PyGILState_Release(gil);
+  nnk_py_drop_gil();
   return failed ? nnk_fail(diag, NNK_CANCELLED, "a callback failed") : NNK_OK;
 }
 
@@ -26,7 +26,7 @@ static nnk_status run_reference(void *user, const void *const *inputs, const voi
                                 nnk_diag *diag) {
   const callbacks *python = user;
   const nnk_graph *model = python->model;
-  PyGILState_STATE gil = PyGILState_Ensure();
+  nnk_py_take_gil();
   PyObject *given = PyErr_Occurred() ? NULL : PyList_New(0);
   for (int64_t i = 0; given && i < model->inputs.count; i++) {
     nnk_py_append(&given, copy_of(inputs[i], model->inputs.items[i].node));
@@ -34,7 +34,7 @@ static nnk_status run_reference(void *user, const void *const *inputs, const voi
   PyObject *arrays = given ? PyObject_CallFunction(python->reference, "N", given) : NULL;
   if (arrays) nnk_py_point_at(arrays, model->outputs.items, model->outputs.count, outputs);
   Py_XDECREF(arrays);
-  return hand_back(gil, diag);
+  return hand_back(diag);
 }
 
 static nnk_status show_output(void *user, int64_t sample, size_t output, const void *got,
@@ -42,11 +42,11 @@ static nnk_status show_output(void *user, int64_t sample, size_t output, const v
   const callbacks *python = user;
   const nnk_node *node = python->model->outputs.items[output].node;
   if (sample > 0) return NNK_OK;
-  PyGILState_STATE gil = PyGILState_Ensure();
+  nnk_py_take_gil();
   if (!PyErr_Occurred()) {
     Py_XDECREF(PyObject_CallFunction(python->show, "NN", copy_of(got, node), copy_of(want, node)));
   }
-  return hand_back(gil, diag);
+  return hand_back(diag);
 }
 
 static PyObject *comparison_to_python(const nnk_comparison *comparison) {
@@ -95,7 +95,7 @@ static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static nnk_status take_tensor(void *rows, const nnk_tensor_info *tensor, const void *values,
                               nnk_diag *diag) {
-  PyGILState_STATE gil = PyGILState_Ensure();
+  nnk_py_take_gil();
   PyObject *shape = PyErr_Occurred() ? NULL : PyList_New(0);
   for (int axis = 0; shape && axis < tensor->rank; axis++) {
     nnk_py_append(&shape, PyLong_FromLongLong(tensor->shape[axis]));
@@ -103,7 +103,7 @@ static nnk_status take_tensor(void *rows, const nnk_tensor_info *tensor, const v
   nnk_py_append((PyObject **)rows,
                 Py_BuildValue("NsN", shape, nnk_dtype_name(tensor->dtype),
                               PyByteArray_FromStringAndSize(values, (Py_ssize_t)tensor->bytes)));
-  return hand_back(gil, diag);
+  return hand_back(diag);
 }
 
 static PyObject *keep_with(const nnk_graph *compiled, nnk_keep_options options, PyObject *names,

@@ -57,13 +57,13 @@ static PyObject *load_graph(PyObject *Py_UNUSED(module), PyObject *row) {
 }
 
 static void collect_finding(void *findings, const nnk_finding *finding) {
-  PyGILState_STATE gil = PyGILState_Ensure();
+  nnk_py_take_gil();
   const char *severity = finding->severity == NNK_SEVERITY_ERROR ? "error" : "warning";
   if (!PyErr_Occurred())
     nnk_py_append((PyObject **)findings,
                   Py_BuildValue("NssN", nnk_py_text(finding->node), severity, finding->rule,
                                 nnk_py_text(finding->message)));
-  PyGILState_Release(gil);
+  nnk_py_drop_gil();
 }
 
 static PyObject *check(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -1,25 +1,25 @@
 // _core.Context: running a program. Python lends a context to one call at a time.
 #include "bindings/binding.h"
 
+static const double LOOK_INTERVAL = 0.25;  // seconds
+
 typedef struct context_object {
   PyObject ob_base;
   PyObject *owner;  // of `program`
   const nnk_program *program;
   nnk_context *context;
-  double next_look;  // for Ctrl-C, in this run; or 0
+  double next_look;  // for Ctrl-C
 } context_object;
 
 // Taking the GIL can mean a wait for another thread, so a short run never does.
 static int is_interrupted(void *user) {
-  static const double INTERVAL = 0.25;  // seconds
   context_object *self = user;
   double now = nnk_py_now();
-  if (self->next_look == 0) self->next_look = now + INTERVAL;
   if (now < self->next_look) return 0;
-  self->next_look = now + INTERVAL;
-  PyGILState_STATE gil = PyGILState_Ensure();
+  self->next_look = now + LOOK_INTERVAL;
+  nnk_py_take_gil();
   int raised = PyErr_CheckSignals();
-  PyGILState_Release(gil);
+  nnk_py_drop_gil();
   return raised;
 }
 
@@ -59,11 +59,11 @@ static bool execute(context_object *self, PyObject *args, double *seconds) {
       inputs ? nnk_py_bindings(output_arrays, nnk_program_output_count(self->program), true) : NULL;
   if (outputs) {
     nnk_diag diag;
-    self->next_look = 0;
-    PyThreadState *thread = PyEval_SaveThread();
+    self->next_look = nnk_py_now() + LOOK_INTERVAL;
+    nnk_py_drop_gil();
     nnk_status status = seconds ? nnk_profile(self->context, inputs, outputs, seconds, &diag)
                                 : nnk_run(self->context, inputs, outputs, &diag);
-    PyEval_RestoreThread(thread);
+    nnk_py_take_gil();
     if (status != NNK_OK) nnk_py_raise(&diag);
   }
   PyMem_Free(inputs);

@@ -46,10 +46,10 @@ static PyObject *convert_image(PyObject *Py_UNUSED(module), PyObject *args) {
   tensor.width = PyArray_DIM(array, spec.channels_last ? 2 : 3);
   nnk_binding binding = {PyArray_DATA(frame), (size_t)PyArray_NBYTES(frame)};
   nnk_diag diag;
-  PyThreadState *thread = PyEval_SaveThread();
+  nnk_py_drop_gil();
   nnk_status status = encoding ? nnk_image_to_frame(&spec, &tensor, &binding, NULL, &diag)
                                : nnk_image_to_tensor(&spec, &binding, &tensor, NULL, &diag);
-  PyEval_RestoreThread(thread);
+  nnk_py_take_gil();
   return status == NNK_OK ? Py_NewRef(Py_None) : nnk_py_raise(&diag);
 }
 

@@ -57,9 +57,9 @@ static PyObject *strided(PyObject *module, PyObject *args) {
   if (nnk_isa_choose(NULL, &isa, &diag) != NNK_OK) return nnk_py_raise(&diag);
   void *workspace = nnk_allocate((nnk_allocator){0}, plan.workspace_bytes);
   if (!workspace) return PyErr_NoMemory();
-  PyThreadState *thread = PyEval_SaveThread();
+  nnk_py_drop_gil();
   nnk_strided_run(&plan, isa, workspace);
-  PyEval_RestoreThread(thread);
+  nnk_py_take_gil();
   nnk_release((nnk_allocator){0}, workspace);
   return plan_summary(&plan);
 }

@@ -22,13 +22,13 @@ bool nnk_py_point_at(PyObject *arrays, const nnk_port *ports, int64_t count,
 static nnk_status read_sample(void *user, int64_t index, const void **inputs, nnk_diag *diag) {
   const nnk_py_samples *source = user;
   const nnk_graph *graph = source->graph;
-  PyGILState_STATE gil = PyGILState_Ensure();
+  nnk_py_take_gil();
   PyObject *arrays =
       PyErr_Occurred() ? NULL : PyObject_CallFunction(source->read, "L", (long long)index);
   bool read = arrays && (arrays == Py_None ||
                          nnk_py_point_at(arrays, graph->inputs.items, graph->inputs.count, inputs));
   Py_XDECREF(arrays);
-  PyGILState_Release(gil);
+  nnk_py_drop_gil();
   return read ? NNK_OK : nnk_fail(diag, NNK_CANCELLED, "a sample could not be read");
 }
 

@@ -6,7 +6,7 @@
 #include "runtime/execute.h"
 #include "runtime/threads.h"
 
-enum { ELEMENTS_BETWEEN_ASKING = 1 << 20 };
+enum { WORK_BETWEEN_ASKING = 1 << 22 };
 
 typedef struct {
   nnk_context *context;
@@ -26,7 +26,7 @@ struct nnk_context {
   _Atomic int64_t next_job;
   int (*stop)(void *user);
   void *user;
-  int64_t unasked;  // elements that the first lane has computed since it asked `stop`
+  double unasked;  // operations of the first lane since it asked `stop`
   _Atomic bool stopped;
   double *seconds;  // of each layer, while profiling
 };
@@ -156,12 +156,15 @@ static nnk_status run_watched(void *user, const nnk_command *command, nnk_diag *
   const lane *own = user;
   nnk_context *context = own->context;
   if (own == context->lanes && context->stop) {
-    if (context->unasked >= ELEMENTS_BETWEEN_ASKING) {
+    if (context->unasked >= WORK_BETWEEN_ASKING) {
       context->unasked = 0;
       if (context->stop(context->user)) context->stopped = true;
     }
     const nnk_box *box = &command->box;
-    context->unasked += nnk_length(box->y) * nnk_length(box->x) * nnk_length(box->c);
+    const nnk_stage *stage = command->stage;
+    double elements = (double)(nnk_length(box->y) * nnk_length(box->x) * nnk_length(box->c));
+    context->unasked +=
+        elements * (stage->kind->work ? stage->kind->work(command->group, stage) : 1);
   }
   if (context->stopped) return nnk_fail(diag, NNK_CANCELLED, "the run was stopped");
   return context->seconds ? run_timed(context->seconds, command, diag)
