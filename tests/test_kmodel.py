@@ -1,6 +1,8 @@
 """build_kmodel: what it hands to nncase, how it reports failures, and the real nncase."""
 
 import json
+import os
+import select
 import subprocess
 import sys
 
@@ -9,7 +11,7 @@ import onnx
 import pytest
 
 import nnkit
-from nnkit import _nncase, cli
+from nnkit import cli
 from support import parse, psnr, reference, se_input, zoo
 
 SHAPE = (1, 8, 34, 38)
@@ -31,7 +33,8 @@ class Compiler:
         tempfile.mkstemp(".tmp")  # as .NET does
         fatal = os.environ.get("ABORT_ON", "Nothing").split()
         if fatal == ["hang"]:
-            time.sleep(600)
+            with open(os.environ.get("ALIVE", os.devnull), "w"):
+                time.sleep(600)
         if all(b"\\x22%c%s" % (len(op), op.encode()) in self.model for op in fatal):
             print("warn: noise\\n  more\\nUnhandled exception. no tile fits", flush=True)
             os.abort()
@@ -112,20 +115,12 @@ def mock(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
 
-@pytest.fixture
-def real():
-    try:
-        _nncase.environment()
-    except nnkit.VendorError as error:
-        pytest.skip(str(error))
-
-
 def given_to_nncase(folder, model=None, samples=SAMPLES, **options):
     nnkit.build_kmodel(
         model or enhancer(), calibration=iter(samples), verify=False, dump_dir=folder, **options
     )
-    scheme = json.loads((folder / "scheme.json").read_text())["Outputs"]
-    return onnx.load(folder / "model.onnx"), {entry["Name"]: entry for entry in scheme}
+    scheme = json.loads((folder / "nncase-scheme.json").read_text())["Outputs"]
+    return onnx.load(folder / "nncase-model.onnx"), {entry["Name"]: entry for entry in scheme}
 
 
 @pytest.mark.parametrize("min_psnr", [20, 70])
@@ -208,7 +203,7 @@ def input_range(model, scheme, layer=-1):
 @pytest.mark.parametrize(("precision", "layers"), [("int8", 3), ("int16", 2)])
 def test_only_an_8_bit_dilated_layer_gets_a_copy(mock, tmp_path, precision, layers):
     given_to_nncase(tmp_path, after_a_layer(DILATED), precision=precision)
-    assert operators(tmp_path / "model.onnx").count("Conv") == layers
+    assert operators(tmp_path / "nncase-model.onnx").count("Conv") == layers
 
 
 @pytest.mark.parametrize("precision", ["int8", "int16"])
@@ -250,7 +245,7 @@ def test_tensor_of_few_values_is_not_left_at_8_bits(mock, tmp_path, precision, n
 def test_maximum_of_16_bit_values_is_not_pooled(mock, tmp_path, body, precision):
     model = after_a_layer(body)
     given, _ = given_to_nncase(tmp_path, model, precision=precision)
-    assert ("MaxPool" in operators(tmp_path / "model.onnx")) == (precision == "int8")
+    assert ("MaxPool" in operators(tmp_path / "nncase-model.onnx")) == (precision == "int8")
     assert psnr(reference(given, SAMPLES[0])[0], reference(model, SAMPLES[0])[0]) > 50
 
 
@@ -291,6 +286,44 @@ def test_time_limit(mock, monkeypatch):
     monkeypatch.setenv("ABORT_ON", "hang")
     with pytest.raises(nnkit.VendorError, match="did not compile"):
         nnkit.build_kmodel(enhancer(), calibration=SAMPLES, timeout=0.5)
+
+
+def test_nncase_ends_when_its_caller_is_killed(mock, tmp_path, monkeypatch):
+    onnx.save(enhancer(), tmp_path / "net.onnx")
+    np.save(tmp_path / "x.npy", SAMPLES[0])
+    os.mkfifo(tmp_path / "alive")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    variables = {"ABORT_ON": "hang", "ALIVE": str(tmp_path / "alive"), "TMPDIR": str(tmp_path)}
+    command = [sys.executable, "-m", "nnkit", "kmodel", "net.onnx", "--calibration", "x.npy"]
+    with (
+        subprocess.Popen(command, cwd=tmp_path, env=os.environ | variables) as caller,
+        (tmp_path / "alive").open() as alive,
+    ):
+        caller.kill()
+        assert select.select([alive], [], [], 120)[0]
+
+
+def test_dump_leaves_the_users_files_alone(mock, tmp_path):
+    for name in "model.onnx", "scheme.json":
+        (tmp_path / name).write_text("mine")
+    given_to_nncase(tmp_path)
+    assert (tmp_path / "model.onnx").read_text() == (tmp_path / "scheme.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"timeout": None},
+        {"verify": "no"},
+        {"min_psnr": "45"},
+        {"precision": "int16"},
+        {"ranges": "kl"},
+    ],
+    ids=str,
+)
+def test_argument_that_cannot_be_heeded_is_refused(mock, options):
+    with pytest.raises(nnkit.InputError, match=next(iter(options))):
+        nnkit.build_kmodel(enhancer(), calibration=SAMPLES, legalize=False, **options)
 
 
 def test_missing_nncase_says_how_to_install_it(monkeypatch):

@@ -11,10 +11,12 @@ from typing import Literal, Unpack
 import numpy as np
 
 from nnkit import _core
+from nnkit._arguments import as_flag
 from nnkit._arrays import Array, Inputs, Outputs, TensorInfo, bind_inputs
 from nnkit._compile import compile, make_folder
 from nnkit._display import Summarized, Summary, quantity
 from nnkit._errors import InputError, VendorError
+from nnkit._files import write_file
 from nnkit._frames import Specs, load_framed
 from nnkit._model import Constants, Model, Shapes
 from nnkit._nncase import Job, Runner
@@ -39,7 +41,7 @@ class KModel(Summarized):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write ``data``, replacing the file in one step."""
-        _core.write_file(os.fsencode(path), self.data)
+        write_file(path, self.data)
 
     def simulate(self, inputs: Inputs, *, timeout: float = 3600.0) -> Outputs:
         """Run it on nncase's simulator, in a child process. That takes seconds to minutes."""
@@ -91,6 +93,7 @@ def build_kmodel(
     Raises:
         VendorError: nncase is missing, or failed; then it has the node, the log and a reproducer.
     """
+    machine, verify = Target.get(target), as_flag("verify", verify)
     runner = Runner(timeout)
     graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
     reference = compile(graph)
@@ -98,10 +101,12 @@ def build_kmodel(
     first = samples.read(0)
     if first is None:
         raise InputError("`calibration` has no samples")
-    if legalize:
-        options = quantize_options(graph, samples, precision, min_psnr, tuning)
-        onnx, scheme = _core.prepare_for_nncase(graph._handle.copy(), Target.get(target), options)
+    options = quantize_options(graph, samples, precision, min_psnr, tuning)
+    if as_flag("legalize", legalize):
+        onnx, scheme = _core.prepare_for_nncase(graph._handle.copy(), machine, options)
         job = Job(onnx, [first], scheme)
+    elif unheeded := [*tuning, *["precision"] * (precision == "int16")]:
+        raise InputError(f"`{unheeded[0]}` needs legalizing: without it, nncase quantizes alone")
     else:
         job = Job(graph.to_onnx(), list(samples))
     if dump_dir is not None:

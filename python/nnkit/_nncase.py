@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import importlib.util
+import io
 import json
 import os
 import shutil
@@ -20,8 +21,10 @@ from pathlib import Path
 import numpy as np
 
 from nnkit import _core
+from nnkit._arguments import as_real
 from nnkit._arrays import Array
 from nnkit._errors import InputError, VendorError
+from nnkit._files import write_file
 from nnkit._graph import Graph, wrap_graph
 from nnkit._observer import Observer, logger
 
@@ -78,9 +81,12 @@ class Job:
     scheme: Sequence[_core.SchemeEntry] | None = None
 
     def write(self, folder: Path) -> None:
-        (folder / "model.onnx").write_bytes(self.onnx)
+        """The files' names keep them apart from the user's own, which may be in the folder."""
+        write_file(folder / "nncase-model.onnx", self.onnx)
         if self.scheme is None:
-            np.savez(folder / "samples.npz", *map(np.stack, zip(*self.samples, strict=True)))
+            content = io.BytesIO()
+            np.savez(content, *map(np.stack, zip(*self.samples, strict=True)))
+            write_file(folder / "nncase-samples.npz", content.getvalue())
             return
         tensors = [
             {
@@ -92,7 +98,7 @@ class Job:
             for name, kind, low, high, channels in self.scheme
         ]
         text = json.dumps({"Version": "1.0", "Model": None, "Outputs": tensors}, indent=1)
-        (folder / "scheme.json").write_text(text, "ascii")
+        write_file(folder / "nncase-scheme.json", text.encode())
 
 
 class _StepError(VendorError):
@@ -101,15 +107,11 @@ class _StepError(VendorError):
     step = ""
 
 
-class _OutOfTimeError(VendorError):
-    pass
-
-
 class Runner:
     """Runs nncase any number of times, within one time limit."""
 
     def __init__(self, timeout: float) -> None:
-        if not timeout > 0:
+        if not as_real("timeout", timeout) > 0:
             raise InputError(f"`timeout` must be above 0 seconds, not {timeout}")
         self._environment = {**os.environ, **environment()}
         self._environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -148,16 +150,17 @@ class Runner:
                 [sys.executable, "-P", script, step],
                 cwd=folder,
                 env={**self._environment, "TMPDIR": str(folder)},  # .NET leaves files there
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,  # it ends when this closes, however this process dies
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # so that its simulator can be ended with it
             )
-            finished = self._wait(child, f"{task}: {step}")
+            with child:
+                finished = self._wait(child, f"{task}: {step}")
             log.seek(0)
             said = log.read()
         if not finished:
-            raise _OutOfTimeError(
+            raise VendorError(
                 f"nncase did not {step} the model within {self._timeout:g} s. Raise `timeout`, or "
                 "use a smaller input",
                 log=said,
@@ -201,7 +204,7 @@ class Runner:
                     return True
             return False
 
-        with contextlib.suppress(_OutOfTimeError):
+        with contextlib.suppress(VendorError):  # time has run out
             end = bisect.bisect(range(len(steps)), False, 1, key=lambda end: fails(0, end))
             if steps and (end < len(steps) or fails(0, end)):
                 end_found = end
@@ -214,12 +217,13 @@ class Runner:
         (kept / "nncase.log").write_text(failure.log, "utf-8")
         who = "Its compiler" if failure.step == "compile" else "It compiles, but its simulator"
         advice = "" if job.scheme is not None else "\nLegalizing may avoid it."
+        reproducer = kept / "nncase-model.onnx"
         return VendorError(
             f"{place}\n{who} says: {_cause(failure.log)}\n"
-            f"{kept / 'model.onnx'} reproduces it, and the whole log is beside that.{advice}",
+            f"{reproducer} reproduces it, and the whole log is beside that.{advice}",
             node,
             log=failure.log,
-            reproducer=kept / "model.onnx",
+            reproducer=reproducer,
         )
 
 

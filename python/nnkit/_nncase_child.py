@@ -1,12 +1,14 @@
 """Runs nncase on the files in the working folder. It is a script, because nncase aborts to fail.
 
-Its argument is a step. "compile" makes model.kmodel from model.onnx, and scheme.json or else
-samples.npz. "simulate" makes outputs.npz from model.kmodel and inputs.npz.
+Its argument is a step. "compile" makes model.kmodel from nncase-model.onnx, and nncase-scheme.json
+or else nncase-samples.npz. "simulate" makes outputs.npz from model.kmodel and inputs.npz.
 """
 
 from __future__ import annotations
 
 import importlib
+import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,12 +20,12 @@ def _compile(nncase: Any) -> None:
     options, ptq = nncase.CompileOptions(), nncase.PTQTensorOptions()
     options.target, options.dump_asm = "k230", False
     compiler = nncase.Compiler(options)
-    compiler.import_onnx(Path("model.onnx").read_bytes(), nncase.ImportOptions())
+    compiler.import_onnx(Path("nncase-model.onnx").read_bytes(), nncase.ImportOptions())
     ptq.calibrate_method = "NoClip"
-    if Path("scheme.json").exists():
-        ptq.quant_scheme = str(Path("scheme.json").resolve())
+    if Path("nncase-scheme.json").exists():
+        ptq.quant_scheme = str(Path("nncase-scheme.json").resolve())
     else:
-        samples = [[np.array(x) for x in stack] for stack in np.load("samples.npz").values()]
+        samples = [[np.array(x) for x in stack] for stack in np.load("nncase-samples.npz").values()]
         ptq.samples_count = len(samples[0])
         ptq.set_tensor_data(samples)
     compiler.use_ptq(ptq)
@@ -47,4 +49,6 @@ if __name__ == "__main__":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        # Ends this session when the parent is gone. A thread could not: nncase holds the GIL.
+        subprocess.Popen(["/bin/sh", "-c", f"read line; kill -s KILL -- -{os.getpid()}"])
     {"compile": _compile, "simulate": _simulate}[sys.argv[1]](importlib.import_module("nncase"))

@@ -4,6 +4,8 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+__all__: list[str] = []
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> ModuleType:

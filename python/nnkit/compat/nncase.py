@@ -19,7 +19,11 @@ from nnkit._observer import logger
 os.environ.update(environment())
 _nncase = importlib.import_module("nncase")
 
-__all__ = [name for name in vars(_nncase) if name[0].isupper() or name == "check_target"]
+__all__ = [
+    name
+    for name, value in vars(_nncase).items()
+    if getattr(value, "__module__", "") in ("nncase", "_nncase") and not name.startswith("_")
+]
 
 
 class Compiler(_nncase.Compiler):  # type: ignore[name-defined,misc]
