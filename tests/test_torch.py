@@ -129,6 +129,9 @@ class Applying(nn.Module):
         (lambda x, gain: x * float(torch.cat([x, x]).max(1).values.int().sum()), True),
         (lambda x, gain: x - x.data.mean(), True),
         (lambda x, gain: x.view(x.data.size(0), -1) * gain.data, False),
+        (lambda x, gain: setattr(x, "data", x * 2) or x, True),
+        (lambda x, gain: x.data.__setitem__(0, 1) or x, True),
+        (lambda x, gain: x + x.data.new_ones(x.shape) + torch.ones_like(x.data), False),
         (lambda x, gain: x * gain.item(), False),
         (lambda x, gain: x[..., : int(x.shape[3] / 2)] if x.shape[2] % 2 == 0 else x, False),
     ],
@@ -137,6 +140,11 @@ def test_values_that_a_trace_fixes_are_reported_by_line(function, fixed, caplog)
     nnkit.compile(Applying(function), torch.rand(1, 3, 4, 6))
     assert (f"{__file__}:{function.__code__.co_firstlineno}: Python reads" in caplog.text) == fixed
     assert len(caplog.records) == fixed
+
+
+def test_a_module_that_returns_data_is_refused_with_the_way_out():
+    with pytest.raises(nnkit.UnsupportedError, match="detach"):
+        nnkit.compile(Applying(lambda x, gain: (x * 2).data), torch.rand(1, 3, 4, 6))
 
 
 def test_a_lazy_module_is_refused_and_stays_lazy():

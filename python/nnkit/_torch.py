@@ -201,7 +201,11 @@ def _capture(module: torch.nn.Module, named: Mapping[str, Any]) -> Any:
     except Exception as error:
         message = f"torch cannot export the module to ONNX: {_gist(error.__cause__ or error)}"
         raise UnsupportedError(message) from error
-    return program.model_proto
+    try:
+        return program.model_proto
+    except Exception as error:
+        message = "torch cannot write the module as ONNX. If it returns `x.data`, use `x.detach()`"
+        raise UnsupportedError(message) from error
 
 
 def _gist(error: BaseException) -> str:

@@ -33,14 +33,17 @@ class _Follower(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        given = [id(x) for x in tensors_in((args, kwargs))]
+        name = getattr(func, "__name__", "")
+        takes_sizes = name.startswith("new") or name.endswith("_like")  # of its first argument
+        given = [id(x) for x in tensors_in((args[takes_sizes:], kwargs))]
         if any(x in self._from_inputs for x in given):
             made = {id(x): x for x in tensors_in(result)}
             self._from_inputs.update(made)
-            if getattr(func, "__self__", None) is torch.Tensor.data:
+            is_data = getattr(func, "__self__", None) is torch.Tensor.data
+            if is_data:
                 self._untraced.update(made)
-            untraced = made and any(x in self._untraced for x in given)
-            if untraced or getattr(func, "__name__", "") in _TO_PYTHON:
+            untraced = (made or name == "__setitem__") and any(x in self._untraced for x in given)
+            if untraced or name in _TO_PYTHON or (is_data and name == "__set__"):
                 callers = reversed(traceback.extract_stack())
                 caller = next(x for x in callers if not x.filename.startswith(_NOT_THE_USERS))
                 self.lines[f"{caller.filename}:{caller.lineno}"] = None
