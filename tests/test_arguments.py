@@ -14,7 +14,7 @@ MODEL = parse("(float[1,3,8,8] x) => (float[1,3,8,8] y)", "y = Tanh(x)")
 X = np.linspace(0, 1, 192, dtype=np.float32).reshape(1, 3, 8, 8)
 FRAME, RGB = np.zeros((8, 8, 3), np.uint8), ImageSpec()
 STRAYS = [
-    *(None, object(), len, True, -1, 2.5, 10**30, "text", "a\0b", "\udc80", b"bytes"),
+    *(None, object(), len, True, -1, 2.5, 10**30, 10**400, "text", "a\0b", "\udc80", b"bytes"),
     *([], [None], [[1], 2], (1.5, "text"), {1: 2}, {"x": None}, {"x": "text"}, {"a\0b": (1,)}),
     *({"x": (-1, 3, 8, 8)}, {"input": (-1, 3, 8, 8)}),
     *(np.ones((2, 2)), np.array(["text"]), torch.ones(2)),

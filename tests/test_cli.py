@@ -114,6 +114,24 @@ def test_a_damaged_archive_is_named(nnkit):
     assert "'x.npz' is not" in nnkit("run model.onnx x.npz", 1).err
 
 
+def test_any_damage_to_a_header_is_named(nnkit):
+    whole = Path("x.npy").read_bytes()
+    for place in range(8, 72):
+        Path("y.npy").write_bytes(whole[:place] + b"(" + whole[place + 1 :])
+        if whole[place] != ord("("):
+            assert "'y.npy' is not" in nnkit("run model.onnx y.npy", 1).err
+
+
+def test_pictures_beside_arrays_are_not_passed_over_in_silence(nnkit):
+    shutil.copy(FILES / "astronaut.png", "samples")
+    assert "pictures are left out" in nnkit(f"compile model.onnx {SHAPE} --calibration samples").err
+
+
+def test_each_line_of_the_log_is_whole(nnkit):
+    log = nnkit(f"compile model.onnx {SHAPE} -v").err
+    assert re.search(r"^info: group 0 starts because it is the first\.$", log, re.MULTILINE)
+
+
 def test_check_exits_by_its_findings(nnkit):
     assert "Compiles for k230" in nnkit(f"check model.onnx -t k230 {SHAPE}").out
     report = json.loads(nnkit("check model.onnx --json", 1).out)
@@ -156,6 +174,13 @@ def test_the_manual_says_where_each_figure_comes_from(nnkit):
         ("simulate model.onnx -i x.npy -o samples/../x.npy", 1, "it is an input"),
         ("run model.onnx x.npy -o x.npy", 1, "it is an input"),
         ("compare model.onnx -i dark.png --plot dark.png", 1, "it is an input"),
+        ("compile model.onnx --scheme s.json -o s.json", 1, "it is the scheme"),
+        ("compile model.onnx --scheme s.json --save-scheme s.json", 1, "cannot read 's.json'"),
+        ("compile model.onnx -t npu.toml -o npu.toml", 1, "it is the target"),
+        ("run model.onnx a.npy --constant gain=x.npy -o x.npy", 1, "it is an input"),
+        ("run model.onnx a.png --preprocess rgb -o model.onnx", 1, "the model itself"),
+        ("run model.onnx a.png b.png --preprocess rgb -o y.npy", 1, "go to a folder"),
+        ("kmodel model.onnx --precision float32", 2, "int16"),
         ("compile model.onnx -o samples", 1, "it is a folder"),
         ("compare model.onnx -i x.npy --plot nowhere/plot.png", 1, "no folder 'nowhere'"),
         (f"compile model.onnx {SHAPE} --prec int8", 2, "--prec"),
@@ -242,6 +267,7 @@ def test_nnk_gives_what_nnkit_does(nnk, nnkit, want):
         (f"run model.onnx {SHAPE}", 1, "1 input"),
         (f"run model.onnx {SHAPE} x.npy", 1, "x.npy"),
         (f"run model.onnx {SHAPE} x.bin -o ./x.bin", 1, "an input"),
+        (f"simulate model.onnx {SHAPE} x.bin -o y --trace y", 1, "another output"),
         (f"quantize model.onnx {SHAPE} --sample x.bin -o model.onnx", 1, "the model"),
         (f"run model.onnx {SHAPE} x.bin --precision int8", 1, "calibration"),
     ],

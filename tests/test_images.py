@@ -187,7 +187,8 @@ def folder(tmp_path):
     photo.rotate(90, expand=True).save(
         tmp_path / "photos" / "turned.jpeg", exif=upright, quality=98
     )
-    (tmp_path / "photos" / "notes.txt").write_text("not a picture")
+    for name in ("notes.txt", "weights.h5", "clip.mpg"):
+        (tmp_path / "photos" / name).write_text("not a picture")
     (tmp_path / "photos" / "._plain.png").write_bytes(b"a resource fork")
     return tmp_path / "photos"
 
@@ -246,7 +247,7 @@ def test_run_takes_a_picture_or_a_folder(folder, tmp_path, capsys):
     assert len(list((tmp_path / "all").iterdir())) == 5
     assert_same_picture(image.read(tmp_path / "all" / "plain.png", spec), want, spec)
     assert main(["run", program, str(folder), "-o", str(folder)]) != 0
-    assert "the picture itself" in capsys.readouterr().err
+    assert "give another" in capsys.readouterr().err
 
 
 def test_a_torch_module_is_traced_from_a_frame(rng):

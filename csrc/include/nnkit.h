@@ -7,8 +7,6 @@
 #include "nnkit_quant.h"
 #include "nnkit_runtime.h"
 
-#define NNK_VERSION "0.1.0"
-
 #ifdef __cplusplus
 extern "C" {
 #endif

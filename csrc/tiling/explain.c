@@ -42,6 +42,14 @@ static void explain_group(const nnk_tiled_group *tiled, const nnk_program *progr
   }
 }
 
+static void log_lines(const nnk_env *env, const nnk_bytes *text) {
+  for (size_t begin = 0, end = 0; end < text->size; end++) {
+    if (text->data[end] != '\n') continue;
+    nnk_log(env, NNK_LOG_INFO, "%.*s", (int)(end - begin), text->data + begin);
+    begin = end + 1;
+  }
+}
+
 void nnk_explain_tiling(nnk_tiler *tiler, const nnk_tiled *tiled, const nnk_program *program) {
   const nnk_schedule_options *options = tiler->options;
   if (!options->decisions && !(options->env && options->env->log)) return;
@@ -52,7 +60,7 @@ void nnk_explain_tiling(nnk_tiler *tiler, const nnk_tiled *tiled, const nnk_prog
       nnk_bytes_append(options->decisions, text.data, text.size);
       options->decisions->failed |= text.failed;
     }
-    if (!text.failed) nnk_log(options->env, NNK_LOG_INFO, "%.*s", (int)text.size - 1, text.data);
+    if (!text.failed) log_lines(options->env, &text);
     nnk_bytes_release(&text);
   }
 }

@@ -273,6 +273,10 @@ static nnk_status expect_no_loss(const nnk_arguments *args, nnk_diag *diag) {
       is_read |= is_same_file(path, args->inputs.items[i]);
     for (int64_t i = 0; i < args->samples.count; i++)
       is_read |= is_same_file(path, args->samples.items[i]);
+    for (int64_t i = 0; path && i < o; i++)
+      if (!strcmp(path, args->outputs.items[i]) && strcmp(path, "/dev/null") != 0)
+        return nnk_fail(diag, NNK_BAD_INPUT,
+                        "cannot write '%s': it is another output too; give another name", path);
     if (is_read)
       return nnk_fail(diag, NNK_BAD_INPUT,
                       "cannot write '%s': it is the model or an input; give another name", path);

@@ -40,7 +40,10 @@ def as_whole(argument: str, value: object, least: int, most: int = 2**31 - 1) ->
 def as_real(argument: str, value: object) -> float:
     if not isinstance(value, numbers.Real):
         refuse(argument, "a number", value)
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        refuse(argument, "a number that fits in a float", value)
 
 
 def is_text(value: object) -> bool:

@@ -167,7 +167,9 @@ def frame_spec(program: _core.Program, index: int, *, output: bool = False) -> I
 def _picture_files(folder: str | os.PathLike[str]) -> list[Path]:
     from PIL import Image
 
-    suffixes = {key for key, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    kinds = Image.registered_extensions()
+    readable = Image.OPEN.keys() - {"BUFR", "GRIB", "HDF5", "MPEG"}  # which it can only identify
+    suffixes = {suffix for suffix, kind in kinds.items() if kind in readable}
     try:
         paths = sorted(path for path in Path(folder).iterdir() if not path.name.startswith("."))
     except OSError as error:

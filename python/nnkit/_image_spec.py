@@ -72,7 +72,7 @@ class ImageSpec:
 def _per_channel(name: str, given: Any) -> tuple[float, ...]:
     try:
         values = tuple(np.broadcast_to(np.ravel(np.asarray(given, float)), 3).tolist())
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"`{name}` must be one number or three, not {given!r}") from None
     if not all(map(math.isfinite, values)) or (name == "std" and min(map(abs, values)) < 1e-15):
         raise InputError(f"`mean` must be finite, and `std` finite and not 0; got {given!r}")

@@ -13,6 +13,8 @@ from collections.abc import Sequence
 import nnkit
 from nnkit._display import printable
 
+__all__ = ["main"]
+
 # Each is a module here, named with a leading underscore. Its docstring is the help, and it has
 # add_arguments(parser) and run(args), which returns the exit code.
 COMMANDS = (
@@ -84,7 +86,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (nnkit.Error, OSError, MemoryError) as error:
-        print("nnkit: error:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
+        lines = str(error).splitlines() or ["out of memory"]  # MemoryError may have no text
+        print("nnkit: error:", "\n".join(map(printable, lines)), file=sys.stderr)
         return 1
     finally:
         logger.removeHandler(handler)

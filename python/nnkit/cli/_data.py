@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import tokenize
 import zipfile
 import zlib
 from pathlib import Path
@@ -13,8 +14,14 @@ import numpy as np
 import nnkit
 from nnkit._arrays import Array, Inputs
 from nnkit._files import write_file
+from nnkit._observer import logger
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
+# NumPy parses a header as Python, so damage to one can be a syntax error.
+_DAMAGE = (
+    *(ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError),
+    *(EOFError, RuntimeError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def is_same_file(a: Path, b: Path) -> bool:
@@ -29,7 +36,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             return content if isinstance(content, np.ndarray) else dict(content)
     except OSError as error:
         raise nnkit.FileError(f"cannot read '{path}': {error.strerror}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise nnkit.InputError(f"'{path}' is not a .npy or .npz file of numbers") from error
 
 
@@ -94,7 +101,12 @@ def _array_files(path: Path) -> list[Path]:
     if not path.exists():
         raise nnkit.FileError(f"there is no file or folder '{path}'")
     files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-    return [file for file in files if not are_pictures([file])]
+    arrays = [file for file in files if not are_pictures([file])]
+    if arrays and any(file.suffix.lower() in (".png", ".jpg", ".jpeg") for file in files):
+        logger.warning(
+            "'%s' has arrays, such as %s, so its pictures are left out", path, arrays[0].name
+        )
+    return arrays
 
 
 def save_plot(figure: Any, path: Path) -> None:

@@ -1,6 +1,6 @@
 """Make a .kmodel for the real K230 with nncase, and check it on nncase's simulator.
 
-nnkit kmodel model.onnx --calibration photos/ -o model.kmodel
+nnkit kmodel model.onnx --calibration photos/ --preprocess rgb -o model.kmodel
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dump-dir", type=Path, metavar="DIR", help="write the files given to nncase there"
     )
     _options.add_frames(parser)
-    _options.add_quantization(parser)
+    _options.add_quantization(parser, ("auto", "int8", "int16"))
 
 
 def run(args: argparse.Namespace) -> int:

@@ -95,18 +95,23 @@ def expect_room(args: argparse.Namespace, *paths: Path | None) -> None:
     others = [(flags.get(flag), "the model itself") for flag in ("model", "reference")]
     for flag in ("input", "inputs", "calibration"):
         others += [(path, "an input") for path in flags.get(flag) or ()]
+    others += [(Path(value), "an input") for _, value in args.constant or ()]
+    if args.target and args.target not in _core.target_names():
+        others.append((Path(args.target), "the target"))
+    scheme = flags.get("scheme")
     for path in filter(None, paths):
         if path.is_dir():
             raise nnkit.FileError(f"cannot write '{path}': it is a folder; give a file's name")
         if not path.parent.is_dir():
             raise nnkit.FileError(f"cannot write '{path}': there is no folder '{path.parent}'")
-        for other, role in others:
+        kept = [] if path is flags.get("save_scheme") else [(scheme, "the scheme")]
+        for other, role in others + kept:
             if other and not path.is_char_device() and _data.is_same_file(path, other):
                 raise nnkit.InputError(f"cannot write '{path}': it is {role}; give another name")
         others.append((path, "another output too"))
 
 
-def add_quantization(parser: argparse.ArgumentParser) -> None:
+def add_quantization(parser: argparse.ArgumentParser, precisions: tuple[str, ...]) -> None:
     group = parser.add_argument_group("quantization")
     group.add_argument(
         "--calibration",
@@ -115,7 +120,7 @@ def add_quantization(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="samples: .npy or .npz files, or pictures, or folders of either",
     )
-    group.add_argument("--precision", choices=PRECISIONS, help="default: auto with --calibration")
+    group.add_argument("--precision", choices=precisions, help="default: auto with --calibration")
     group.add_argument(
         "--min-psnr",
         type=float,
@@ -146,7 +151,7 @@ def quantization_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_compilation(parser: argparse.ArgumentParser) -> None:
     add_frames(parser)
-    add_quantization(parser)
+    add_quantization(parser, PRECISIONS)
     parser.add_argument("--optimize", choices=GOALS, help="what to minimise (default: time)")
     parser.add_argument(
         "--dump-dir", type=Path, metavar="DIR", help="write each step of the compiler there"

@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output is None:
         raise nnkit.InputError("say where the results go with -o")
     program = None
-    for source, destination in _destinations(pictures, args.inputs, args.output):
+    for source, destination in _destinations(args, pictures):
         program, frame = program_and_frame(args, source, program)
         write_result(destination, program, program.run(frame, threads=args.threads))
         print(printable(f"{source} -> {destination}"))
@@ -66,15 +66,18 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _destinations(pictures: list[Path], given: list[Path], output: Path) -> list[tuple[Path, Path]]:
+def _destinations(args: argparse.Namespace, pictures: list[Path]) -> list[tuple[Path, Path]]:
     """Return where each picture's result goes: in a folder, it keeps the picture's name."""
-    pairs = [(pictures[0], output)]
-    if len(given) > 1 or given[0].is_dir() or output.is_dir() or not output.suffix:
-        pairs = [(path, output / path.name) for path in pictures]
-        if len({path.name for path in pictures}) < len(pictures):
-            raise nnkit.InputError("two of the pictures have the same name; run them separately")
-        make_folder(output)
-    for source, destination in pairs:
-        if _data.is_same_file(destination, source):
-            raise nnkit.InputError(f"'{destination}' is the picture itself; give another -o")
-    return pairs
+    given, output = args.inputs, args.output
+    if len(given) == 1 and not given[0].is_dir() and output.suffix and not output.is_dir():
+        _options.expect_room(args, output)
+        return [(pictures[0], output)]
+    if not _data.are_pictures([output]):
+        raise nnkit.InputError(f"several pictures go to a folder, not to '{output}'")
+    if len({path.name for path in pictures}) < len(pictures):
+        raise nnkit.InputError("two of the pictures have the same name; run them separately")
+    make_folder(output)
+    for path in pictures:
+        if _data.is_same_file(output / path.name, path):
+            raise nnkit.InputError(f"'{output / path.name}' is the picture itself; give another -o")
+    return [(path, output / path.name) for path in pictures]
