@@ -67,9 +67,7 @@ def test_every_public_name_is_in_the_manual():
     assert names - words == set()
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebook_runs(path, tmp_path, monkeypatch):
-    """Cells tagged "slow" are left out; they take minutes in the vendor's compiler."""
+def executed(path, tmp_path, monkeypatch, **options):
     notebook = nbformat.read(path, as_version=4)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
@@ -79,9 +77,22 @@ def test_notebook_runs(path, tmp_path, monkeypatch):
     with tempfile.TemporaryDirectory() as sockets:
         kernel = AsyncKernelManager(transport="ipc", ip=f"{sockets}/kernel")
         patience = {"timeout": 600, "startup_timeout": 600}
-        client = NotebookClient(notebook, kernel, skip_cells_with_tag="slow", **patience)
+        client = NotebookClient(notebook, kernel, **options, **patience)
         client.execute(cleanup_kc=True)
-    assert shows_a_picture(notebook)
+    return notebook
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebook_runs(path, tmp_path, monkeypatch):
+    """Cells tagged "slow" are left out: they wait for the vendor's compiler."""
+    assert shows_a_picture(executed(path, tmp_path, monkeypatch, skip_cells_with_tag="slow"))
+
+
+@pytest.mark.slow
+def test_notebook_reaches_a_kmodel(real, tmp_path, monkeypatch):
+    notebook = executed(ROOT / "notebooks" / "seblock.ipynb", tmp_path, monkeypatch)
+    assert 45 < float(notebook.cells[-1].outputs[-1].text.split()[0]) < 90
+    assert (tmp_path / "seblock.kmodel").exists()
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -51,7 +51,7 @@ NNK_INLINE void requantize_tile(unsigned char *bytes, const vf32 *values, int co
   }
 }
 
-// Copies the first `count` of `width` bytes, which may all be read.
+// Copies the first `count` of `width` bytes. It may read `width`, rounded up to a power of 2.
 #ifndef OWN_COPY_PART
 NNK_INLINE void copy_part(void *to, const void *from, int width, int count) {
   nnk_copy_few(to, from, (size_t)count % (size_t)width);

@@ -91,7 +91,6 @@ NNK_INLINE vf32 vf_narrow(const vf64 *halves) {
 NNK_INLINE void vf_stream(void *to, vf32 a) { _mm512_stream_ps(to, a); }
 NNK_INLINE void vf_stream_end(void) { _mm_sfence(); }
 
-// As in avx_vnni.h.
 #ifdef NNK_SIMDE
 // The sum wraps, as the instruction's does.
 #define AVX512_DOT(name, sum, a, b) ((vu32)(sum) + (vu32)name((__m512i)(vi32){0}, a, b))
