@@ -88,7 +88,8 @@ static void find_partners(window *it) {
 
 // Of the inputs `among`, the one with the fewest partners `left`; or NONE.
 static int loneliest(const window *it, unsigned among, unsigned left) {
-  int best = NONE, fewest = WINDOW;
+  if (!among) return NONE;
+  int best = 0, fewest = WINDOW;
   for (; among; among &= among - 1) {
     int i = __builtin_ctz(among), count = __builtin_popcount(it->partners[i] & left);
     best = count < fewest ? i : best;

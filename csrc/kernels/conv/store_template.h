@@ -88,7 +88,7 @@ NNK_INLINE void pack_tile(const nnk_sweep_job *job, const vi32 *sums, packed_4 *
 
 NNK_INLINE void store_waiting_tile(const nnk_sweep_job *job, unsigned char *to, packed_4 *waiting,
                                    int pixels) {
-  enum { WIDTH = VECTORS * NNK_LANES, TOGETHER = 4 / VECTORS };
+  enum { WIDTH = VECTORS * NNK_LANES, TOGETHER = 4 * NNK_LANES / WIDTH };
   ptrdiff_t stride = job->to_stride;
   NNK_UNROLL
   for (int i = 0; i < pixels / TOGETHER; i++) {
