@@ -64,8 +64,10 @@ NNK_INLINE void NAMED(sweep_tiles)(const nnk_sweep_job *job, const unsigned char
   }
 }
 
-// A last tile of several pixels steps back to overlap the one before it.
+// A last tile of several pixels steps back to overlap the one before it. With fewer than four
+// pixels it would be no faster, as each sum waits for its own last product.
 NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_job *job, int vectors) {
+  const int few = SWEEP_PIXELS(vectors) > 4 ? 4 : 3;
   nnk_fetcher fetch =
       start_sweeping(job, job->steps.count * vectors * NNK_LANES * UNIT, SWEEP_PIXELS(vectors));
   for (int64_t row = 0; row < job->rows; row++) {
@@ -75,12 +77,12 @@ NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_job *job, int vectors) {
     int64_t left = job->pixels % SWEEP_PIXELS(vectors);
     from += (job->pixels - left) * job->from_stride;
     to += (job->pixels - left) * job->to_stride;
-    for (; left > 1; left -= SHORT_TILE) {
-      int64_t back = nnk_max(SHORT_TILE - left, 0);
-      NAMED(sweep_tile)(job, from - back * job->from_stride, to - back * job->to_stride, SHORT_TILE,
+    for (; left > 1; left -= few) {
+      int64_t back = nnk_max(few - left, 0);
+      NAMED(sweep_tile)(job, from - back * job->from_stride, to - back * job->to_stride, few,
                         vectors);
-      from += SHORT_TILE * job->from_stride;
-      to += SHORT_TILE * job->to_stride;
+      from += few * job->from_stride;
+      to += few * job->to_stride;
     }
     if (left == 1) NAMED(sweep_tile)(job, from, to, 1, vectors);
   }

@@ -23,7 +23,7 @@
 
 #include "kernels/conv/microkernels.h"
 
-enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64, SHORT_TILE = 3 };
+enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64 };
 
 #define WIDEST_BLOCK (VECTORS * NNK_LANES > NNK_BLOCK ? NNK_WIDEST_BLOCK : NNK_BLOCK)
 #ifndef CACHED_BYTES
