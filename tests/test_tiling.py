@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 
 import numpy as np
 import pytest
@@ -124,6 +125,41 @@ def test_float_weights_that_many_layers_read_are_stored_once(target, rng, tmp_pa
     assert_close(program.run(x), reference(g.to_onnx(), x), 1e-4)
     program.save(tmp_path / "model.nnk", strip=True)
     assert (tmp_path / "model.nnk").stat().st_size < 2 * weights.nbytes
+
+
+@pytest.mark.parametrize("cache_bytes", [4096, 65536, 1 << 20])
+@pytest.mark.parametrize("shape", [(1, 13, 5, 3), (2, 8, 37, 50), (1, 20, 150, 131)], ids=str)
+def test_a_cpu_runs_float_epilogues_in_place(shape, cache_bytes, rng, tmp_path):
+    g, channels = nnkit.Graph(), shape[1]
+
+    def constant(*dims):
+        return g.constant(rng.normal(0, 0.2, dims).astype(np.float32))
+
+    def conv(x, size, groups=1):
+        weights = constant(channels, channels // groups, size, size)
+        return g.op("Conv", x, weights, group=groups, pads=[size // 2] * 4)
+
+    a = g.op("PRelu", conv(g.input("x", shape), 1), constant(channels, 1, 1))
+    b = g.op("HardSwish", conv(a, 3, channels))
+    too_long_for_one_map = conv(b, 3)
+    for _ in range(12):
+        too_long_for_one_map = g.op("Add", too_long_for_one_map, constant(channels, 1, 1))
+        too_long_for_one_map = g.op("Sin", too_long_for_one_map)
+    read_twice = conv(g.op("Add", too_long_for_one_map, a), 1)
+    g.output(conv(g.op("Add", conv(g.op("Tanh", read_twice), 3), read_twice), 3))
+    model, x = g.to_onnx(), rng.standard_normal(shape, "f")
+    target = dataclasses.replace(nnkit.Target.get("cpu"), scratchpad_bytes=cache_bytes)
+    program = nnkit.compile(model, target=target, dump_dir=tmp_path)
+    for threads in (1, 3):
+        assert_close(program.run(x, threads=threads), reference(model, x), 2e-5)
+
+    (listing,) = tmp_path.glob("*commands.txt")
+    in_place = 0
+    for group in listing.read_text().split("\ngroup "):
+        rings = dict(re.findall(r"(b\d+) +ring .* at (\d+)", group))
+        for result, operands in re.findall(r"(b\d+) = map (.*?)  ", group):
+            in_place += rings.get(result, "") in map(rings.get, operands.split())
+    assert in_place >= 1
 
 
 def test_an_impossible_scratchpad_is_an_error():

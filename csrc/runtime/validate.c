@@ -91,6 +91,12 @@ static bool overlap(const nnk_program *program, const nnk_buffer *a, const nnk_b
   return nnk_length(nnk_overlap(nnk_buffer_reach(a), nnk_buffer_reach(b))) > 0;
 }
 
+static bool works_in_place(const nnk_stage *stage, const nnk_buffer *out, const nnk_buffer *in) {
+  return stage->kind == &nnk_stage_map && in != out && in->memory == NNK_RING &&
+         out->memory == NNK_RING && in->dtype == NNK_F32 && out->dtype == NNK_F32 &&
+         in->offset == out->offset && in->slots == out->slots && in->row_bytes == out->row_bytes;
+}
+
 static const char *stage_fault(const nnk_program *program, const nnk_group *group,
                                const nnk_stage *stage) {
   if (!operand_valid(group, stage, &stage->out) || !stage->out.channels)
@@ -101,7 +107,8 @@ static const char *stage_fault(const nnk_program *program, const nnk_group *grou
     if (out->factors[i].stride <= 0) return "writes one place twice";
   for (int i = 0; i < stage->operand_count; i++) {
     if (!operand_valid(group, stage, &stage->operands[i])) return "reads a buffer that it cannot";
-    if (overlap(program, out, nnk_buffer_of(group, &stage->operands[i])))
+    const nnk_buffer *in = nnk_buffer_of(group, &stage->operands[i]);
+    if (overlap(program, out, in) && !works_in_place(stage, out, in))
       return "writes over its own operand";
   }
   for (size_t i = 0; i < NNK_COUNT(stage->largest); i++)

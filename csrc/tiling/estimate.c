@@ -1,6 +1,7 @@
 #include "tiling/estimate.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/limits.h"
 
@@ -93,7 +94,7 @@ static void probe_carry(nnk_profiler *p, int64_t row) {
 static void describe_stages(nnk_profiler *p) {
   const nnk_group *group = p->group;
   for (int i = 0; i < group->buffer_count; i++) {
-    p->rings[i] = (nnk_ring_profile){.first = group->stage_count};
+    p->rings[i] = (nnk_ring_profile){.first = group->stage_count, .home = i};
     for (int axis = NNK_Y; axis < NNK_AXES; axis++)
       p->rings[i].along[axis].most = (double)group->buffers[i].shape[axis];
   }
@@ -113,10 +114,36 @@ static void describe_stages(nnk_profiler *p) {
       nnk_ring_profile *ring = &p->rings[(i < 0 ? &stage->out : &stage->operands[i])->buffer];
       ring->first = (int)nnk_min(ring->first, s);
       ring->last = s;
+      ring->uses++;
       ring->transfers |= stage->kind->engine == NNK_ENGINE_DMA && !stage->kind->ends_job &&
                          profile->rate.dram_bytes > 0;
       ring->sums |= i < 0 && stage->kind == &nnk_stage_accumulate;
     }
+  }
+}
+
+static bool is_whole_float_ring(const nnk_group *group, const nnk_operand *operand) {
+  const nnk_buffer *buffer = nnk_buffer_of(group, operand);
+  return buffer->memory == NNK_RING && buffer->dtype == NNK_F32 &&
+         operand->channels == buffer->shape[NNK_C];
+}
+
+// On a CPU, a convolution that only a map reads writes into the map's result, and the map works in
+// place. The two rings hold the same boxes at every step, so one layout serves both.
+static void overlay_epilogue(nnk_profiler *p, const nnk_stage *map) {
+  const nnk_group *group = p->group;
+  if (map->kind != &nnk_stage_map || !is_whole_float_ring(group, &map->out)) return;
+  const nnk_buffer *result = nnk_buffer_of(group, &map->out);
+  for (const nnk_operand *in = map->operands; in < map->operands + map->operand_count; in++) {
+    nnk_ring_profile *ring = &p->rings[in->buffer];
+    const nnk_stage *first = &group->stages[ring->first];
+    if (ring->uses != 2 || first->kind != &nnk_stage_conv || first->out.buffer != in->buffer ||
+        !is_whole_float_ring(group, in) ||
+        memcmp(nnk_buffer_of(group, in)->shape, result->shape, sizeof result->shape) != 0)
+      continue;
+    ring->home = map->out.buffer;
+    p->rings[ring->home].first = ring->first;
+    return;
   }
 }
 
@@ -142,6 +169,8 @@ bool nnk_profile_group(nnk_profiler *p, const nnk_target *target, const nnk_grou
   p->target = target;
   p->group = group;
   describe_stages(p);
+  for (int s = 0; s < group->stage_count && !target->has.is_npu; s++)
+    overlay_epilogue(p, &group->stages[s]);
   for (int axis = NNK_Y; axis < NNK_AXES; axis++) {
     int64_t extent = group->tiling.extent[axis], unit = p->unit[axis];
     int64_t middle = extent / unit / 2 * unit;
@@ -204,8 +233,8 @@ double nnk_estimate_footprint(const nnk_profiler *p, const nnk_choice *choice) {
   for (int s = 0; s < group->stage_count; s++)
     p->stages[s].bytes_taken = p->stages[s].bytes_freed = 0;
   for (int i = 0; i < group->buffer_count; i++) {
-    if (group->buffers[i].memory != NNK_RING) continue;
     const nnk_ring_profile *ring = &p->rings[i];
+    if (group->buffers[i].memory != NNK_RING || ring->home != i) continue;
     const nnk_growth *down = &ring->along[NNK_Y];
     nnk_ring_plan plan = plan_ring(p, choice, &n, i);
     double rows = whole_up(grown(down, t->band)), fresh = rows;
@@ -306,7 +335,9 @@ nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *ch
     int lane = p->stages[s].rate.lane;
     const nnk_buffer *out = nnk_buffer_of(group, &stage->out);
     dram_bytes += cost.dram_bytes;
-    if (out->memory == NNK_RING && !stage->kind->over_operand && !p->target->has.is_npu)
+    bool own_ring =
+        out->memory == NNK_RING && p->rings[stage->out.buffer].home == stage->out.buffer;
+    if (own_ring && !stage->kind->over_operand && !p->target->has.is_npu)
       missed += missed_bytes(p, (double)nnk_element_bytes(out), elements, at_once, footprint);
     if (lane == NNK_LANE_STORE) {
       *(p->stages[s].rate.dram_bytes > 0 ? &storing : &compute) += cost.cycles;

@@ -14,6 +14,8 @@ typedef struct nnk_ring_profile {
   nnk_growth along[NNK_AXES];
   double carried_rows;  // kept from one step to the next
   int first, last;      // the stages that touch it
+  int uses;             // as an operand or a result
+  int64_t home;         // the buffer whose memory it uses: itself, unless a map overwrites it
   bool transfers;       // DMA moves it to or from DRAM
   bool sums;
 } nnk_ring_profile;

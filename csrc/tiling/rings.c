@@ -107,11 +107,13 @@ static int64_t size_and_place(nnk_group *group, const nnk_profiler *profiler,
   nnk_walk_begin(&walk, group);
   measure(&walk, rings);
   for (int i = 0; i < group->buffer_count; i++)
-    if (group->buffers[i].memory == NNK_RING)
+    if (group->buffers[i].memory == NNK_RING && profiler->rings[i].home == i)
       blocks[count++] = size_ring(group, profiler, choice, i, rings[i]);
-  return nnk_pack_blocks(blocks, count,
-                         profiler->target->has.is_npu ? NPU_ALIGNMENT : NNK_ALIGNMENT,
-                         scratch->allocator);
+  int64_t alignment = profiler->target->has.is_npu ? NPU_ALIGNMENT : NNK_ALIGNMENT;
+  int64_t top = nnk_pack_blocks(blocks, count, alignment, scratch->allocator);
+  for (int i = 0; i < group->buffer_count; i++)
+    group->buffers[i] = group->buffers[profiler->rings[i].home];
+  return top;
 }
 
 nnk_status nnk_size_rings(nnk_group *group, const nnk_profiler *profiler, const nnk_choice *choice,

@@ -57,6 +57,11 @@ static bool is_spill(const nnk_group *group, const nnk_stage *stage) {
   return stage->kind == &nnk_stage_copy && nnk_buffer_of(group, &stage->out)->memory == NNK_SPILLED;
 }
 
+static bool is_map(const nnk_group *group, const nnk_stage *stage) {
+  return stage->kind == &nnk_stage_map && nnk_buffer_of(group, &stage->out)->memory == NNK_RING &&
+         nnk_buffer_of(group, stage->operands)->memory == NNK_RING;
+}
+
 static nnk_buffer *window_ring(nnk_program *program) {
   place conv = find(program, is_window);
   return &conv.group->buffers[conv.stage->operands[0].buffer];
@@ -103,6 +108,16 @@ static void overlap_rings(nnk_program *program) {
       conv.group->buffers[conv.stage->operands[1].buffer].offset;
 }
 
+// A map may work in place, but not with its rows laid out in two ways.
+static void skew_map(nnk_program *program) {
+  place map = find(program, is_map);
+  nnk_buffer *in = &map.group->buffers[map.stage->operands[0].buffer];
+  const nnk_buffer *out = nnk_buffer_of(map.group, &map.stage->out);
+  in->offset = out->offset;
+  in->slots = out->slots;
+  in->row_bytes = out->row_bytes - 4;
+}
+
 static void read_weights_from_dram(nnk_program *program) {
   place conv = find(program, is_window);
   nnk_stage *load = conv.group->stages;
@@ -124,6 +139,7 @@ static const struct {
     {drop_weight_load, "conv command"},
     {drop_spills, "DRAM bytes that were never written"},
     {overlap_rings, "scratchpad bytes that were never written, or have been overwritten"},
+    {skew_map, "a map stage writes over its own operand"},
     {read_weights_from_dram, "conv engine cannot reach DRAM"},
 };
 
