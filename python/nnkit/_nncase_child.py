@@ -49,6 +49,6 @@ if __name__ == "__main__":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # Ends this session when the parent is gone. A thread could not: nncase holds the GIL.
+        # Ends this process group once the parent is gone. A thread could not: nncase holds the GIL.
         subprocess.Popen(["/bin/sh", "-c", f"read line; kill -s KILL -- -{os.getpid()}"])
     {"compile": _compile, "simulate": _simulate}[sys.argv[1]](importlib.import_module("nncase"))
