@@ -177,6 +177,13 @@ static void make_dense(copier *c, layout *tile, const int *order) {
   *tile = dense;
 }
 
+static void encode(const nnk_copy *copy, const nnk_row_kernels *kernels, unsigned char *to,
+                   const unsigned char *from, int64_t count) {
+  kernels->encode(to, (const float *)from, &copy->to_format, count);
+  if (copy->saw_not_finite && !kernels->all_finite((const float *)from, count))
+    *copy->saw_not_finite = true;
+}
+
 // Reordering is done on the side that is float.
 static void copy_tile(copier *c, const layout *to, layout tile) {
   const nnk_copy *copy = c->copy;
@@ -191,7 +198,7 @@ static void copy_tile(copier *c, const layout *to, layout tile) {
     if (decoding)
       c->kernels->decode((float *)converted.data, tile.data, &copy->from_format, volume);
     else
-      c->kernels->encode(converted.data, (const float *)tile.data, &copy->to_format, volume);
+      encode(copy, c->kernels, converted.data, tile.data, volume);
     if (direct) return;
     tile = converted;
   }
@@ -270,9 +277,8 @@ static void encode_runs(const nnk_copy *copy, const nnk_row_kernels *kernels, sh
   int64_t run = take_axis(s, 0).size;
   cursor at = {0};
   do
-    kernels->encode((unsigned char *)copy->to + at.to,
-                    (const float *)((const unsigned char *)copy->from + at.from), &copy->to_format,
-                    run);
+    encode(copy, kernels, (unsigned char *)copy->to + at.to,
+           (const unsigned char *)copy->from + at.from, run);
   while (advance(&at, s));
 }
 

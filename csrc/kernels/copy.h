@@ -16,8 +16,9 @@ typedef struct nnk_copy {
   // Equal formats, of any type, copy bits. Otherwise one is NNK_F32 and the other an activation
   // format, and values convert as nnk_format says.
   nnk_format to_format, from_format;
-  bool streaming;  // `to` is large and will not be read soon, so it may bypass the cache
-  int axis_count;  // 0 copies one element
+  bool streaming;        // `to` is large and will not be read soon, so it may bypass the cache
+  bool *saw_not_finite;  // NULL, or is set if NaN or Inf is converted to an integer
+  int axis_count;        // 0 copies one element
   nnk_copy_axis axes[NNK_COPY_MAX_AXES];  // in any order: the kernel merges and reorders them
 } nnk_copy;
 

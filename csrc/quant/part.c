@@ -1,5 +1,6 @@
 #include "quant/part.h"
 
+#include "runtime/screen.h"
 #include "tiling/schedule.h"
 
 nnk_env nnk_quiet_env(const nnk_env *env) {
@@ -66,7 +67,9 @@ nnk_status nnk_part_open(nnk_cutter *cutter, nnk_part *part, nnk_diag *diag) {
   part->bindings = NNK_NEW(cutter->arena, nnk_binding, part->inputs.count + part->outputs.count);
   if (!part->bindings) return nnk_out_of_memory(diag);
   NNK_TRY(compile_part(cutter, part, diag));
-  return nnk_context_create(part->program, NULL, &part->context, diag);
+  NNK_TRY(nnk_context_create(part->program, NULL, &part->context, diag));
+  nnk_context_take_any_values(part->context);
+  return NNK_OK;
 }
 
 void nnk_part_close(nnk_part *part) {

@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "runtime/execute.h"
+#include "runtime/screen.h"
 #include "runtime/threads.h"
 
 enum { WORK_BETWEEN_ASKING = 1 << 22 };
@@ -18,6 +19,7 @@ typedef struct {
 struct nnk_context {
   nnk_arena arena;  // holds the context itself
   const nnk_program *program;
+  const nnk_input_screen *screens;  // NULL takes any values
   nnk_threads *threads;
   int lane_count;
   lane *lanes;
@@ -74,7 +76,8 @@ static nnk_status set_up(nnk_context *context, const nnk_context_options *option
   NNK_TRY(find_workspace(context, options, &next, diag));
   NNK_TRY(nnk_program_prepare(program, &memories.shared, diag));
   context->lanes = NNK_NEW(&context->arena, lane, context->lane_count);
-  if (!context->lanes) return nnk_out_of_memory(diag);
+  context->screens = nnk_input_screens(program, &context->arena);
+  if (!context->lanes || !context->screens) return nnk_out_of_memory(diag);
   memories.residents = carve(&next, program->sizes.residents);
   memories.spilled = carve(&next, program->sizes.spilled);
   for (int i = 0; i < context->lane_count; i++) {
@@ -123,6 +126,8 @@ void nnk_context_release(nnk_context *context) {
   nnk_threads_destroy(context->threads);
   nnk_arena_release(&context->arena);
 }
+
+void nnk_context_take_any_values(nnk_context *context) { context->screens = NULL; }
 
 static void take_jobs(void *user, int thread) {
   nnk_context *context = user;
@@ -175,10 +180,12 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
                              const nnk_binding *outputs, nnk_diag *diag) {
   const nnk_program *program = context->program;
   NNK_TRY(nnk_check_bindings(program, inputs, outputs, diag));
+  if (context->screens) NNK_TRY(nnk_screen_inputs(program, context->screens, inputs, false, diag));
   for (lane *each = context->lanes; each < context->lanes + context->lane_count; each++) {
     each->executor.memories.inputs = inputs;
     each->executor.memories.outputs = outputs;
     each->executor.intercept = context->stop || context->seconds ? run_watched : NULL;
+    each->executor.saw_not_finite = false;
     each->status = NNK_OK;
   }
   context->unasked = 0;
@@ -190,6 +197,8 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
     nnk_threads_run(nnk_job_count(&context->group->tiling) * context->parts > 1 ? threads : NULL,
                     take_jobs, context);
     for (lane *each = context->lanes; each < context->lanes + context->lane_count; each++) {
+      if (context->screens && each->executor.saw_not_finite)
+        NNK_TRY(nnk_screen_inputs(program, context->screens, inputs, true, diag));
       if (each->status == NNK_OK) continue;
       if (diag) *diag = each->diag;
       return each->status;

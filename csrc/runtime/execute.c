@@ -123,6 +123,7 @@ static nnk_status issue(nnk_executor *executor, int index, nnk_box box, nnk_diag
   command.shared = memories->shared ? memories->shared + stage->plan->shared_offset : NULL;
   command.own = memories->own ? memories->own + stage->plan->private_offset : NULL;
   command.workspace = memories->workspace;
+  command.saw_not_finite = &executor->saw_not_finite;
   state->opened = true;
 
   nnk_box written = box;

@@ -25,6 +25,7 @@ typedef struct nnk_command {
   unsigned char *own;
   void *workspace;
   ptrdiff_t frame_stride;  // of the caller's frame, if the stage has one
+  bool *saw_not_finite;    // for a load to set, if it rounds NaN or Inf in an input
 } nnk_command;
 
 typedef struct nnk_stage_kind {

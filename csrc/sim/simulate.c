@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/screen.h"
 #include "sim/guard.h"
 #include "sim/timeline.h"
 
@@ -64,6 +65,9 @@ static unsigned char *aligned_memory(nnk_arena *arena, int64_t bytes, bool zeroe
 static nnk_status make_memories(simulator *sim, const nnk_program *program, nnk_diag *diag) {
   nnk_memories *memories = &sim->executor.memories;
   NNK_TRY(nnk_check_bindings(program, sim->options->inputs, sim->options->outputs, diag));
+  const nnk_input_screen *screens = nnk_input_screens(program, &sim->arena);
+  if (!screens) return nnk_out_of_memory(diag);
+  NNK_TRY(nnk_screen_inputs(program, screens, sim->options->inputs, true, diag));
   NNK_TRY(nnk_program_prepare(program, &memories->shared, diag));
   // The guard keeps an NPU's groups inside the scratchpad; bytes that none names need not exist.
   int64_t used = nnk_max(program->sizes.rings, program->sizes.residents);

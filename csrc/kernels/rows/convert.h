@@ -150,3 +150,21 @@ NNK_KERNEL void encode(void *to, const float *from, const nnk_format *format, in
       move(to, 0, from, 0, 1, count * size_of(NNK_F32));
   }
 }
+
+// Zero times a finite value is zero, and times any other it is NaN.
+NNK_KERNEL bool all_finite(const float *values, int64_t count) {
+  vf32 a = vf_splat(0), b = a, c = a, d = a;
+  int64_t i = 0;
+  for (; i + (int64_t)4 * NNK_LANES <= count; i += (int64_t)4 * NNK_LANES) {
+    a += vf_load(values + i) * 0.0F;
+    b += vf_load(values + i + NNK_LANES) * 0.0F;
+    c += vf_load(values + i + (int64_t)2 * NNK_LANES) * 0.0F;
+    d += vf_load(values + i + (int64_t)3 * NNK_LANES) * 0.0F;
+  }
+  for (; i + NNK_LANES <= count; i += NNK_LANES) a += vf_load(values + i) * 0.0F;
+  float sums[NNK_LANES], total = 0;
+  vf_store(sums, (a + b) + (c + d));
+  for (int lane = 0; lane < NNK_LANES; lane++) total += sums[lane];
+  for (; i < count; i++) total += values[i] * 0.0F;
+  return total == 0;
+}

@@ -83,6 +83,7 @@ typedef struct nnk_row_kernels {
   // Between reals and any type that nnk_map_takes.
   void (*decode)(float *to, const void *from, const nnk_format *format, int64_t count);
   void (*encode)(void *to, const float *from, const nnk_format *format, int64_t count);
+  bool (*all_finite)(const float *values, int64_t count);
 
   // `count` runs of `bytes` bytes.
   void (*move)(void *to, ptrdiff_t to_stride, const void *from, ptrdiff_t from_stride,

@@ -13,6 +13,7 @@ const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
     .steps = {STEPS(LIST_STEP)},
     .decode = decode,
     .encode = encode,
+    .all_finite = all_finite,
     .move = move,
     .pick = pick,
     .stream = stream,

@@ -86,6 +86,7 @@ static nnk_status run(const nnk_command *command, nnk_diag *diag) {
   t.copy.from_format = nnk_buffer_format(from);
   t.copy.to_format = nnk_buffer_format(to);
   t.copy.streaming = nnk_buffer_is_streamed(to);
+  if (from->memory == NNK_INPUT) t.copy.saw_not_finite = command->saw_not_finite;
   if (from->memory == NNK_RING && to->memory == NNK_RING) {
     copy_between_rings(&t, &command->in[0], &command->out);
     return NNK_OK;
