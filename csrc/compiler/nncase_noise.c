@@ -50,38 +50,12 @@ static nnk_status add_sites(nnk_quantizer *q, const nnk_range *ranges) {
   return NNK_OK;
 }
 
-typedef struct recording {
-  nnk_quantizer *q;
-  int64_t sample;
-} recording;
-
-static void record(void *user, const nnk_node *node, const void *values) {
-  const recording *r = user;
-  nnk_record_reference(r->q, r->sample, node, values);
-}
-
-static nnk_status record_references(nnk_quantizer *q, nnk_probe *probe) {
-  for (int64_t i = 0; i < q->judged.count; i++) probe->watched[q->judged.items[i].node->id] = true;
-  NNK_TRY(nnk_probe_compile(probe, q->env, q->diag));
-  for (int64_t trial = 0; trial < q->trial_count; trial++) {
-    recording r = {q, trial * q->trial_stride};
-    bool found = false;
-    NNK_TRY(nnk_read_sample(q->graph, &q->options.samples, r.sample, q->inputs, &found, q->diag));
-    if (!found) q->trial_count = trial;
-    if (found) NNK_TRY(nnk_probe_run(probe, q->inputs, record, &r, q->diag));
-  }
-  return NNK_OK;
-}
-
 static nnk_status measure_noise(nnk_quantizer *q, const nnk_range *ranges, double *noise) {
   NNK_TRY(add_sites(q, ranges));
   if (q->sites.count == 0) return NNK_OK;
+  NNK_TRY(nnk_list_samples(q));
+  NNK_TRY(nnk_find_judged(q));
   NNK_TRY(nnk_plan_trials(q));
-  nnk_probe probe;
-  nnk_status status = nnk_probe_make(q->graph, &probe, q->diag);
-  if (status == NNK_OK) status = record_references(q, &probe);
-  nnk_probe_release(&probe);
-  NNK_TRY(status);
   NNK_TRY(nnk_measure_sites(q, trial_budget));
   // A site's error is summed over the outputs, and only the worst output counts.
   nnk_trial_error all = {0};
@@ -97,7 +71,8 @@ static nnk_status measure_noise(nnk_quantizer *q, const nnk_range *ranges, doubl
 nnk_status nnk_measure_wide_noise(const nnk_graph *graph, const nnk_samples *samples,
                                   const nnk_env *env, const nnk_range *ranges, double *noise,
                                   nnk_diag *diag) {
-  nnk_quantizer q = {.options.samples = *samples, .env = env, .diag = diag};
+  nnk_quantizer q = {
+      .options.samples = *samples, .env = env, .diag = diag, .slack = 1 / NNK_LEAST_SAMPLE_SHARE};
   NNK_TRY(nnk_graph_clone(graph, true, &q.graph, diag));
   q.arena = nnk_arena_make(graph->arena.allocator);
   nnk_status status = measure_noise(&q, ranges, noise);

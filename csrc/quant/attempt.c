@@ -42,7 +42,7 @@ static nnk_status attempt(nnk_quantizer *q, nnk_trial_error *error) {
   NNK_TRY(nnk_equalize(q));
   NNK_TRY(nnk_make_sites(q));
   NNK_TRY(nnk_set_plain_ranges(q));
-  if (q->sample_count == 0) return NNK_OK;
+  if (q->samples.count == 0) return NNK_OK;
   NNK_TRY(nnk_observe_sites(q));
   nnk_choose_cautious_ranges(q);
   NNK_TRY(nnk_progress(q->env, "rounding weights", 0, 1, q->diag));
@@ -76,7 +76,7 @@ nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *erro
   NNK_TRY(take_snapshot(q));
   q->reach = INFINITY;
   NNK_TRY(attempt(q, error));
-  if (q->sample_count == 0) return NNK_OK;
+  if (q->samples.count == 0) return NNK_OK;
   // Gains are the cheapest remedy, so they are taken until the goal is 3 dB behind.
   if (q->gains_declined && error->worst > goal / 2) {
     restore(q);
@@ -94,14 +94,14 @@ nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error) {
   nnk_site *const *mix = nnk_arena_copy(&q->arena, (const void *)q->sites.items, bytes);
   if (!mix) return nnk_out_of_memory(q->diag);
   double asked = pow(10, -q->options.min_psnr / 10), reach = q->reach;
-  double tolerable = error->worst <= asked ? fmin(3 * error->worst, asked) : 3 * error->worst;
+  double tolerable = error->mean <= asked ? fmin(3 * error->mean, asked) : 3 * error->mean;
   nnk_trial_error wide = {0};
   restore(q);
   q->options.precision = NNK_QUANT_INT16;
   q->reach = INFINITY;
   NNK_TRY(attempt(q, &wide));
   q->options.precision = NNK_QUANT_AUTO;
-  if (wide.worst <= tolerable) {
+  if (wide.mean <= tolerable) {
     *error = wide;
     return wide.worst > asked ? nnk_measure_sites(q, 0) : NNK_OK;
   }

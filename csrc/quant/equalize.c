@@ -362,7 +362,7 @@ static nnk_status find_gains(equalizer *e) {
   NNK_FOR_NODES(node, q->graph) {
     member *family = e->members[node->id];
     if (!family || family->leader != family) continue;
-    if (!take_chosen_gains(e, family) && q->sample_count > 0 && !q->options.no_equalization) {
+    if (!take_chosen_gains(e, family) && q->samples.count > 0 && !q->options.no_equalization) {
       NNK_TRY(choose_gains(e, family));
     }
     FOR_MEMBERS(m, family) NNK_TRY(record_gains(e, m));

@@ -10,14 +10,20 @@ void nnk_histogram_add(nnk_histogram *histogram, const float *values, int64_t co
   enum { RUN = 16, MOST_VALUES = 1 << 19 };  // a run is a cache line
   int64_t stride = count <= MOST_VALUES ? RUN : nnk_even_stride(count, MOST_VALUES / RUN);
   double weight = (double)stride / RUN, per_unit = NNK_BINS / nnk_width(histogram->range);
+  int32_t found[NNK_BINS] = {0};
   for (int64_t start = 0; start < count; start += stride) {
     for (int64_t i = start; i < nnk_min(start + RUN, count); i++) {
       float value = values[i];
       double bin = (value - histogram->range.low) * per_unit;
       if (!(bin > -1 && bin < NNK_BINS + 1)) continue;
-      histogram->counts[nnk_min((int64_t)bin, NNK_BINS - 1)] += value != 0 ? weight : 0;
+      found[nnk_min((int64_t)bin, NNK_BINS - 1)] += value != 0;
     }
   }
+  for (int bin = 0; bin < NNK_BINS; bin++) {
+    histogram->counts[bin] += weight * found[bin];
+    histogram->most[bin] = fmaxf(histogram->most[bin], (float)(weight * found[bin]));
+  }
+  histogram->samples++;
 }
 
 static double edge(const nnk_histogram *histogram, double bin) {
@@ -63,7 +69,8 @@ static double squared_error(const nnk_histogram *histogram, nnk_range range, con
     double seen = excess(value, range);
     double unseen = excess(value * (value < 0 ? stretch_low : stretch_high), range);
     total += count;
-    clipped += count * (seen * seen + caution->chance * unseen * unseen);
+    double in_one = histogram->most[bin] * (double)histogram->samples * NNK_LEAST_SAMPLE_SHARE;
+    clipped += fmax(count, in_one) * seen * seen + count * caution->chance * unseen * unseen;
   }
   return total * step * step / 12 + caution->clip_weight * clipped;
 }

@@ -5,12 +5,17 @@
 
 enum { NNK_BINS = 2048 };
 
+// However many samples there are, what happens to any one of them has at least this weight.
+#define NNK_LEAST_SAMPLE_SHARE 0.125
+
 typedef struct nnk_histogram {
   nnk_range range;          // includes zero, and is not empty
   double counts[NNK_BINS];  // without exact zeros, which every grid holds
+  float most[NNK_BINS];     // the most that one sample gave to each bin
+  int64_t samples;
 } nnk_histogram;
 
-// Counts every value of a small tensor, and an even spread of a large one's.
+// Adds one sample: every value of a small tensor, and an even spread of a large one's.
 void nnk_histogram_add(nnk_histogram *histogram, const float *values, int64_t count);
 
 // What clipping is feared to cost, beyond the error that it causes in the histogram itself.

@@ -1,4 +1,5 @@
 // The two passes of the float graph over the calibration samples.
+#include <float.h>
 #include <math.h>
 
 #include "quant/quantizer.h"
@@ -6,8 +7,7 @@
 enum {
   LANES = 4,
   LONGEST_RUN = 1 << 14,  // that is summed in float
-  MOST_SECOND_PASS_SAMPLES = 128,
-  PATCHES = 4096,  // for each layer, from all samples together
+  PATCHES = 4096,         // for each layer, from all samples together
 };
 
 // exp(-12) is less than half a step of a 16-bit probability.
@@ -15,8 +15,7 @@ static const double softmax_reach = 12;
 
 typedef struct pass {
   nnk_quantizer *q;
-  int64_t sample;
-  const nnk_node *not_finite;     // a graph input that is
+  int64_t sample;                 // its place in q->samples
   const nnk_node *first_spoiled;  // the first tensor of this sample with NaN or Inf
   bool output_spoiled, warned;
   float *workspace;
@@ -134,6 +133,7 @@ static bool add_channels(const pass *p, const nnk_node *node, const float *value
   const nnk_notes *notes = nnk_notes_of(p->q, node);
   nnk_channel_view view = nnk_view_around(&node->shape, notes->axis);
   bool finite = true;
+  float peak = FLT_MIN;
   for (int64_t c = 0; c < view.channels; c++) {
     moments m = {.finite = true};
     if (view.inner == 1) add_finite(&m, values + c, view.outer, view.channels);
@@ -145,7 +145,9 @@ static bool add_channels(const pass *p, const nnk_node *node, const float *value
     }
     add_sample(&notes->channels[c], &m, (double)(view.outer * view.inner), (double)p->sample);
     finite &= m.finite;
+    peak = fmaxf(peak, fmaxf(-m.low, m.high));
   }
+  p->q->samples.items[p->sample].extent += log((double)peak);
   return finite;
 }
 
@@ -168,12 +170,12 @@ static double least_maximum(const float *values, nnk_channel_view view) {
   return least;
 }
 
-static bool is_spoiled_output(const nnk_quantizer *q, const nnk_node *node, const float *values) {
-  bool judged = false;
-  for (int64_t i = 0; i < q->judged.count; i++) judged |= q->judged.items[i].node == node;
-  moments m = {.finite = true};
-  if (judged && node->dtype == NNK_F32) add_run(&m, values, nnk_shape_elements(&node->shape));
-  return !m.finite;
+// Returns whether every value is finite.
+static bool add_to_range(nnk_judged *judged, const float *values) {
+  moments m = {.low = INFINITY, .high = -INFINITY, .finite = true};
+  add_finite(&m, values, nnk_shape_elements(&judged->node->shape), 1);
+  judged->range = nnk_range_union(judged->range, (nnk_range){m.low, m.high});
+  return m.finite;
 }
 
 // Infinities that stay inside the model, as an attention mask's do, are no cause for it.
@@ -182,7 +184,7 @@ static void warn_of_spoiled_output(pass *p) {
     nnk_log(p->q->env, NNK_LOG_WARNING,
             "the float model gives NaN or Inf on calibration sample %lld, first seen in '%s'. The "
             "PSNR leaves those values out; check the samples' range",
-            (long long)p->sample, nnk_layer_name(p->first_spoiled));
+            (long long)p->q->samples.items[p->sample].index, nnk_layer_name(p->first_spoiled));
     p->warned = true;
   }
   p->first_spoiled = NULL;
@@ -191,12 +193,10 @@ static void warn_of_spoiled_output(pass *p) {
 static void observe_channels(void *user, const nnk_node *node, const void *values) {
   pass *p = user;
   nnk_notes *notes = nnk_notes_of(p->q, node);
-  nnk_record_reference(p->q, p->sample, node, values);
-  bool spoiled = is_spoiled_output(p->q, node, values);
+  bool spoiled = notes->judged && !add_to_range(notes->judged, values);
   p->output_spoiled |= spoiled;
   if (notes->channels) spoiled |= !add_channels(p, node, values);
   if (spoiled && !p->first_spoiled) p->first_spoiled = node;
-  if (spoiled && nnk_is(node, input)) p->not_finite = node;
   if (!notes->channels) return;
   if (notes->spacing != 0) {
     notes->spacing = nnk_common_spacing(values, nnk_shape_elements(&node->shape), notes->spacing);
@@ -226,21 +226,13 @@ static nnk_status watch_channels(nnk_quantizer *q, nnk_probe *probe) {
 
 static nnk_status run_first_pass(nnk_quantizer *q, nnk_probe *probe) {
   NNK_TRY(watch_channels(q, probe));
-  for (pass p = {.q = q};; q->sample_count = ++p.sample) {
-    bool found = false;
-    NNK_TRY(nnk_progress(q->env, "calibrating", p.sample, q->options.samples.count, q->diag));
-    NNK_TRY(nnk_read_sample(q->graph, &q->options.samples, p.sample, q->inputs, &found, q->diag));
-    if (!found) break;
+  for (pass p = {.q = q}; p.sample < q->samples.count; p.sample++) {
+    NNK_TRY(nnk_progress(q->env, "calibrating", p.sample, q->samples.count, q->diag));
+    NNK_TRY(nnk_take_sample(q, &q->samples.items[p.sample]));
     NNK_TRY(nnk_probe_run(probe, q->inputs, observe_channels, &p, q->diag));
-    if (p.not_finite) {
-      const char *name = p.not_finite->name ? p.not_finite->name : "";
-      return nnk_fail_named(q->diag, name, NNK_BAD_INPUT,
-                            "calibration sample %lld has NaN or Inf in input '%s'; leave it out",
-                            (long long)p.sample, name);
-    }
     warn_of_spoiled_output(&p);
   }
-  q->trial_count = nnk_min(q->trial_count, nnk_ceil_div(q->sample_count, q->trial_stride));
+  nnk_sort_samples(q);
   return NNK_OK;
 }
 
@@ -257,7 +249,7 @@ static void observe_sites(void *user, const nnk_node *node, const void *values) 
 }
 
 static nnk_status run_second_pass(nnk_quantizer *q, nnk_probe *probe) {
-  int64_t count = nnk_min(q->sample_count, MOST_SECOND_PASS_SAMPLES);
+  int64_t count = q->samples.count;
   pass p = {.q = q,
             .workspace = NNK_NEW(&probe->arena, float, NNK_MOST_BLOCK *NNK_PATCH_BATCH),
             .patches = nnk_ceil_div(PATCHES, count),
@@ -279,9 +271,9 @@ static nnk_status run_second_pass(nnk_quantizer *q, nnk_probe *probe) {
   if (!wanted) return NNK_OK;
   NNK_TRY(nnk_probe_compile(probe, q->env, q->diag));
   for (int64_t i = 0; i < count; i++) {
-    p.sample = i * q->sample_count / count;
+    p.sample = i;
     NNK_TRY(nnk_progress(q->env, "gathering statistics", i, count, q->diag));
-    NNK_TRY(nnk_read_sample(q->graph, &q->options.samples, p.sample, q->inputs, NULL, q->diag));
+    NNK_TRY(nnk_take_sample(q, &q->samples.items[i]));
     NNK_TRY(nnk_probe_run(probe, q->inputs, observe_sites, &p, q->diag));
   }
   return NNK_OK;

@@ -6,6 +6,9 @@
 // The work, in MACs, that finding the sites at fault may take: to mend them, or only to name them.
 static const double mending_budget = 5e11, naming_budget = 2e10;
 
+// Below this many dB a picture is visibly ruined.
+static const double least_usable_psnr = 30;
+
 bool nnk_graph_is_quantized(const nnk_graph *graph) {
   NNK_FOR_NODES(node, graph) {
     if (node->weights.bits || (node->grid.dtype != NNK_NO_DTYPE && !node->keep_float)) return true;
@@ -66,24 +69,56 @@ static bool has_wide_suspect(const nnk_quantizer *q) {
   return false;
 }
 
-static nnk_status warn(nnk_quantizer *q, double psnr) {
+// Whether the quantizer was free to choose. A caller who fixes a range or 8 bits has chosen for it.
+static bool is_automatic(const nnk_quantize_options *options) {
+  for (size_t i = 0; i < options->choice_count; i++) {
+    const nnk_tensor_choice *choice = &options->choices[i];
+    if (choice->bits == 8 || choice->weight_bits == 8 || nnk_choice_has_range(choice)) return false;
+  }
+  return options->precision == NNK_QUANT_AUTO;
+}
+
+static void describe_shortfall(const nnk_quantizer *q, const nnk_trial_error *error,
+                               nnk_bytes *text) {
   enum { MOST_NAMED = 3 };
-  // It may have been measured before it was widened.
-  if (has_wide_suspect(q)) NNK_TRY(nnk_measure_sites(q, naming_budget));
-  nnk_bytes text = nnk_bytes_make(q->arena.allocator);
-  nnk_bytes_printf(&text, "quantization reached %.1f dB, short of %g dB", psnr,
-                   q->options.min_psnr);
+  double psnr = psnr_of(error->mean);
+  nnk_bytes_printf(text, "quantization reached %.1f dB", psnr);
+  if (psnr >= q->options.min_psnr) {
+    nnk_bytes_printf(text, ", but only %.1f dB on sample %lld", psnr_of(error->hardest_error),
+                     (long long)error->hardest->index);
+  }
+  nnk_bytes_printf(text, ", short of %g dB", q->options.min_psnr);
   for (int i = 0; i < MOST_NAMED; i++) {
     const nnk_site *worst = take_worst(q);
     if (!worst) break;
-    nnk_bytes_printf(&text, "%s the %s of '%s'", i ? "," : ". Most is lost in",
+    nnk_bytes_printf(text, "%s the %s of '%s'", i ? "," : ". Most is lost in",
                      worst->is_weights ? "weights" : "values", nnk_layer_name(worst->node));
   }
-  nnk_bytes_printf(
-      &text, ". %scompare shows each layer's error",
-      q->options.precision == NNK_QUANT_AUTO ? "nnkit's " : "Try precision \"auto\"; ");
+}
+
+// A result that is short of the goal gets a warning. One that nobody asked for and nobody could use
+// is an error.
+static nnk_status judge(nnk_quantizer *q, const nnk_trial_error *error) {
+  double psnr = psnr_of(error->mean), usable = fmin(q->options.min_psnr, least_usable_psnr);
+  if (psnr >= q->options.min_psnr && psnr_of(error->hardest_error) >= usable) return NNK_OK;
+  bool refused = psnr < usable && is_automatic(&q->options);
+  // It may have been measured before it was widened.
+  if (has_wide_suspect(q)) NNK_TRY(nnk_measure_sites(q, naming_budget));
+  nnk_bytes text = nnk_bytes_make(q->arena.allocator);
+  describe_shortfall(q, error, &text);
+  if (refused) {
+    nnk_bytes_printf(&text,
+                     ". To accept less, lower min_psnr (--min-psnr) or name a precision, such as "
+                     "\"int16\"; compare then shows each layer's error");
+  } else {
+    nnk_bytes_printf(
+        &text, ". %scompare shows each layer's error",
+        q->options.precision == NNK_QUANT_AUTO ? "nnkit's " : "Try precision \"auto\"; ");
+  }
   nnk_status status = nnk_bytes_status(&text, q->diag);
-  if (status == NNK_OK) nnk_log(q->env, NNK_LOG_WARNING, "%s", (const char *)text.data);
+  const char *message = (const char *)text.data;
+  if (status == NNK_OK && refused) status = nnk_fail(q->diag, NNK_UNSUPPORTED, "%s", message);
+  if (status == NNK_OK) nnk_log(q->env, NNK_LOG_WARNING, "%s", message);
   nnk_bytes_release(&text);
   return status;
 }
@@ -91,34 +126,51 @@ static nnk_status warn(nnk_quantizer *q, double psnr) {
 // "auto" aims above min_psnr, because unseen inputs fare worse than the samples, and the more so
 // the fewer those are. An error that is measured on a few class scores is also much down to luck.
 static double margin(const nnk_quantizer *q) {
-  if (q->options.precision != NNK_QUANT_AUTO || q->sample_count == 0) return 0;
+  if (q->options.precision != NNK_QUANT_AUTO || q->samples.count == 0) return 0;
   double values = 1;
   for (int64_t i = 0; i < q->judged.count; i++) {
     values += (double)(q->judged.items[i].count * q->trial_count);
   }
-  return 2 + 6 / sqrt((double)q->sample_count) + 40 / sqrt(values);
+  return 2 + 6 / sqrt((double)q->samples.count) + 40 / sqrt(values);
+}
+
+static nnk_status mend(nnk_quantizer *q, double goal, nnk_trial_error *error) {
+  if (error->worst <= goal) return NNK_OK;
+  if (q->options.precision != NNK_QUANT_AUTO) return nnk_measure_sites(q, naming_budget);
+  NNK_TRY(nnk_measure_sites(q, mending_budget));
+  NNK_TRY(nnk_widen_sites(q, goal, error));
+  return error->worst > goal ? nnk_attempt_wide(q, error) : NNK_OK;
+}
+
+// Choices are tried on a few samples. One of the others that then misses the goal joins those.
+static nnk_status review(nnk_quantizer *q, double goal, nnk_trial_error *error) {
+  enum { MOST_ADDED = 3 };
+  for (int added = 0;; added++) {
+    bool reached = error->worst <= goal;
+    NNK_TRY(nnk_review_samples(q, error));
+    if (!reached || error->hardest_error / q->slack <= goal || added == MOST_ADDED) return NNK_OK;
+    NNK_TRY(nnk_add_trial(q, error->hardest));
+    NNK_TRY(nnk_run_trial(q, q->trial_count, error));
+    NNK_TRY(mend(q, goal, error));
+  }
 }
 
 static nnk_status reach_quality(nnk_quantizer *q) {
   double goal = pow(10, -(q->options.min_psnr + margin(q)) / 10);
+  // The margin is for the mean: one sample need only reach min_psnr.
+  q->slack = margin(q) > 0 ? pow(10, margin(q) / 10) : 1 / NNK_LEAST_SAMPLE_SHARE;
   nnk_trial_error error;
   NNK_TRY(nnk_best_attempt(q, goal, &error));
-  if (q->sample_count == 0) return NNK_OK;
+  if (q->samples.count == 0) return NNK_OK;
   NNK_TRY(nnk_refine_ranges(q, &error));
-  if (q->options.precision == NNK_QUANT_AUTO && error.worst > goal) {
-    NNK_TRY(nnk_measure_sites(q, mending_budget));
-    NNK_TRY(nnk_widen_sites(q, goal, &error));
-    if (error.worst > goal) NNK_TRY(nnk_attempt_wide(q, &error));
-  } else if (error.worst > goal) {
-    NNK_TRY(nnk_measure_sites(q, naming_budget));
-  }
-  double psnr = psnr_of(error.worst);
+  NNK_TRY(mend(q, goal, &error));
+  if (q->trial_count < q->samples.count) NNK_TRY(review(q, goal, &error));
   if (is_measurable(q)) {
-    q->graph->quality.psnr = psnr;
-    nnk_log(q->env, NNK_LOG_INFO, "quantized to %.1f dB, measured on %lld of %lld samples", psnr,
-            (long long)q->trial_count, (long long)q->sample_count);
+    q->graph->quality.psnr = psnr_of(error.mean);
+    nnk_log(q->env, NNK_LOG_INFO, "quantized to %.1f dB on %lld samples", q->graph->quality.psnr,
+            (long long)q->samples.count);
   }
-  return psnr < q->options.min_psnr ? warn(q, psnr) : NNK_OK;
+  return judge(q, &error);
 }
 
 static nnk_status quantize(nnk_quantizer *q) {
@@ -128,8 +180,10 @@ static nnk_status quantize(nnk_quantizer *q) {
   nnk_find_channel_axes(q);
   NNK_TRY(nnk_read_choices(q));
   if (q->options.samples.read) {
-    NNK_TRY(nnk_plan_trials(q));
+    NNK_TRY(nnk_list_samples(q));
+    NNK_TRY(nnk_find_judged(q));
     NNK_TRY(nnk_observe_channels(q));
+    NNK_TRY(nnk_plan_trials(q));
   }
   NNK_TRY(reach_quality(q));
   NNK_TRY(nnk_apply_sites(q, q->graph));

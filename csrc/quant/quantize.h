@@ -6,7 +6,8 @@
 #include "target/target.h"
 
 // `target` steers the choice of precisions. The PSNR reached goes in graph->quality. Falling short
-// of min_psnr is no failure: it is logged as NNK_LOG_WARNING, with the worst layers. A graph that
+// of min_psnr is logged as NNK_LOG_WARNING, with the worst layers; NNK_QUANT_AUTO fails if it is
+// also under 30 dB. A graph that
 // is quantized already is left as it is. After a failure the graph is fit only to be destroyed.
 nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
                               const nnk_target *target, const nnk_env *env, nnk_diag *diag);

@@ -56,7 +56,14 @@ struct nnk_site {
   double error;  // at the outputs, if this alone is rounded, as it was when measured
 };
 
-// A tensor by which quality is judged, and a spread of its float values for each trial sample.
+typedef struct nnk_sample {
+  int64_t index;  // in the caller's order
+  uint64_t hash;  // of its contents
+  double extent;  // how far it drives the tensors: the sum of the logarithms of their peaks
+} nnk_sample;
+
+// A tensor by which quality is judged, and a spread of its float values for each trial sample and
+// then for one more.
 struct nnk_judged {
   const nnk_node *node;
   int64_t stride, count;
@@ -66,7 +73,12 @@ struct nnk_judged {
 
 // Mean squared errors over squared ranges, so that a PSNR is -10 log10 of one.
 typedef struct nnk_trial_error {
-  double worst, total;  // over the judged tensors
+  double mean;  // over the samples, at the worst judged tensor: the figure that is reported
+  // What choices go by. These count a sample that does far worse than the rest at more than its
+  // share, so that none is given up for the others' sake.
+  double worst, total;        // over the judged tensors
+  const nnk_sample *hardest;  // the sample with the most error,
+  double hardest_error;       // and that error
 } nnk_trial_error;
 
 typedef struct nnk_quantizer {
@@ -89,9 +101,10 @@ typedef struct nnk_quantizer {
   double reach;  // values more than this many times their channel's typical size are given up
 
   const void **inputs;  // the sample in hand
-  int64_t sample_count;
-  // Trials run on samples 0, trial_stride, 2 * trial_stride, ...
-  int64_t trial_count, trial_stride;
+  NNK_LIST(nnk_sample) samples;
+  const nnk_sample **trials;  // the samples that choices are tried on, the most telling first
+  int64_t trial_count;
+  double slack;  // how many times the mean error one sample may have, before it counts for more
   NNK_LIST(nnk_judged) judged;
 } nnk_quantizer;
 
@@ -117,8 +130,14 @@ nnk_status nnk_read_choices(nnk_quantizer *q);
 // After equalization: fails unless every node has the gains that were chosen for it.
 nnk_status nnk_check_chosen_gains(const nnk_quantizer *q);
 
+// ---- samples.c
+// Reads each sample once, refuses NaN and Inf, and sorts them.
+nnk_status nnk_list_samples(nnk_quantizer *q);
+void nnk_sort_samples(nnk_quantizer *q);  // by falling extent, and then by contents
+nnk_status nnk_take_sample(nnk_quantizer *q, const nnk_sample *sample);  // into q->inputs
+
 // ---- observe.c
-// The first pass over the samples: channels' extremes, and what trials are compared with.
+// The first pass over the samples: the extremes of channels and outputs, and each one's extent.
 nnk_status nnk_observe_channels(nnk_quantizer *q);
 // The second: the histograms and covariances that the sites have made room for.
 nnk_status nnk_observe_sites(nnk_quantizer *q);
@@ -155,12 +174,16 @@ void nnk_choose_cautious_ranges(nnk_quantizer *q);
 nnk_status nnk_refine_ranges(nnk_quantizer *q, nnk_trial_error *error);
 
 // ---- trial.c
+nnk_status nnk_find_judged(nnk_quantizer *q);
+// Chooses the trial samples from the sorted ones, and records what the float graph gives for them.
 nnk_status nnk_plan_trials(nnk_quantizer *q);
-void nnk_record_reference(nnk_quantizer *q, int64_t sample, const nnk_node *node,
-                          const float *values);
+// Makes `sample` the first trial sample, in place of the last.
+nnk_status nnk_add_trial(nnk_quantizer *q, const nnk_sample *sample);
 
 // Runs the graph as the sites now say, on the first `samples` trial samples.
 nnk_status nnk_run_trial(nnk_quantizer *q, int64_t samples, nnk_trial_error *error);
+// The same on every sample.
+nnk_status nnk_review_samples(nnk_quantizer *q, nnk_trial_error *error);
 // The target's cycles for the graph as the sites now say.
 nnk_status nnk_time_trial(nnk_quantizer *q, double *cycles);
 

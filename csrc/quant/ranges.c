@@ -33,8 +33,8 @@ static bool set_plain_range(nnk_quantizer *q, nnk_site *site) {
     site->wide = nnk_grid_over(chosen, 16);
     return false;
   }
-  q->graph->quality.placeholders |= q->sample_count == 0 && site->bits != 32;
-  nnk_range range = q->sample_count > 0 ? site->seen : placeholder;
+  q->graph->quality.placeholders |= q->samples.count == 0 && site->bits != 32;
+  nnk_range range = q->samples.count > 0 ? site->seen : placeholder;
   set_narrow(q, site, range);
   nnk_range roomy = {range.low * wide_headroom, range.high * wide_headroom};
   roomy = nnk_range_union(roomy,
@@ -48,14 +48,14 @@ static bool set_plain_range(nnk_quantizer *q, nnk_site *site) {
       return false;
     }
   }
-  return q->sample_count > 0 && q->options.ranges != NNK_RANGES_MINMAX && site->bits == 8 &&
+  return q->samples.count > 0 && q->options.ranges != NNK_RANGES_MINMAX && site->bits == 8 &&
          nnk_width(range) > 0;
 }
 
 // Placeholders are for costing a model at a precision that the caller names. With choices and no
 // such precision, the caller is relying on those to be complete.
 static nnk_status expect_range(const nnk_quantizer *q, const nnk_site *site) {
-  if (q->sample_count > 0 || q->options.choice_count == 0 ||
+  if (q->samples.count > 0 || q->options.choice_count == 0 ||
       q->options.precision != NNK_QUANT_AUTO || site->bits == 32 ||
       nnk_choice_has_range(&nnk_notes_of(q, site->node)->choice)) {
     return NNK_OK;
@@ -88,7 +88,7 @@ static nnk_range choose_range(const nnk_quantizer *q, const nnk_site *site, doub
     case NNK_RANGES_MSE:
       return nnk_range_by_error(site->histogram, &(nnk_caution){1, site->seen, 0});
     default: {
-      nnk_caution caution = {clip_weight, site->unseen, 1 / (double)(q->sample_count + 1)};
+      nnk_caution caution = {clip_weight, site->unseen, 1 / (double)(q->samples.count + 1)};
       return nnk_range_by_error(site->histogram, &caution);
     }
   }

@@ -98,7 +98,7 @@ static nnk_status make_covariances(nnk_quantizer *q) {
     nnk_weight_layout layout = nnk_weight_layout_of(site->node);
     if (layout.batched) continue;
     // With fewer patches than columns, a large block would cost much and tell nothing.
-    int64_t patches = nnk_shape_elements(&site->node->shape) / layout.outputs * q->sample_count;
+    int64_t patches = nnk_shape_elements(&site->node->shape) / layout.outputs * q->samples.count;
     int64_t block = nnk_covariance_block(&layout, nnk_min(nnk_max(patches / 2, 32), most));
     site->covariance = NNK_NEW(&q->arena, nnk_covariance, 1);
     if (!site->covariance || !nnk_covariance_make(&q->arena, &layout, block, site->covariance)) {
@@ -145,7 +145,7 @@ nnk_status nnk_make_sites(nnk_quantizer *q) {
   NNK_TRY(make_activation_sites(q));
   NNK_TRY(make_weight_sites(q));
   choose_first_bits(q);
-  bool compensated = q->sample_count > 0 && q->options.rounding == NNK_ROUNDING_COMPENSATED;
+  bool compensated = q->samples.count > 0 && q->options.rounding == NNK_ROUNDING_COMPENSATED;
   return compensated ? make_covariances(q) : NNK_OK;
 }
 

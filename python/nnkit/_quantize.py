@@ -50,8 +50,9 @@ def quantize(
 ) -> Graph:
     """Return a quantized graph, for ``compile``; it gives the same bits on any target.
 
-    Falling short of ``min_psnr`` logs a warning with the worst layers. A model that is quantized
-    already keeps its scales. The other arguments are as for ``compile``.
+    Falling short of ``min_psnr`` logs a warning with the worst layers, and "auto" raises
+    ``UnsupportedError`` if it is under 30 dB too. A model that is quantized already keeps its
+    scales. The other arguments are as for ``compile``.
 
     Args:
         calibration: Samples, each in the form that ``Program.run`` takes. It may be left out if
