@@ -1,4 +1,4 @@
-// A growing run of bytes or text, and whole files.
+// A growing run of bytes or text.
 #pragma once
 
 #include "base/arena.h"
@@ -20,9 +20,3 @@ unsigned char *nnk_bytes_extend(nnk_bytes *bytes, size_t size);
 void nnk_bytes_append(nnk_bytes *bytes, const void *data, size_t size);
 void nnk_bytes_printf(nnk_bytes *bytes, const char *format, ...) NNK_PRINTF(2, 3);
 void nnk_bytes_json_string(nnk_bytes *bytes, const char *text);  // quoted and escaped
-
-// Appends a regular file's content; one over `most` bytes is NNK_UNSUPPORTED, unread.
-nnk_status nnk_read_file(const char *path, size_t most, nnk_bytes *content, nnk_diag *diag);
-// Replaces the file that `path` is or links to in one step, with the same permissions, or leaves it
-// as it was. A pipe or a device is written to.
-nnk_status nnk_write_file(const char *path, const void *data, size_t size, nnk_diag *diag);

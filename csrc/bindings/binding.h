@@ -19,6 +19,7 @@
   X(ops)                \
   X(graph)              \
   X(compile)            \
+  X(files)              \
   X(quantize)           \
   X(compare)            \
   X(nncase)             \

@@ -103,23 +103,11 @@ static PyObject *compile(PyObject *Py_UNUSED(module), PyObject *args) {
   return NULL;
 }
 
-static PyObject *write_file(PyObject *Py_UNUSED(module), PyObject *args) {
-  const char *path = NULL, *data = NULL;
-  Py_ssize_t size = 0;
-  if (!PyArg_ParseTuple(args, "yy#", &path, &data, &size)) return NULL;
-  nnk_py_call call;
-  if (nnk_py_begin(&call) &&
-      nnk_py_end(&call, nnk_write_file(path, data, (size_t)size, &call.diag)))
-    Py_RETURN_NONE;
-  return NULL;
-}
-
 int nnk_py_add_compile(PyObject *module) {
   static PyMethodDef functions[] = {
       {"load_graph", load_graph, METH_O},
       {"check", check, METH_VARARGS},
       {"compile", compile, METH_VARARGS},
-      {"write_file", write_file, METH_VARARGS},
       {0},
   };
   return PyModule_AddFunctions(module, functions);

@@ -1,29 +1,39 @@
 // Frames: converting them, putting them on a graph, and asking a program about its own.
 #include "bindings/binding.h"
 
-#define SPEC_FIELDS "i(LL)(fff)(fff)(iiiii)"
+#define SPEC_FIELDS "i(LL)(fff)(fff)(iiiiii)"
 
 static int read_spec(PyObject *fields, void *result) {
   nnk_image_spec *s = result;
   long long height = 0, width = 0;
-  int format = 0, matrix = 0, fit = 0;
+  int format = 0, matrix = 0, fit = 0, clip = 0;
   *s = (nnk_image_spec){.size = sizeof *s};
   if (!PyArg_ParseTuple(fields, SPEC_FIELDS, &format, &height, &width, &s->mean[0], &s->mean[1],
                         &s->mean[2], &s->std[0], &s->std[1], &s->std[2], &s->bgr, &s->channels_last,
-                        &matrix, &s->full_range, &fit))
+                        &matrix, &s->full_range, &fit, &clip))
     return 0;
   s->format = (nnk_pixel_format)format;
   s->height = height;
   s->width = width;
   s->matrix = (nnk_color_matrix)matrix;
   s->fit = (nnk_fit)fit;
+  s->clip = clip;
   return 1;
 }
 
 static PyObject *write_spec(nnk_image_spec s) {
   return Py_BuildValue(SPEC_FIELDS, (int)s.format, (long long)s.height, (long long)s.width,
                        s.mean[0], s.mean[1], s.mean[2], s.std[0], s.std[1], s.std[2], s.bgr,
-                       s.channels_last, (int)s.matrix, s.full_range, (int)s.fit);
+                       s.channels_last, (int)s.matrix, s.full_range, (int)s.fit, (int)s.clip);
+}
+
+static PyObject *check_spec(PyObject *Py_UNUSED(module), PyObject *fields) {
+  nnk_image_spec spec;
+  if (!read_spec(fields, &spec)) return NULL;
+  nnk_frame frame;
+  nnk_diag diag;
+  nnk_status status = nnk_frame_from_spec(&spec, 3, 2, 2, &frame, &diag);
+  return status == NNK_OK ? Py_NewRef(Py_None) : nnk_py_raise(&diag);
 }
 
 // convert_image(spec, frame, tensor, scale, zero_point, encoding); both arrays are dense.
@@ -97,10 +107,9 @@ static PyObject *graph_frame(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 int nnk_py_add_image(PyObject *module) {
-  static PyMethodDef functions[] = {{"convert_image", convert_image, METH_VARARGS},
-                                    {"add_frame", add_frame, METH_VARARGS},
-                                    {"program_frame", program_frame, METH_VARARGS},
-                                    {"graph_frame", graph_frame, METH_VARARGS},
-                                    {0}};
+  static PyMethodDef functions[] = {
+      {"check_spec", check_spec, METH_O},         {"convert_image", convert_image, METH_VARARGS},
+      {"add_frame", add_frame, METH_VARARGS},     {"program_frame", program_frame, METH_VARARGS},
+      {"graph_frame", graph_frame, METH_VARARGS}, {0}};
   return PyModule_AddFunctions(module, functions);
 }

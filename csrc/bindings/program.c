@@ -83,11 +83,31 @@ static PyObject *encode(PyObject *self, PyObject *args) {
   return NULL;
 }
 
+static PyObject *save(PyObject *self, PyObject *args) {
+  const char *path = NULL;
+  PyObject *given = NULL;
+  nnk_graph *final = NULL;
+  int strip = 0;
+  if (!PyArg_ParseTuple(args, "yOp", &path, &given, &strip)) return NULL;
+  if (given != Py_None && !nnk_py_graph(given, (void *)&final)) return NULL;
+  nnk_py_call call;
+  if (nnk_py_begin(&call) &&
+      nnk_py_end(&call, nnk_write_program(program_of(self), final, strip, path, (nnk_allocator){0},
+                                          &call.diag)))
+    Py_RETURN_NONE;
+  return NULL;
+}
+
 static PyMethodDef methods[] = {
-    {"inputs", inputs, METH_NOARGS},   {"outputs", outputs, METH_NOARGS},
-    {"layers", layers, METH_NOARGS},   {"target", target, METH_NOARGS},
-    {"quality", quality, METH_NOARGS}, {"graph", graph, METH_NOARGS},
-    {"encode", encode, METH_VARARGS},  {0},
+    {"inputs", inputs, METH_NOARGS},
+    {"outputs", outputs, METH_NOARGS},
+    {"layers", layers, METH_NOARGS},
+    {"target", target, METH_NOARGS},
+    {"quality", quality, METH_NOARGS},
+    {"graph", graph, METH_NOARGS},
+    {"encode", encode, METH_VARARGS},
+    {"save", save, METH_VARARGS},
+    {0},
 };
 
 static PyTypeObject program_type = {

@@ -1,5 +1,6 @@
 #include "compiler/attachment.h"
 
+#include "base/limits.h"
 #include "base/record.h"
 #include "nnkit.h"
 #include "runtime/file.h"
@@ -56,6 +57,22 @@ nnk_status nnk_program_file(const nnk_program *program, const nnk_graph *graph, 
   return status == NNK_OK ? nnk_bytes_status(file, diag) : status;
 }
 
+nnk_status nnk_write_program(const nnk_program *program, const nnk_graph *graph, bool strip,
+                             const char *path, nnk_allocator allocator, nnk_diag *diag) {
+  nnk_bytes file = nnk_bytes_make(allocator);
+  nnk_status status = nnk_program_file(program, graph, strip, &file, diag);
+  if (status == NNK_OK && file.size > NNK_MAX_FILE_BYTES)
+    status = nnk_fail(diag, NNK_UNSUPPORTED,
+                      "cannot write '%s': the program has %zu bytes, and the limit for loading a "
+                      "file is %zu; %s",
+                      path, file.size, NNK_MAX_FILE_BYTES,
+                      strip ? "quantize the model, or split it"
+                            : "save it with `strip` (--strip), which leaves out the graph");
+  if (status == NNK_OK) status = nnk_write_file(path, file.data, file.size, diag);
+  nnk_bytes_release(&file);
+  return status;
+}
+
 nnk_status nnk_program_save(const nnk_program *program, const char *path,
                             const nnk_save_options *options, const nnk_env *env, nnk_diag *diag) {
   NNK_TRY(nnk_expect_calibrated(program, diag));
@@ -63,9 +80,5 @@ nnk_status nnk_program_save(const nnk_program *program, const char *path,
   NNK_TRY(NNK_READ_OPTIONS(nnk_save_options, &ours, options, diag));
   nnk_env our_env;
   NNK_TRY(NNK_READ_OPTIONS(nnk_env, &our_env, env, diag));
-  nnk_bytes file = nnk_bytes_make(nnk_allocator_of(&our_env));
-  nnk_status status = nnk_program_file(program, NULL, ours.strip != 0, &file, diag);
-  if (status == NNK_OK) status = nnk_write_file(path, file.data, file.size, diag);
-  nnk_bytes_release(&file);
-  return status;
+  return nnk_write_program(program, NULL, ours.strip != 0, path, nnk_allocator_of(&our_env), diag);
 }

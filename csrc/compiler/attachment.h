@@ -10,6 +10,9 @@
 // The bytes of a .nnk file. With a NULL `graph`, the program's own attachment is used.
 nnk_status nnk_program_file(const nnk_program *program, const nnk_graph *graph, bool strip,
                             nnk_bytes *file, nnk_diag *diag);
+// Writes those bytes, unless they are more than can be loaded.
+nnk_status nnk_write_program(const nnk_program *program, const nnk_graph *graph, bool strip,
+                             const char *path, nnk_allocator allocator, nnk_diag *diag);
 
 nnk_quality nnk_attached_quality(const nnk_program *program);
 nnk_status nnk_expect_calibrated(const nnk_program *program, nnk_diag *diag);

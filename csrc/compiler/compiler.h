@@ -11,6 +11,12 @@ nnk_status nnk_resolve_target(const nnk_target *given, nnk_target *target, nnk_d
 // nnk_graph_load. `base` gives the env, and who is told of problems.
 nnk_status nnk_import_model(const nnk_model *model, const nnk_import_options *base,
                             nnk_graph **graph, nnk_diag *diag);
+// As nnk_onnx_files, without importing. That a model cannot be read is left for its reader to say.
+nnk_status nnk_model_files(const char *path, nnk_arena *arena, nnk_paths *files, nnk_diag *diag);
+// Claims such files, in these roles.
+nnk_status nnk_claim_model(nnk_claims *claims, const nnk_paths *files, nnk_diag *diag);
+#define NNK_MODEL_ROLE "the model itself"
+#define NNK_DATA_ROLE "the model's external data"
 // Fixes shapes and values in a graph, as the importer does in a file.
 nnk_status nnk_apply_choices(nnk_graph *graph, const nnk_input_choice *choices, int count,
                              nnk_diag *diag);

@@ -1,16 +1,65 @@
 #include "compiler/dump.h"
 
+#include <dirent.h>
+#include <errno.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "compiler/compiler.h"
+#include "passes/pass.h"
 #include "runtime/file.h"
+
+static bool is_dump_name(const char *name) {
+  if (!strcmp(name, "tiling.txt") || !strcmp(name, "commands.txt")) return true;
+  size_t digits = strspn(name, "0123456789");
+  const char *suffix = strrchr(name, '.');
+  if (digits < 2 || name[digits] != '-' || !suffix) return false;
+  if (strcmp(suffix, ".txt") != 0 && strcmp(suffix, ".onnx") != 0) return false;
+  char step[128];
+  const char *start = name + digits + 1;
+  snprintf(step, sizeof step, "%.*s", (int)(suffix - start), start);
+  return !strcmp(step, "import") || !strcmp(step, "quantize") || nnk_pass_named(step);
+}
+
+static nnk_status expect_room_for(const nnk_claims *claims, const char *folder, const char *name,
+                                  nnk_diag *diag) {
+  if (!is_dump_name(name)) return NNK_OK;
+  const char *path = nnk_arena_printf(claims->arena, "%s/%s", folder, name);
+  if (!path) return nnk_out_of_memory(diag);
+  nnk_status status = nnk_expect_room(claims, path, diag);
+  if (status != NNK_OK && diag)
+    nnk_describe(diag, status, NULL, "cannot dump into '%s': %s", folder, diag->message);
+  return status;
+}
+
+nnk_status nnk_expect_room_for_dump(const nnk_claims *claims, const char *folder, nnk_diag *diag) {
+  mkdir(folder, 0777);  // if that fails and the folder is missing, opening it says so
+  DIR *entries = opendir(folder);
+  if (!entries)
+    return nnk_fail(diag, NNK_IO_ERROR, "cannot dump into '%s': %s", folder, strerror(errno));
+  nnk_status status = NNK_OK;
+  for (const struct dirent *entry = NULL; status == NNK_OK && (entry = readdir(entries));)
+    status = expect_room_for(claims, folder, entry->d_name, diag);
+  closedir(entries);
+  for (int64_t i = 0; i < claims->files.count && status == NNK_OK; i++)  // outputs yet to be made
+    status = expect_room_for(claims, folder, claims->files.items[i].name, diag);
+  return status;
+}
+
+static nnk_status spare_model(const nnk_dump *dump, const nnk_graph *graph, nnk_diag *diag) {
+  nnk_arena scratch = nnk_arena_make(graph->arena.allocator);
+  nnk_claims claims = {&scratch};
+  nnk_status status = nnk_claim_model(&claims, &graph->files, diag);
+  if (status == NNK_OK) status = nnk_expect_room_for_dump(&claims, dump->folder, diag);
+  nnk_arena_release(&scratch);
+  return status;
+}
 
 nnk_status nnk_dump_text(const nnk_dump *dump, const char *file, const nnk_bytes *text,
                          nnk_diag *diag) {
   if (!dump->folder) return NNK_OK;
   NNK_TRY(nnk_bytes_status(text, diag));
-  mkdir(dump->folder, 0777);  // if that fails and the folder is missing, the write says so
   nnk_bytes path = nnk_bytes_make(text->allocator);
   nnk_bytes_printf(&path, "%s/%s", dump->folder, file);
   nnk_status status = nnk_bytes_status(&path, diag);
@@ -42,6 +91,7 @@ static nnk_status write_graph(const nnk_dump *dump, const char *step, const nnk_
 nnk_status nnk_dump_graph(void *dump, const char *step, const nnk_graph *graph, nnk_diag *diag) {
   nnk_dump *self = dump;
   if (!self->folder) return NNK_OK;
+  if (!self->graphs) NNK_TRY(spare_model(self, graph, diag));
   nnk_bytes content = nnk_bytes_make(graph->arena.allocator);
   nnk_status status = write_graph(self, step, graph, &content, diag);
   nnk_bytes_release(&content);

@@ -1,6 +1,4 @@
 // Models in and out: from a file, memory or another graph, and back to ONNX.
-#include <string.h>
-
 #include "base/dtype.h"
 #include "base/limits.h"
 #include "compiler/compiler.h"
@@ -48,14 +46,35 @@ static nnk_status read_specs(const nnk_model *model, nnk_arena *scratch,
 
 static nnk_status import_file(const char *path, nnk_import_options options, nnk_arena *scratch,
                               nnk_graph **graph, nnk_diag *diag) {
-  const char *slash = strrchr(path, '/');
-  options.folder = slash ? nnk_arena_string(scratch, path, (size_t)(slash - path) + 1) : ".";
-  if (!options.folder) return nnk_out_of_memory(diag);
+  options.path = path;
   nnk_bytes content = nnk_bytes_make(scratch->allocator);
   nnk_status status = nnk_read_file(path, NNK_MAX_FILE_BYTES, &content, diag);
   if (status == NNK_OK) status = nnk_onnx_import(content.data, content.size, &options, graph, diag);
+  if (status == NNK_OK)
+    status =
+        nnk_onnx_files(path, content.data, content.size, &(*graph)->arena, &(*graph)->files, diag);
+  nnk_bytes_release(&content);
+  if (status != NNK_OK) {
+    nnk_graph_release(*graph);
+    *graph = NULL;
+  }
+  return status;
+}
+
+nnk_status nnk_model_files(const char *path, nnk_arena *arena, nnk_paths *files, nnk_diag *diag) {
+  nnk_bytes content = nnk_bytes_make(arena->allocator);
+  nnk_status status = nnk_read_file(path, NNK_MAX_FILE_BYTES, &content, diag);
+  if (status != NNK_NO_MEMORY)
+    status =
+        nnk_onnx_files(path, content.data, status == NNK_OK ? content.size : 0, arena, files, diag);
   nnk_bytes_release(&content);
   return status;
+}
+
+nnk_status nnk_claim_model(nnk_claims *claims, const nnk_paths *files, nnk_diag *diag) {
+  for (int64_t i = 0; i < files->count; i++)
+    NNK_TRY(nnk_claim_input(claims, files->items[i], i ? NNK_DATA_ROLE : NNK_MODEL_ROLE, diag));
+  return NNK_OK;
 }
 
 static nnk_status import_graph(const nnk_graph *original, const nnk_import_options *options,
@@ -113,7 +132,20 @@ nnk_status nnk_export_model(const nnk_graph *graph, int opset, nnk_bytes *out, n
   return status;
 }
 
+// A graph may go back to the file that it came from, but other models may share its data.
+static nnk_status spare_external_data(const nnk_graph *graph, const char *path, nnk_diag *diag) {
+  nnk_arena scratch = nnk_arena_make(graph->arena.allocator);
+  nnk_claims claims = {&scratch};
+  nnk_status status = NNK_OK;
+  for (int64_t i = 1; i < graph->files.count && status == NNK_OK; i++)
+    status = nnk_claim_input(&claims, graph->files.items[i], NNK_DATA_ROLE, diag);
+  if (status == NNK_OK) status = nnk_expect_room(&claims, path, diag);
+  nnk_arena_release(&scratch);
+  return status;
+}
+
 nnk_status nnk_graph_save(const nnk_graph *graph, const char *path, nnk_diag *diag) {
+  NNK_TRY(spare_external_data(graph, path, diag));
   nnk_bytes onnx = nnk_bytes_make(graph->arena.allocator);
   nnk_status status = nnk_export_model(graph, 0, &onnx, diag);
   if (status == NNK_OK) status = nnk_write_file(path, onnx.data, onnx.size, diag);

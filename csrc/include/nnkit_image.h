@@ -33,7 +33,8 @@ typedef enum nnk_fit {
   NNK_FIT_CROP = 2,       // its centre, with no bars
 } nnk_fit;
 
-// tensor = (pixel - mean) / std, with pixels from 0 to 255.
+// tensor = (pixel - mean) / std, with pixels from 0 to 255. Figures that are plainly for pixels
+// from 0 to 1, as torchvision's are, are refused: a std below 1, or a mean between 0 and 1.
 typedef struct nnk_image_spec {
   size_t size;
   nnk_pixel_format format;
@@ -44,6 +45,9 @@ typedef struct nnk_image_spec {
   nnk_color_matrix matrix;
   int full_range;  // luma runs from 0 to 255 rather than from 16 to 235
   nnk_fit fit;
+  // Encoding fails with NNK_BAD_INPUT if the tensor is so far above white that `std` must be
+  // wrong. If this is nonzero, it gives white instead.
+  int64_t clip;
 } nnk_image_spec;
 
 // A dense tensor of one picture. An integer q stands for (q - zero_point) * scale.

@@ -82,6 +82,9 @@ static nnk_status begin(copier *c, const nnk_graph *graph, bool borrow, nnk_diag
   c->to->folded_work = graph->folded_work;
   c->copies = NNK_NEW(&c->scratch, nnk_node *, graph->id_count);
   c->failed = !c->copies || !nnk_symbols_copy(&c->to->symbols, &c->to->arena, &graph->symbols);
+  for (int64_t i = 0; i < graph->files.count; i++)
+    if (!NNK_PUSH(&c->to->arena, &c->to->files, keep_text(c, graph->files.items[i])))
+      c->failed = true;
   if (!borrow) copy_sources(c);
   return c->failed ? nnk_out_of_memory(diag) : NNK_OK;
 }

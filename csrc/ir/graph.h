@@ -5,7 +5,7 @@
 // A quantized graph is a float graph with marks: `grid` on activations, `weights` on constants.
 #pragma once
 
-#include "base/bytes.h"
+#include "base/files.h"
 #include "ir/attrs.h"
 #include "ir/shape.h"
 #include "kernels/expr.h"
@@ -83,6 +83,7 @@ struct nnk_graph {
   NNK_LIST(nnk_port) inputs, outputs;
   nnk_symbols symbols;
   nnk_quality quality;
+  nnk_paths files;  // that it was imported from: the ONNX file, then its external data
 };
 
 #define NNK_FOR_NODES(node, graph) for (nnk_node *node = (graph)->first; node; node = node->next)

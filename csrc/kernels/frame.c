@@ -242,6 +242,48 @@ static void encode_chroma(const converter *c, int64_t y, lines *upper, const lin
   }
 }
 
+// A model's picture of 0 to 255 that is taken for one of 0 to 1 is far above white nearly all over.
+// A lamp in an enhancer's result is only a few times white, and a hot pixel is alone.
+enum { FAR_ABOVE_WHITE = 16 * 255, ROW_STEP = 4, LOOKS = 16, LEAST_FAR = 4 };
+
+// Returns a value of the run that is far above white if many are, and otherwise 0.
+static float far_value(const nnk_frame *frame, int channel, const float *values, int64_t count) {
+  float std = (float)frame->std[channel], mean = (float)frame->mean[channel], found = 0;
+  int64_t looks = 0, far = 0;
+  for (int64_t i = 0; i < count; i += nnk_max(count / LOOKS, 1), looks++) {
+    if (!(values[i] * std + mean > FAR_ABOVE_WHITE) || isinf(values[i])) continue;
+    found = values[i];
+    far++;
+  }
+  return 4 * far > looks && far >= nnk_min(LEAST_FAR, frame->width) ? found : 0;
+}
+
+nnk_status nnk_frame_check_range(const nnk_frame *frame, nnk_isa isa, const nnk_tile *tensor,
+                                 nnk_diag *diag) {
+  if (!frame->checks_range) return NNK_OK;
+  const nnk_box *box = &tensor->box;
+  for (int64_t y = nnk_round_up(box->y.begin, ROW_STEP); y < box->y.end; y += ROW_STEP) {
+    for (int64_t at = box->x.begin; at < box->x.end; at += RUN) {
+      nnk_span x = {at, nnk_min(at + RUN, box->x.end)};
+      lines reals;
+      const float *planes[4] = {0};
+      read_tile(nnk_rows_for(isa), tensor, y, x, &reals, planes);
+      for (int c = 0; c < 3 && planes[c]; c++) {
+        float value = far_value(frame, c, planes[c], nnk_length(x));
+        if (value == 0) continue;
+        return nnk_fail(diag, NNK_BAD_INPUT,
+                        "the picture would turn white: its tensor has many values such as %g, and "
+                        "with mean=%g and std=%g white is %g. If the model's range is 0 to 255, "
+                        "give the output's image spec std=1 (--postprocess %s,std=1); to clip such "
+                        "values to white, give it `clip`",
+                        value, frame->mean[c], frame->std[c],
+                        (255 - frame->mean[c]) / frame->std[c], nnk_frame_layout_of(frame).name);
+      }
+    }
+  }
+  return NNK_OK;
+}
+
 void nnk_frame_encode(const nnk_frame *frame, nnk_frame_memory memory, nnk_isa isa,
                       const nnk_tile *tensor) {
   converter c = make_converter(frame, memory, isa, nnk_encoding_map(frame));

@@ -11,6 +11,7 @@ typedef struct nnk_frame {
   int64_t matrix, full_range, fit;
   double mean[3], std[3];
   int64_t tensor_size[2];  // for information: resizing to or from it is a separate step
+  int64_t checks_range;    // see nnk_frame_check_range
 } nnk_frame;
 
 // A size of 0 in `spec` is the tensor's. Says what is wrong with a spec that cannot be used.
@@ -61,5 +62,9 @@ void nnk_frame_decode(const nnk_frame *frame, nnk_frame_memory memory, nnk_isa i
                       const nnk_tile *tensor);
 void nnk_frame_encode(const nnk_frame *frame, nnk_frame_memory memory, nnk_isa isa,
                       const nnk_tile *tensor);
+// Before encoding, and if the frame asks for it: refuses a tile in which a stretch of some row is
+// many times brighter than white. How rows are shared among tiles does not change the answer.
+nnk_status nnk_frame_check_range(const nnk_frame *frame, nnk_isa isa, const nnk_tile *tensor,
+                                 nnk_diag *diag);
 // Copies `to`'s box between two such tiles, which have the same channels, 1 or 3.
 void nnk_copy_picture(const nnk_tile *to, const nnk_tile *from, nnk_isa isa);

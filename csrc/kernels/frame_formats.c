@@ -65,6 +65,29 @@ nnk_status nnk_frame_check(const nnk_frame *frame, nnk_diag *diag) {
   return NNK_OK;
 }
 
+// Not part of nnk_frame_check, which stored programs must pass whatever their figures.
+static nnk_status check_units(const nnk_frame *frame, nnk_diag *diag) {
+  double most_mean = 0, least_std = INFINITY, most_std = 0;
+  for (int c = 0; c < frame->channels; c++) {
+    most_mean = fmax(most_mean, fabs(frame->mean[c]));
+    least_std = fmin(least_std, fabs(frame->std[c]));
+    most_std = fmax(most_std, fabs(frame->std[c]));
+  }
+  bool unit_mean = most_mean > 0 && most_mean < 1;
+  if (!unit_mean && least_std >= 1) return NNK_OK;
+  double m[3], s[3];
+  for (int c = 0; c < 3; c++) {
+    int from = frame->channels == 3 ? c : 0;
+    m[c] = frame->mean[from] * (unit_mean ? 255 : 1);
+    s[c] = frame->std[from] * (most_std <= 1 || fabs(frame->std[from]) < 1 ? 255 : 1);
+  }
+  return nnk_fail(diag, NNK_BAD_INPUT,
+                  "an image spec's mean and std are for pixels from 0 to 255, but these are for "
+                  "pixels from 0 to 1, as in torchvision. Multiply them by 255: mean=(%g, %g, %g), "
+                  "std=(%g, %g, %g), or on the command line mean=%g/%g/%g,std=%g/%g/%g",
+                  m[0], m[1], m[2], s[0], s[1], s[2], m[0], m[1], m[2], s[0], s[1], s[2]);
+}
+
 nnk_status nnk_frame_from_spec(const nnk_image_spec *spec, int64_t channels, int64_t height,
                                int64_t width, nnk_frame *frame, nnk_diag *diag) {
   nnk_image_spec s;
@@ -78,12 +101,14 @@ nnk_status nnk_frame_from_spec(const nnk_image_spec *spec, int64_t channels, int
                        .matrix = s.matrix,
                        .full_range = s.full_range != 0,
                        .fit = s.fit,
-                       .tensor_size = {height, width}};
+                       .tensor_size = {height, width},
+                       .checks_range = !s.clip};
   for (int c = 0; c < 3; c++) {
     frame->mean[c] = s.mean[c];
     frame->std[c] = s.std[c] == 0 ? 255 : s.std[c];
   }
   NNK_TRY(nnk_frame_check(frame, diag));  // the tensor's side of it
+  NNK_TRY(check_units(frame, diag));
   frame->format = s.format;
   if (s.height || s.width) {
     frame->height = s.height;
@@ -101,7 +126,8 @@ void nnk_frame_to_spec(const nnk_frame *frame, nnk_image_spec *spec) {
                          .channels_last = frame->channels_last != 0,
                          .matrix = (nnk_color_matrix)frame->matrix,
                          .full_range = frame->full_range != 0,
-                         .fit = (nnk_fit)frame->fit};
+                         .fit = (nnk_fit)frame->fit,
+                         .clip = !frame->checks_range};
   for (int c = 0; c < 3; c++) {
     ours.mean[c] = (float)frame->mean[c];
     ours.std[c] = (float)frame->std[c];

@@ -15,7 +15,7 @@ typedef struct nnk_input_choice {
 
 typedef struct nnk_import_options {
   const nnk_env *env;
-  const char *folder;  // where external data may be; NULL refuses it
+  const char *path;  // of the model, whose external data is beside it; NULL refuses any
   const nnk_input_choice *choices;
   int choice_count;
   // If set, it is told of every problem, and the import goes on past each as far as it can.
@@ -26,6 +26,11 @@ typedef struct nnk_import_options {
 // The graph does not point into `bytes`. Sizes that nothing fixes stay symbolic.
 nnk_status nnk_onnx_import(const void *bytes, size_t size, const nnk_import_options *options,
                            nnk_graph **graph, nnk_diag *diag);
+
+// Appends the real paths of the model at `path`, whose content is `bytes`, and of each file of
+// external data that it names, whether an import would read it or not. Any bytes will do.
+nnk_status nnk_onnx_files(const char *path, const void *bytes, size_t size, nnk_arena *arena,
+                          nnk_paths *files, nnk_diag *diag);
 
 // Adds one node, given as a serialized NodeProto, to a graph under construction. `inputs` has one
 // entry, NULL if omitted, for each of the node's input names, and `outputs` one for each output.

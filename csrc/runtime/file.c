@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/files.h"
 #include "base/limits.h"
 #include "base/record.h"
 #include "runtime/stage.h"

@@ -147,6 +147,7 @@ static nnk_status convert(const nnk_image_spec *spec, const nnk_binding *binding
   NNK_TRY(nnk_frame_check_binding(&frame, binding ? binding : &(nnk_binding){0}, diag));
   NNK_TRY(describe_tensor(&t, frame.channels_last, &tensor, diag));
   NNK_TRY(nnk_isa_choose(&lent, &isa, diag));
+  if (encoding) NNK_TRY(nnk_frame_check_range(&frame, isa, &tensor.tile, diag));
   side picture = {
       &frame, {binding->data, (ptrdiff_t)binding->row_stride}, .size = {frame.height, frame.width}};
   if (frame.height == t.height && frame.width == t.width) {

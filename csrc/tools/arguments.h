@@ -1,10 +1,8 @@
 // The command line of nnk.
 #pragma once
 
-#include "base/arena.h"
+#include "base/files.h"
 #include "nnkit.h"
-
-typedef NNK_LIST(const char *) nnk_paths;
 
 typedef struct nnk_arguments {
   nnk_arena arena;

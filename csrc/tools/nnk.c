@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 #include <time.h>
 
-#include "base/bytes.h"
 #include "compiler/attachment.h"
+#include "compiler/compiler.h"
+#include "compiler/dump.h"
 #include "tools/arguments.h"
 
 // All that a command makes; main releases it.
@@ -259,29 +259,20 @@ static nnk_status find_command(const nnk_arguments *args, const command **found,
   return nnk_fail(diag, NNK_BAD_INPUT, "there is no command '%s'", args->command);
 }
 
-static bool is_same_file(const char *a, const char *b) {
-  struct stat first, second;
-  return a && b && !stat(a, &first) && !stat(b, &second) && S_ISREG(first.st_mode) &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-static nnk_status expect_no_loss(const nnk_arguments *args, nnk_diag *diag) {
-  for (int64_t o = 0; o <= args->outputs.count; o++) {
-    const char *path = o < args->outputs.count ? args->outputs.items[o] : args->trace;
-    bool is_read = is_same_file(path, args->model);
-    for (int64_t i = 0; i < args->inputs.count; i++)
-      is_read |= is_same_file(path, args->inputs.items[i]);
-    for (int64_t i = 0; i < args->samples.count; i++)
-      is_read |= is_same_file(path, args->samples.items[i]);
-    for (int64_t i = 0; path && i < o; i++)
-      if (!strcmp(path, args->outputs.items[i]) && strcmp(path, "/dev/null") != 0)
-        return nnk_fail(diag, NNK_BAD_INPUT,
-                        "cannot write '%s': it is another output too; give another name", path);
-    if (is_read)
-      return nnk_fail(diag, NNK_BAD_INPUT,
-                      "cannot write '%s': it is the model or an input; give another name", path);
-  }
-  return NNK_OK;
+static nnk_status expect_no_loss(nnk_arguments *args, nnk_diag *diag) {
+  if (!args->outputs.count && !args->trace && !args->dump_dir) return NNK_OK;
+  nnk_claims claims = {&args->arena};
+  nnk_paths model = {0};
+  NNK_TRY(nnk_model_files(args->model, &args->arena, &model, diag));
+  NNK_TRY(nnk_claim_model(&claims, &model, diag));
+  for (int64_t i = 0; i < args->inputs.count; i++)
+    NNK_TRY(nnk_claim_input(&claims, args->inputs.items[i], "an input", diag));
+  for (int64_t i = 0; i < args->samples.count; i++)
+    NNK_TRY(nnk_claim_input(&claims, args->samples.items[i], "a sample", diag));
+  for (int64_t i = 0; i < args->outputs.count; i++)
+    NNK_TRY(nnk_claim_output(&claims, args->outputs.items[i], diag));
+  if (args->trace) NNK_TRY(nnk_claim_output(&claims, args->trace, diag));
+  return args->dump_dir ? nnk_expect_room_for_dump(&claims, args->dump_dir, diag) : NNK_OK;
 }
 
 // Returns the exit code.

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Literal, Unpack
 
 from nnkit import _core
 from nnkit._arguments import as_path, expect_one_of
 from nnkit._arrays import Inputs
-from nnkit._errors import FileError
+from nnkit._files import MODEL, SCHEME_IGNORED, SCHEME_IN_USE, Sources, graph_sources
 from nnkit._frames import Specs, load_framed
+from nnkit._graph import Graph
+from nnkit._listing import listed
 from nnkit._model import Constants, Model, Shapes
 from nnkit._program import Program
 from nnkit._quantize import Tuning, expect_known, quantize_options, warn_if_quantized
 from nnkit._samples import Calibration
-from nnkit._target import Target, TargetLike
+from nnkit._target import Target, TargetLike, target_file
 
 GOALS = ("time", "traffic", "memory")  # in nnk_optimize's order
 PRECISIONS = ("float32", "int8", "int16", "auto")
@@ -47,7 +48,8 @@ def compile(
         constants: Inputs to fix now, by name, to an array or a fill value.
         preprocess: An ``ImageSpec``, or a dict of them by input name: the program takes frames.
         postprocess: The same for outputs: the program gives frames.
-        calibration: Samples, each in the form that ``Program.run`` takes, or a folder of pictures.
+        calibration: Samples, each in the form that ``Program.run`` takes, or paths of
+            pictures, of .npy or .npz files, or of their folders.
         precision: "float32", "int8", "int16" or "auto". The default is "auto" with calibration,
             and otherwise what the model already is. "int8" or "int16" without calibration gives a
             program that can only ``estimate``.
@@ -66,21 +68,31 @@ def compile(
     expect_one_of("precision", "auto" if precision is None else precision, PRECISIONS)
     graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
     warn_if_quantized(graph, precision, tuning)
+    calibration = listed(calibration)
+    sources = sources_of(model, graph, target, calibration, tuning, tunes=precision != "float32")
+    sources.expect_room(dump_dir=dump_dir)
     quantize = None
     if precision != "float32" and any(
         x is not None for x in (precision, calibration, *tuning.values())
     ):
         quantize = quantize_options(graph, calibration, precision or "auto", min_psnr, tuning)
     final = graph._handle.copy()
-    folder = None if dump_dir is None else os.fsencode(make_folder(dump_dir))
+    folder = None if dump_dir is None else bytes(as_path("dump_dir", dump_dir))
     handle = _core.compile(final, machine, GOALS.index(optimize), folder, quantize)
-    return Program(handle, graph._handle, final)
+    return Program(handle, graph._handle, final, sources)
 
 
-def make_folder(path: str | os.PathLike[str]) -> Path:
-    folder = as_path("dump_dir", path)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"cannot make the folder '{path}': {error.strerror}") from error
-    return folder
+def sources_of(
+    model: Model, graph: Graph, target: TargetLike, samples: object, tuning: Tuning, *, tunes: bool
+) -> Sources:
+    """Return the files behind a compilation. ``tunes`` is whether it quantizes at all."""
+    schemes = tuning.get("scheme"), tuning.get("overrides")
+    if tunes and any(x is not None for x in schemes):  # a quantized model keeps its own scales
+        tunes = all(x.bits == 32 and not x.weight_bits for x in graph.scheme.values())
+    return (
+        graph_sources(graph._handle)
+        .plus(MODEL, model)
+        .plus("the target", target_file(target))
+        .plus("a sample", samples)
+        .plus(SCHEME_IN_USE if tunes else SCHEME_IGNORED, *schemes)
+    )

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
-import os
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from nnkit import _core, _image_spec, image
-from nnkit._arguments import as_path, is_text
-from nnkit._arrays import Array, Inputs, TensorInfo, as_array, dtype_named, tensor_infos
-from nnkit._errors import FileError, InputError, ModelError
+from nnkit._arguments import is_text
+from nnkit._arrays import Inputs, TensorInfo, as_array, bind_inputs, dtype_named, tensor_infos
+from nnkit._errors import InputError, ModelError
 from nnkit._graph import Graph, wrap_graph
 from nnkit._image_spec import ImageSpec
+from nnkit._listing import Listing, listed, read_arrays
 from nnkit._model import Constants, Model, Shapes, checked_choices, is_module
-from nnkit._observer import logger
 
 #: One spec, for a model's only input or output, or a dict of them by tensor name.
 Specs: TypeAlias = ImageSpec | Mapping[str, ImageSpec] | None
@@ -36,8 +33,6 @@ def load_framed(
     """Load a model, and put image stages on it. An example may be a tensor or a frame."""
     shapes, constants = checked_choices(examples, shapes, constants)
     before, after = _by_name("preprocess", preprocess), _by_name("postprocess", postprocess)
-    for given in (*before.values(), *after.values()):
-        _warn_of_unit_range(given)
     if before and (is_module(model) or any(map(_is_frame, _values(examples)))):
         named = _named(model, examples, shapes, constants)
         before = {name: _sized(spec, name, named) for name, spec in before.items()}
@@ -72,17 +67,6 @@ def _by_name(role: str, specs: Specs) -> dict[str | None, ImageSpec]:
     ):
         return {name: specs[name] for name in specs}
     raise InputError(f"`{role}` is an ImageSpec, or a dict of them by name, not {specs!r}")
-
-
-def _warn_of_unit_range(spec: ImageSpec) -> None:
-    """Catch torchvision's figures, which are for pixels from 0 to 1."""
-    if 0 < np.min(spec.mean) <= np.max(spec.mean) < 1 and np.max(np.abs(spec.std)) < 1:
-        logger.warning(
-            "an ImageSpec's mean and std are in pixels from 0 to 255, but these are %s and %s; "
-            "if they are for pixels from 0 to 1, multiply both by 255",
-            spec.mean,
-            spec.std,
-        )
 
 
 def _values(examples: Inputs) -> list[Any]:
@@ -164,60 +148,41 @@ def frame_spec(program: _core.Program, index: int, *, output: bool = False) -> I
     return None if fields is None else _image_spec.from_fields(fields)
 
 
-def _picture_files(folder: str | os.PathLike[str]) -> list[Path]:
-    from PIL import Image
+class _SampleFiles:
+    """Samples that are read from their files one at a time."""
 
-    kinds = Image.registered_extensions()
-    readable = Image.OPEN.keys() - {"BUFR", "GRIB", "HDF5", "MPEG"}  # which it can only identify
-    suffixes = {suffix for suffix, kind in kinds.items() if kind in readable}
-    try:
-        paths = sorted(path for path in Path(folder).iterdir() if not path.name.startswith("."))
-    except OSError as error:
-        raise FileError(f"cannot read the folder '{folder}': {error.strerror}") from error
-    if pictures := [path for path in paths if path.suffix.lower() in suffixes and path.is_file()]:
-        return pictures
-    raise InputError(f"there are no pictures in '{folder}'")
-
-
-def pictures_in(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
-    """Return the files, with each folder replaced by its pictures."""
-    given = (as_path("calibration", path) for path in paths)
-    return [x for path in given for x in (_picture_files(path) if path.is_dir() else [path])]
-
-
-class _Pictures:
-    """Picture files as frames, read one at a time."""
-
-    def __init__(self, paths: list[Path], spec: ImageSpec) -> None:
-        self._paths, self._spec = paths, spec
+    def __init__(self, paths: Listing, read: Callable[[Path], Inputs]) -> None:
+        self._paths, self._read = paths, read
 
     def __len__(self) -> int:
         return len(self._paths)
 
-    def __iter__(self) -> Iterator[Array]:
-        return (image.read(path, self._spec) for path in self._paths)
+    def __iter__(self) -> Iterator[Inputs]:
+        return map(self._read, self._paths)
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, (str, os.PathLike))
+def _bound_arrays(path: Path, infos: Sequence[TensorInfo]) -> Inputs:
+    arrays = read_arrays(path)
+    try:
+        return bind_inputs(arrays, infos)
+    except InputError as error:
+        raise InputError(f"'{path}': {error}", error.node) from None
 
 
 def with_pictures_read(samples: Any, graph: _core.Graph) -> Any:
-    """Return samples as they are, or as frames if they are paths of pictures or folders."""
-    if isinstance(samples, Iterator) and not isinstance(samples, Sized):  # such as Path.glob gives
-        first = list(itertools.islice(samples, 1))
-        rest = itertools.chain(iter(first), samples)  # which lets go of the first once it is read
-        samples = list(rest) if first and _is_path(first[0]) else rest
-    paths = samples if isinstance(samples, (list, tuple)) else [samples]
-    if not paths or not all(map(_is_path, paths)):
-        return samples
+    """Return samples as they are, or read from files if they are paths of those or of folders."""
+    paths = listed(samples)
+    if not isinstance(paths, Listing):
+        return paths
+    if paths.are_arrays:
+        return _SampleFiles(paths, partial(_bound_arrays, infos=tensor_infos(graph.inputs())))
     found = _core.graph_frame(graph, 0) if len(graph.inputs()) == 1 else None
     if found is None:
         raise InputError(
-            f"reading pictures from '{paths[0]}' needs a model with one input and `preprocess`, "
+            f"reading pictures such as '{paths[0]}' needs a model with one input and `preprocess`, "
             "an ImageSpec that gives its range and layout (--preprocess on the command line)"
         )
-    return _Pictures(pictures_in(paths), _image_spec.from_fields(found[0]))
+    return _SampleFiles(paths, partial(image.read, spec=_image_spec.from_fields(found[0])))
 
 
 def model_inputs(graph: _core.Graph) -> list[TensorInfo]:

@@ -16,7 +16,7 @@ from nnkit import _core, _proto, ops
 from nnkit._arguments import as_whole, is_text, refuse
 from nnkit._arrays import Inputs, TensorInfo, as_array, dtype_named, tensor_infos
 from nnkit._errors import InputError
-from nnkit._files import write_file
+from nnkit._files import MODEL, graph_sources
 from nnkit._model import Constants, Model, Shapes, model_source
 from nnkit._scheme import Scheme, scheme_of
 from nnkit._target import Target, TargetLike
@@ -42,6 +42,7 @@ class Graph:
         self._handle = _core.Graph()
         self._opset = as_whole("opset", opset, 1)
         self._names: set[str] = set()
+        self._is_loaded = False  # rather than derived from a model, as by quantizing it
         self.declined: list[str] = []
 
     @staticmethod
@@ -53,7 +54,9 @@ class Graph:
         constants: Constants | None = None,
     ) -> Graph:
         """Import a model, or copy a graph. Sizes that nothing fixes stay symbolic."""
-        return wrap_graph(_core.load_graph(model_source(model, example_inputs, shapes, constants)))
+        graph = wrap_graph(_core.load_graph(model_source(model, example_inputs, shapes, constants)))
+        graph._is_loaded = not isinstance(model, Graph) or model._is_loaded
+        return graph
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -66,7 +69,7 @@ class Graph:
     @property
     def scheme(self) -> Scheme:
         """The type and range of each tensor, which ``compile`` and ``quantize`` take back."""
-        return scheme_of(self._handle)
+        return scheme_of(self._handle, graph_sources(self._handle))
 
     @property
     def calibration_psnr(self) -> float | None:
@@ -187,14 +190,18 @@ class Graph:
         return self._handle.to_onnx(0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write ``to_onnx()``, replacing the file in one step."""
-        write_file(path, self.to_onnx())
+        """Write ``to_onnx()``, replacing the file in one step.
+
+        Only a graph from ``load`` may replace its ONNX file, and none its external data.
+        """
+        sources = graph_sources(self._handle)
+        (sources.without(MODEL) if self._is_loaded else sources).write(path, self.to_onnx())
 
     def __repr__(self) -> str:
         return self._handle.text().rstrip("\n")
 
     def __copy__(self) -> Graph:
-        return wrap_graph(self._handle.copy())
+        return Graph.load(self)
 
     def __deepcopy__(self, memo: object) -> Graph:
         return self.__copy__()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnkit import _core
 from nnkit._arguments import expect_one_of, refuse
 from nnkit._errors import InputError
 
@@ -24,6 +25,7 @@ _CHOICES = {
     "matrix": ("bt601", "bt709"),
     "full_range": (False, True),
     "fit": ("stretch", "letterbox", "crop"),
+    "clip": (False, True),
 }
 _SUBSAMPLED = ("nv12", "nv21", "i420")
 _LARGEST_SIDE = 2**17
@@ -38,12 +40,13 @@ class ImageSpec:
             "gray" (H,W); "planar" (3,H,W); "nv12", "nv21", "i420" (H*3/2,W); "rgb565" (H,W) uint16.
         size: The frame's height and width; by default the tensor's.
         mean: One number, or one for each of the tensor's channels; pixels run from 0 to 255.
-        std: Likewise.
+        std: Likewise. torchvision's figures are refused until they are multiplied by 255.
         order: Of the tensor's channels: "rgb" or "bgr". A tensor of one channel is luma.
         layout: Of the tensor: "nchw" or "nhwc".
         matrix: "bt601" or "bt709".
         full_range: Whether a YUV frame's luma runs from 0 to 255, rather than from 16 to 235.
         fit: How a picture goes into another size: "stretch", "letterbox" or "crop".
+        clip: Whether a tensor that is far above white gives white, rather than an error.
     """
 
     format: str = "rgb"
@@ -56,17 +59,23 @@ class ImageSpec:
     matrix: str = "bt601"
     full_range: bool = False
     fit: str = "stretch"
+    clip: bool = False
 
     def __post_init__(self) -> None:
         expect_one_of("format", self.format, FORMATS)
         for name, choices in _CHOICES.items():
             expect_one_of(name, getattr(self, name), choices)
-        for name in ("mean", "std"):
-            values = _per_channel(name, getattr(self, name))
-            object.__setattr__(self, name, values[0] if len(set(values)) == 1 else values)
+        _set_figures(self, self.mean, self.std)
         if self.size is not None:
             object.__setattr__(self, "size", picture_size(self.size))
             frame_shape(self, self.size)
+        _core.check_spec(to_fields(self))
+
+
+def _set_figures(spec: ImageSpec, mean: Any, std: Any) -> None:
+    for name, given in (("mean", mean), ("std", std)):
+        values = _per_channel(name, given)
+        object.__setattr__(spec, name, values[0] if len(set(values)) == 1 else values)
 
 
 def _per_channel(name: str, given: Any) -> tuple[float, ...]:
@@ -146,4 +155,6 @@ def from_fields(fields: ImageFields) -> ImageSpec:
         name: options[index]
         for (name, options), index in zip(_CHOICES.items(), indices, strict=True)
     }
-    return ImageSpec(FORMATS[kind], size=size, mean=mean, std=std, **choices)
+    spec = ImageSpec(FORMATS[kind], size=size, **choices)
+    _set_figures(spec, mean, std)  # a stored program keeps figures that a new spec may not have
+    return spec

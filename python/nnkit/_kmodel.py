@@ -5,21 +5,22 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Unpack
 
 import numpy as np
 
 from nnkit import _core
-from nnkit._arguments import as_flag
+from nnkit._arguments import as_flag, as_path
 from nnkit._arrays import Array, Inputs, Outputs, TensorInfo, bind_inputs
-from nnkit._compile import compile, make_folder
+from nnkit._compile import compile, sources_of
 from nnkit._display import Summarized, Summary, quantity
 from nnkit._errors import InputError, VendorError
-from nnkit._files import write_file
+from nnkit._files import Sources
 from nnkit._frames import Specs, load_framed
+from nnkit._listing import listed
 from nnkit._model import Constants, Model, Shapes
-from nnkit._nncase import Job, Runner
+from nnkit._nncase import Job, Runner, job_files
 from nnkit._observer import logger
 from nnkit._quantize import Tuning, calibration_samples, quantize_options
 from nnkit._samples import Calibration
@@ -38,10 +39,11 @@ class KModel(Summarized):
     psnr: float | None
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    _sources: Sources = field(default=Sources(), compare=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write ``data``, replacing the file in one step."""
-        write_file(path, self.data)
+        """Write ``data``, replacing the file in one step, unless it was made from that."""
+        self._sources.write(path, self.data)
 
     def simulate(self, inputs: Inputs, *, timeout: float = 3600.0) -> Outputs:
         """Run it on nncase's simulator, in a child process. That takes seconds to minutes."""
@@ -94,30 +96,36 @@ def build_kmodel(
         VendorError: nncase is missing, or failed; then it has the node, the log and a reproducer.
     """
     machine, verify = Target.get(target), as_flag("verify", verify)
+    legalize = as_flag("legalize", legalize)
     runner = Runner(timeout)
     graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
+    calibration = listed(calibration)
+    sources = sources_of(model, graph, target, calibration, tuning, tunes=True)
+    folder = None if dump_dir is None else as_path("dump_dir", dump_dir)
+    sources.expect_room(job_files(folder, legalize), make_folders=True)
     reference = compile(graph)
     samples = calibration_samples(graph, calibration)
     first = samples.read(0)
     if first is None:
         raise InputError("`calibration` has no samples")
+    expected = reference.run(first)
     options = quantize_options(graph, samples, precision, min_psnr, tuning)
-    if as_flag("legalize", legalize):
+    if legalize:
         onnx, scheme = _core.prepare_for_nncase(graph._handle.copy(), machine, options)
         job = Job(onnx, [first], scheme)
     elif unheeded := [*tuning, *["precision"] * (precision == "int16")]:
         raise InputError(f"`{unheeded[0]}` needs legalizing: without it, nncase quantizes alone")
     else:
         job = Job(graph.to_onnx(), list(samples))
-    if dump_dir is not None:
-        job.write(make_folder(dump_dir))
+    if folder is not None:
+        job.write(folder)
     data, outputs = runner.build(job, simulate=verify)
     if outputs is None:
-        return KModel(data, None, graph.inputs, graph.outputs)
-    psnr = _worst_psnr(_shaped(outputs, graph.outputs), reference.run(first))
+        return KModel(data, None, graph.inputs, graph.outputs, sources)
+    psnr = _worst_psnr(_shaped(outputs, graph.outputs), expected)
     if not psnr >= min_psnr:
         logger.warning("the kmodel reaches %.1f dB, short of %g dB", psnr, min_psnr)
-    return KModel(data, psnr, graph.inputs, graph.outputs)
+    return KModel(data, psnr, graph.inputs, graph.outputs, sources)
 
 
 def _shaped(arrays: Sequence[Array], infos: Sequence[TensorInfo]) -> Outputs:

@@ -24,7 +24,7 @@ from nnkit import _core
 from nnkit._arguments import as_real
 from nnkit._arrays import Array
 from nnkit._errors import InputError, VendorError
-from nnkit._files import write_file
+from nnkit._files import heed_signals, work_folder, write_file
 from nnkit._graph import Graph, wrap_graph
 from nnkit._observer import Observer, logger
 
@@ -72,6 +72,12 @@ def _dotnet_root() -> Path:
     )
 
 
+def job_files(folder: Path | None, has_scheme: bool) -> list[Path]:
+    """Return where a job writes its model, and its scheme or else its samples."""
+    names = ("nncase-model.onnx", "nncase-scheme.json" if has_scheme else "nncase-samples.npz")
+    return [] if folder is None else [folder / name for name in names]
+
+
 @dataclass(frozen=True)
 class Job:
     """A model for nncase, which calibrates it on ``samples`` unless there is a ``scheme``."""
@@ -81,12 +87,12 @@ class Job:
     scheme: Sequence[_core.SchemeEntry] | None = None
 
     def write(self, folder: Path) -> None:
-        """The files' names keep them apart from the user's own, which may be in the folder."""
-        write_file(folder / "nncase-model.onnx", self.onnx)
+        model, ranges = job_files(folder, self.scheme is not None)
+        write_file(model, self.onnx)
         if self.scheme is None:
             content = io.BytesIO()
             np.savez(content, *map(np.stack, zip(*self.samples, strict=True)))
-            write_file(folder / "nncase-samples.npz", content.getvalue())
+            write_file(ranges, content.getvalue())
             return
         tensors = [
             {
@@ -98,7 +104,7 @@ class Job:
             for name, kind, low, high, channels in self.scheme
         ]
         text = json.dumps({"Version": "1.0", "Model": None, "Outputs": tensors}, indent=1)
-        write_file(folder / "nncase-scheme.json", text.encode())
+        write_file(ranges, text.encode())
 
 
 class _StepError(VendorError):
@@ -125,17 +131,17 @@ class Runner:
             raise self._explain(job, failure) from None
 
     def compile(self, job: Job, task: str = "nncase") -> bytes:
-        with tempfile.TemporaryDirectory(prefix="nnkit-nncase-") as folder:
-            job.write(Path(folder))
-            self._run("compile", Path(folder), task)
-            return Path(folder, "model.kmodel").read_bytes()
+        with work_folder("nnkit-nncase-") as folder:
+            job.write(folder)
+            self._run("compile", folder, task)
+            return (folder / "model.kmodel").read_bytes()
 
     def simulate(self, kmodel: bytes, sample: Sample, task: str = "nncase") -> list[Array]:
-        with tempfile.TemporaryDirectory(prefix="nnkit-nncase-") as folder:
-            Path(folder, "model.kmodel").write_bytes(kmodel)
-            np.savez(Path(folder, "inputs.npz"), *sample)
-            self._run("simulate", Path(folder), task)
-            with np.load(Path(folder, "outputs.npz")) as outputs:
+        with work_folder("nnkit-nncase-") as folder:
+            (folder / "model.kmodel").write_bytes(kmodel)
+            np.savez(folder / "inputs.npz", *sample)
+            self._run("simulate", folder, task)
+            with np.load(folder / "outputs.npz") as outputs:
                 return list(outputs.values())
 
     def _attempt(self, job: Job, simulate: bool, task: str) -> tuple[bytes, list[Array] | None]:
@@ -179,6 +185,7 @@ class Runner:
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         child.wait(0.2)
                         return True
+                    heed_signals()
                     observer.progress(f"{task} ({spent:.0f} s)", 0, 0)
             return False
         finally:

@@ -23,7 +23,7 @@ from nnkit._arrays import (
 )
 from nnkit._display import Summarized, Summary, quantity
 from nnkit._errors import InputError
-from nnkit._files import write_file
+from nnkit._files import Sources, as_given, encoded
 from nnkit._layers import Layer, label, operators, placement_notes, tile_text
 from nnkit._profile import Profile, ProfiledLayer
 from nnkit._scheme import Scheme, scheme_of
@@ -45,10 +45,12 @@ class Program(Summarized):
         handle: _core.Program,
         imported: _core.Graph | None = None,
         final: _core.Graph | None = None,
+        sources: Sources | None = None,
     ) -> None:
         self._handle = handle
         # Both graphs share their weights. A loaded program has neither, but its file has `final`.
         self._imported, self._final = imported, final
+        self._sources = sources or Sources()
         self.target = Target(**dict(handle.target()))
         self.inputs = tensor_infos(handle.inputs())
         self.outputs = tensor_infos(handle.outputs())
@@ -65,7 +67,7 @@ class Program(Summarized):
     @property
     def scheme(self) -> Scheme:
         """The type and range of each tensor, which ``compile`` and ``quantize`` take back."""
-        return scheme_of(self._final_graph())
+        return scheme_of(self._final_graph(), self._sources)
 
     def run(self, inputs: Inputs = None, *, threads: int | None = None, out: Any = None) -> Outputs:
         """Run on this machine, whatever the target; the results are the simulator's.
@@ -119,9 +121,13 @@ class Program(Summarized):
         )
 
     def save(self, path: str | os.PathLike[str], *, strip: bool = False) -> None:
-        """Write a ``.nnk`` file. ``strip`` omits the graph, which ``compare`` and ``keep`` need."""
+        """Write a ``.nnk`` file. ``strip`` omits the graph, which ``compare`` and ``keep`` need.
+
+        It does not replace a file that the program was compiled from.
+        """
         self._expect_calibrated()
-        write_file(path, self._handle.encode(self._final, as_flag("strip", strip)))
+        self._sources.expect_room([as_given(path)])
+        self._handle.save(encoded(path), self._final, as_flag("strip", strip))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self._handle.encode(self._final, False),)

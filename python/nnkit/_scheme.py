@@ -16,7 +16,7 @@ from nnkit import _core
 from nnkit._arguments import as_path, is_text
 from nnkit._display import Summarized, Summary
 from nnkit._errors import FileError, InputError
-from nnkit._files import write_file, wrong_version
+from nnkit._files import SCHEME_IN_USE, Sources, wrong_version
 
 if TYPE_CHECKING:
     from nnkit._core import Choice
@@ -49,6 +49,7 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
         if not isinstance(tensors, Mapping):
             raise InputError(f"expected a dict by tensor name, not {type(tensors).__name__}")
         self._tensors = {name: _checked(name, entry) for name, entry in tensors.items()}
+        self._sources = Sources()
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Scheme:
@@ -72,7 +73,7 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
         """Write JSON with one line for each tensor, replacing the file in one step."""
         lines = (f"    {json.dumps(name)}: {json.dumps(_given(x))}" for name, x in self.items())
         head = f'{{\n  "format": "{_FORMAT}",\n  "version": {_VERSION},\n  "tensors": {{\n'
-        write_file(path, (head + ",\n".join(lines) + "\n  }\n}\n").encode())
+        self._sources.write(path, (head + ",\n".join(lines) + "\n  }\n}\n").encode())
 
     def __getitem__(self, name: str) -> TensorScheme:
         return self._tensors[name]
@@ -88,8 +89,8 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
         return Summary(f"Scheme of {len(self)} tensors", (), columns, list(map(_row, self.items())))
 
 
-def scheme_of(graph: _core.Graph) -> Scheme:
-    return Scheme(
+def scheme_of(graph: _core.Graph, sources: Sources) -> Scheme:
+    scheme = Scheme(
         {
             name: TensorScheme(
                 bits=bits,
@@ -101,6 +102,8 @@ def scheme_of(graph: _core.Graph) -> Scheme:
             for name, bits, weight_bits, low, high, gains in _core.scheme(graph)
         }
     )
+    scheme._sources = sources.without(SCHEME_IN_USE)
+    return scheme
 
 
 def choices(*schemes: Overrides | str | os.PathLike[str] | None) -> tuple[Choice, ...]:

@@ -94,6 +94,11 @@ class Target:
 TargetLike: TypeAlias = str | os.PathLike[str] | Target
 
 
+def target_file(target: TargetLike | None) -> str | os.PathLike[str] | None:
+    """Return the target if it is the path of a file."""
+    return None if isinstance(target, Target) or target in _core.target_names() else target
+
+
 @functools.cache
 def _builtin(name: str) -> Target:
     return Target(**dict(_core.builtin_target(name)))

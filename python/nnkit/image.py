@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import io
+import numbers
 import os
+import struct
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +30,20 @@ _FAITHFUL: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 95, "subsampling": 0},
     "WEBP": {"lossless": True},
 }
+_WITH_16_BITS = ("JPEG2000", "PNG", "PPM", "TIFF")
+_DAMAGE = (OSError, EOFError, SyntaxError, TypeError, ValueError, struct.error)  # as Pillow says it
+# Tags of TIFF and EXIF, and their values.
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION, _SAMPLE_FORMAT = 258, 262, 274, 339
+_WHITE_IS_ZERO = 0
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 def to_frame(
@@ -35,6 +51,7 @@ def to_frame(
 ) -> Array:
     """Return the frame for a tensor with a batch axis of 1. NaN gives black.
 
+    A tensor that is far above white is refused, unless the spec has ``clip``.
     An int8, uint8 or int16 tensor needs ``scale``: q stands for ``(q - zero_point) * scale``.
     """
     fields = _image_spec.to_fields(spec)
@@ -132,18 +149,55 @@ def _as_pixels(spec: ImageSpec) -> ImageSpec:
 
 
 def _open(path: Path) -> PIL.Image.Image:
-    from PIL import Image, ImageOps
+    from PIL import Image, UnidentifiedImageError
 
     try:
         with Image.open(path) as file:
-            picture = ImageOps.exif_transpose(file)
-        if picture.mode.startswith(("I", "F")):  # Pillow would clip deep grey rather than scale it
-            grey = np.asarray(picture)
-            if picture.mode == "F" or not 0 <= grey.min() <= grey.max() <= 65535:
-                raise ValueError("its pixels have no fixed range; save it with 8 or 16 bits")
-            picture = Image.fromarray(np.rint(grey / 257).astype(np.uint8))
-        return picture.convert("RGBA").convert("RGB")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            # The other frames of a phone's JPEG are previews, and those of a PSD its layers.
+            if getattr(file, "is_animated", False) and file.format not in ("MPO", "PSD"):
+                raise ValueError("it has several frames or pages; save each as a file")
+            file.load()  # which turns a TIFF upright, and drops its orientation
+            return _upright(_with_8_bits(file), file).convert("RGBA").convert("RGB")
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"'{path}' is not a kind of picture that can be read; convert it to PNG or JPEG, "
+            "with 8 or 16 bits"
+        ) from error
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
         if reason := getattr(error, "strerror", None):
             raise FileError(f"cannot read '{path}': {reason}") from error
-        raise InputError(f"'{path}' is not a whole picture that can be read: {error}") from error
+        raise InputError(f"cannot read '{path}' as a picture: {error}") from error
+
+
+def _with_8_bits(file: PIL.Image.Image) -> PIL.Image.Image:
+    """Scale deep grey, which Pillow would clip, by the range that its file declares."""
+    from PIL import Image
+
+    tags = getattr(file, "tag_v2", {})
+    is_deep = file.mode.startswith(("I", "F"))
+    bits = max(tags.get(_BITS_PER_SAMPLE, (16,)))
+    is_unsigned = file.mode != "F" and set(tags.get(_SAMPLE_FORMAT, (1,))) == {1}
+    if not is_unsigned or bits > 16 or (is_deep and file.format not in _WITH_16_BITS):
+        raise ValueError("its pixels have no fixed range; save it with 8 or 16 bits, unsigned")
+    if not is_deep:
+        return file
+    grey, white = np.asarray(file), 2**bits - 1
+    if bits == 16 and 0 < grey.max() <= 255:
+        raise ValueError(
+            f"it has 16 bits, but no pixel is above {grey.max()}, so it would be black; "
+            f"save it with 8 bits, or scale it to a range of 0 to {white}"
+        )
+    if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+        grey = white - grey
+    return Image.fromarray(np.rint(grey * (255 / white)).astype(np.uint8))
+
+
+def _upright(picture: PIL.Image.Image, file: PIL.Image.Image) -> PIL.Image.Image:
+    """Turn it by the file's orientation alone; ``exif_transpose`` fails on any bad entry."""
+    from PIL import Image
+
+    orientation = file.getexif().get(_ORIENTATION, 1)
+    if not isinstance(orientation, numbers.Real):
+        raise ValueError(f"its EXIF orientation is {orientation!r}, not a number")
+    turn = _TURNS.get(int(float(orientation)))
+    return picture.transpose(Image.Transpose[turn]) if turn else picture

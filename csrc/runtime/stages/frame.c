@@ -58,11 +58,11 @@ static nnk_span encode_reads(const nnk_stage *stage, int operand, int axis, nnk_
 }
 
 static nnk_status encode_run(const nnk_command *command, nnk_diag *diag) {
-  (void)diag;
+  const nnk_frame *frame = &command->stage->parameters->frame;
+  NNK_TRY(nnk_frame_check_range(frame, command->program->isa, &command->in[0], diag));
   const nnk_buffer *buffer = nnk_buffer_of(command->group, &command->stage->out);
   nnk_frame_memory memory = {command->out_memory + buffer->offset, command->frame_stride};
-  nnk_frame_encode(&command->stage->parameters->frame, memory, command->program->isa,
-                   &command->in[0]);
+  nnk_frame_encode(frame, memory, command->program->isa, &command->in[0]);
   return NNK_OK;
 }
 

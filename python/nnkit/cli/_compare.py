@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import nnkit
+from nnkit._listing import listed, read_arrays
 from nnkit.cli import _data, _options
 
 
@@ -28,26 +29,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="samples, in the forms that --calibration takes (default: those)",
     )
     parser.add_argument(
-        "--reference", type=Path, metavar="ONNX", help="what to compare with (default: the model)"
+        "--reference", type=Path, metavar="MODEL", help="what to compare with (default: the model)"
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the errors and pictures")
+    parser.add_argument("--plot", metavar="FILE", help="draw the errors and pictures")
 
 
 def run(args: argparse.Namespace) -> int:
     if not (args.input or args.calibration):
         raise nnkit.InputError("there is nothing to compare on; give --input")
     if _options.is_compiled(args) and not args.reference:
-        raise nnkit.InputError(f"{args.model} is compiled; give its ONNX file as --reference")
-    _options.expect_room(args, args.plot)
-    samples = _data.samples(args.input or args.calibration)
-    program = _options.program(args, None if isinstance(samples, list) else samples[0])
+        raise nnkit.InputError(
+            f"{args.model} is compiled; give its ONNX or .pt2 file as --reference"
+        )
+    samples = listed(args.input or _options.calibration(args))
+    _options.sources(args, samples).expect_room([args.plot], dump_dir=args.dump_dir)
+    program = _options.program(args, read_arrays(samples[0]) if samples.are_arrays else None)
     constants = _options.model_options(args)["constants"]
     result = nnkit.compare(
         program, args.reference or args.model, samples=samples, constants=constants
     )
     if args.plot:
-        _data.save_plot(result.plot(), args.plot)
+        _data.save_plot(result.plot(), Path(args.plot))
     if args.json:
         tables = {"outputs": result.outputs, "layers": result.layers}
         print(

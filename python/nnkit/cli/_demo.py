@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import nnkit
+from nnkit._files import Sources
+from nnkit._target import target_file
 from nnkit.cli import _options
 
 FILES = Path(nnkit.__file__).with_name("demo")
@@ -21,12 +23,12 @@ FILES = Path(nnkit.__file__).with_name("demo")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_target(parser, "k230")
-    parser.add_argument(
-        "-o", "--output", type=Path, default="nnkit-demo.png", help="default: nnkit-demo.png"
-    )
+    parser.add_argument("-o", "--output", default="nnkit-demo.png", help="default: nnkit-demo.png")
 
 
 def run(args: argparse.Namespace) -> int:
+    sources = Sources().plus("a part of the demo", *FILES.iterdir())
+    sources.plus("the target", target_file(args.target)).expect_room([args.output])
     rgb = nnkit.ImageSpec("rgb")
     photo = nnkit.image.read(FILES / "astronaut.png", rgb)
     dark = nnkit.image.to_tensor(photo, rgb)

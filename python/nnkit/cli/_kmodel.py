@@ -9,12 +9,13 @@ import argparse
 from pathlib import Path
 
 import nnkit
+from nnkit._nncase import job_files
 from nnkit.cli import _options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_model(parser, "k230")
-    parser.add_argument("-o", "--output", type=Path, help="default: the model's name, with .kmodel")
+    parser.add_argument("-o", "--output", help="default: the model's name, with .kmodel")
     parser.add_argument(
         "--no-legalize", action="store_true", help="give nncase the model as it is, at 8 bits"
     )
@@ -33,6 +34,9 @@ def run(args: argparse.Namespace) -> int:
     if not args.calibration:
         raise nnkit.InputError("a kmodel is quantized, so it needs --calibration")
     path = _options.output_path(args, ".kmodel")
+    sources, dumps = _options.sources(args), job_files(args.dump_dir, not args.no_legalize)
+    sources.expect_room(dumps, make_folders=True)
+    sources.expect_room([*dumps, path])
     kmodel = nnkit.build_kmodel(
         args.model,
         legalize=not args.no_legalize,

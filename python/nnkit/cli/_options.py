@@ -13,8 +13,10 @@ from nnkit import _core
 from nnkit._arguments import expect_one_of
 from nnkit._arrays import Inputs
 from nnkit._compile import GOALS, PRECISIONS
+from nnkit._files import SCHEME_IGNORED, SCHEME_IN_USE, Sources, model_sources
+from nnkit._listing import Listing, listed, read_arrays
 from nnkit._quantize import RANGES, ROUNDINGS
-from nnkit.cli import _data
+from nnkit._target import target_file
 
 _SPEC_EXAMPLE = "nv12,size=720x1280,mean=127.5,std=58/57/57,layout=nhwc,full_range"
 _SPEC_SETTINGS = tuple(x.name for x in dataclasses.fields(nnkit.ImageSpec) if x.kw_only)
@@ -42,7 +44,7 @@ def target(args: argparse.Namespace) -> nnkit.Target:
 
 
 def add_model(
-    parser: argparse.ArgumentParser, default_target: str, what: str = "an ONNX file"
+    parser: argparse.ArgumentParser, default_target: str, what: str = "an ONNX or .pt2 file"
 ) -> None:
     """Add the model, its target, and what fixes its inputs."""
     parser.add_argument("model", type=Path, help=what)
@@ -57,7 +59,7 @@ def add_model(
     parser.add_argument(
         "--constant",
         action="append",
-        type=_assignment,
+        type=_constant,
         metavar="NAME=VALUE",
         help="fix an input to a number or a .npy file; may be repeated",
     )
@@ -65,7 +67,10 @@ def add_model(
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keyword arguments for the flags of ``add_model``."""
-    constants = {name: _number_or_array(value) for name, value in args.constant or ()}
+    constants = {
+        name: read_arrays(value) if isinstance(value, Path) else value
+        for name, value in args.constant or ()
+    }
     return {"target": target(args), "shapes": dict(args.shape or ()), "constants": constants}
 
 
@@ -82,33 +87,35 @@ def frame_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"preprocess": args.preprocess, "postprocess": args.postprocess}
 
 
-def output_path(args: argparse.Namespace, suffix: str) -> Path:
+def output_path(args: argparse.Namespace, suffix: str) -> str:
     """Return the file that -o names, or else the model's name with ``suffix``."""
-    path: Path = args.output or args.model.parent / (args.model.stem + suffix)
-    expect_room(args, path)
-    return path
+    default = args.model.parent / (args.model.stem + suffix)
+    return str(default if args.output is None else args.output)
 
 
-def expect_room(args: argparse.Namespace, *paths: Path | None) -> None:
-    """Refuse a file that has no place or would replace another, before the work that fills it."""
+def sources(args: argparse.Namespace, inputs: list[Path] | None = None) -> Sources:
+    """Return all that a command reads: ``inputs``, and what its shared flags name."""
     flags = vars(args)
-    others = [(flags.get(flag), "the model itself") for flag in ("model", "reference")]
-    for flag in ("input", "inputs", "calibration"):
-        others += [(path, "an input") for path in flags.get(flag) or ()]
-    others += [(Path(value), "an input") for _, value in args.constant or ()]
-    if args.target and args.target not in _core.target_names():
-        others.append((Path(args.target), "the target"))
-    scheme = flags.get("scheme")
-    for path in filter(None, paths):
-        if path.is_dir():
-            raise nnkit.FileError(f"cannot write '{path}': it is a folder; give a file's name")
-        if not path.parent.is_dir():
-            raise nnkit.FileError(f"cannot write '{path}': there is no folder '{path.parent}'")
-        kept = [] if path is flags.get("save_scheme") else [(scheme, "the scheme")]
-        for other, role in others + kept:
-            if other and not path.is_char_device() and _data.is_same_file(path, other):
-                raise nnkit.InputError(f"cannot write '{path}': it is {role}; give another name")
-        others.append((path, "another output too"))
+    found = Sources()
+    for model in filter(None, (args.model, flags.get("reference"))):
+        found |= model_sources(model)
+    arrays = [value for _, value in args.constant or () if isinstance(value, Path)]
+    is_ignored = flags.get("precision") == "float32"
+    return (
+        found.plus("an input", inputs, arrays)
+        .plus("a sample", calibration(args))
+        .plus("the target", target_file(args.target))
+        .plus(SCHEME_IGNORED if is_ignored else SCHEME_IN_USE, flags.get("scheme"))
+    )
+
+
+def calibration(args: argparse.Namespace) -> Listing | None:
+    """Return the files of --calibration, which are listed only once."""
+    if vars(args).get("calibration") is None:
+        return None
+    files: Listing = listed(args.calibration)
+    args.calibration = files
+    return files
 
 
 def add_quantization(parser: argparse.ArgumentParser, precisions: tuple[str, ...]) -> None:
@@ -118,7 +125,7 @@ def add_quantization(parser: argparse.ArgumentParser, precisions: tuple[str, ...
         nargs="+",
         type=Path,
         metavar="PATH",
-        help="samples: .npy or .npz files, or pictures, or folders of either",
+        help="samples: .npy or .npz files, or pictures, or folders of either (and subfolders)",
     )
     group.add_argument("--precision", choices=precisions, help="default: auto with --calibration")
     group.add_argument(
@@ -138,7 +145,7 @@ def add_quantization(parser: argparse.ArgumentParser, precisions: tuple[str, ...
 def quantization_options(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keyword arguments for the flags of ``add_quantization`` that were given."""
     options = {
-        "calibration": args.calibration and _data.samples(args.calibration),
+        "calibration": calibration(args),
         "precision": args.precision,
         "min_psnr": args.min_psnr,
         "ranges": args.ranges,
@@ -172,7 +179,7 @@ def compile_model(args: argparse.Namespace, example_inputs: Inputs = None) -> nn
 
 def add_program(parser: argparse.ArgumentParser, default_target: str) -> None:
     """Add a model that may be compiled already, and all that compiles it if it is not."""
-    add_model(parser, default_target, "a .nnk file, or an ONNX file to compile first")
+    add_model(parser, default_target, "a .nnk file, or an ONNX or .pt2 file to compile first")
     add_compilation(parser)
 
 
@@ -188,7 +195,7 @@ def program(args: argparse.Namespace, example_inputs: Inputs = None) -> nnkit.Pr
     flags += " ranges rounding no_equalize scheme preprocess postprocess"
     if given := [flag for flag in flags.split() if getattr(args, flag) is not None]:
         flag = "--" + given[0].replace("_", "-")
-        raise nnkit.InputError(f"{args.model} is compiled already; {flag} needs the ONNX file")
+        raise nnkit.InputError(f"{args.model} is compiled already; {flag} needs the model itself")
     return nnkit.load(args.model)
 
 
@@ -217,7 +224,7 @@ def _spec(text: str) -> nnkit.ImageSpec:
                 settings[name] = tuple(map(int, value.split("x")))
             elif name in ("mean", "std"):
                 settings[name] = tuple(map(float, value.split("/")))
-            elif name == "full_range":
+            elif name in ("full_range", "clip"):
                 settings[name] = {"": True, "true": True, "false": False}.get(value, value)
         return nnkit.ImageSpec(kind, **settings)
     except (TypeError, ValueError) as error:
@@ -225,8 +232,9 @@ def _spec(text: str) -> nnkit.ImageSpec:
         raise argparse.ArgumentTypeError(message) from error
 
 
-def _number_or_array(text: str) -> Any:
+def _constant(text: str) -> tuple[str, float | Path]:
+    name, value = _assignment(text)
     try:
-        return float(text)
+        return name, float(value)
     except ValueError:
-        return _data.read_arrays(Path(text))
+        return name, Path(value)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from pathlib import Path
 
 import nnkit
 from nnkit._arrays import Array
-from nnkit._compile import make_folder
 from nnkit._display import printable
-from nnkit._frames import frame_spec, pictures_in
+from nnkit._frames import frame_spec
+from nnkit._listing import Listing, is_array_file, is_sample
 from nnkit.cli import _data, _options
 
 
 def write_result(path: Path, program: nnkit.Program, outputs: nnkit.Outputs) -> None:
     """Write arrays or a picture, as the suffix says."""
     spec = frame_spec(program._handle, 0, output=True)
-    if not _data.are_pictures([path]):
+    if is_array_file(path):
         _data.write_outputs(path, outputs)
     elif spec is None or len(outputs) != 1:
         raise nnkit.InputError(
@@ -32,7 +33,7 @@ def program_and_frame(
 ) -> tuple[nnkit.Program, Array]:
     """Return the program for a picture, and the picture as its frame.
 
-    An ONNX file is compiled for the picture's size, unless ``last`` has that already.
+    A model is compiled for the picture's size, unless ``last`` has that already.
     """
     refusal = nnkit.InputError(
         f"cannot run on '{source}': a picture needs one input, compiled with --preprocess "
@@ -53,11 +54,13 @@ def program_and_frame(
 
 
 def run(args: argparse.Namespace) -> int:
-    pictures = pictures_in(args.inputs)
-    if args.output is None:
+    pictures = Listing(args.inputs)
+    if pictures.are_arrays:
+        raise nnkit.InputError(f"run takes arrays by name, as in '{pictures[0]}', not by folder")
+    if not args.output:
         raise nnkit.InputError("say where the results go with -o")
     program = None
-    for source, destination in _destinations(args, pictures):
+    for source, destination in zip(pictures, _destinations(args, pictures), strict=True):
         program, frame = program_and_frame(args, source, program)
         write_result(destination, program, program.run(frame, threads=args.threads))
         print(printable(f"{source} -> {destination}"))
@@ -66,18 +69,17 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _destinations(args: argparse.Namespace, pictures: list[Path]) -> list[tuple[Path, Path]]:
-    """Return where each picture's result goes: in a folder, it keeps the picture's name."""
-    given, output = args.inputs, args.output
-    if len(given) == 1 and not given[0].is_dir() and output.suffix and not output.is_dir():
-        _options.expect_room(args, output)
-        return [(pictures[0], output)]
-    if not _data.are_pictures([output]):
+def _destinations(args: argparse.Namespace, pictures: Listing) -> list[Path]:
+    """Return where each picture's result goes: in a folder, it keeps its name and subfolder."""
+    output, sources = Path(args.output), _options.sources(args, pictures)
+    is_folder = args.output.endswith(("/", "/.")) or not output.suffix or output.is_dir()
+    if len(pictures) == 1 and not pictures.folders and not is_folder:
+        sources.expect_room([output], dump_dir=args.dump_dir)
+        return [output]
+    if is_sample(output) and not is_folder:
         raise nnkit.InputError(f"several pictures go to a folder, not to '{output}'")
-    if len({path.name for path in pictures}) < len(pictures):
-        raise nnkit.InputError("two of the pictures have the same name; run them separately")
-    make_folder(output)
-    for path in pictures:
-        if _data.is_same_file(output / path.name, path):
-            raise nnkit.InputError(f"'{output / path.name}' is the picture itself; give another -o")
-    return [(path, output / path.name) for path in pictures]
+    if twice := [name for name, count in Counter(pictures.names).items() if count > 1]:
+        raise nnkit.InputError(f"two of the pictures are called '{twice[0]}'; run them separately")
+    paths = [output / name for name in pictures.names]
+    sources.expect_room(paths, dump_dir=args.dump_dir, make_folders=True)
+    return paths

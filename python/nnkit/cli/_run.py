@@ -12,6 +12,7 @@ import argparse
 from pathlib import Path
 
 from nnkit._display import printable
+from nnkit._listing import is_array_file
 from nnkit.cli import _data, _options, _pictures
 
 
@@ -24,21 +25,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="pictures or a folder; or a .npy for each input, or one .npz",
     )
     parser.add_argument(
-        "-o", "--output", type=Path, help="a picture or a folder; a .npy, or .npz for many outputs"
+        "-o", "--output", help="a picture or a folder; a .npy, or .npz for many outputs"
     )
     parser.add_argument("--threads", type=int, metavar="N", help="default: the cores available")
     parser.add_argument("--profile", action="store_true", help="time each layer on one thread")
 
 
 def run(args: argparse.Namespace) -> int:
-    if _data.are_pictures(args.inputs):
+    if not any(map(is_array_file, args.inputs)):
         return _pictures.run(args)
-    _options.expect_room(args, args.output)
+    _options.sources(args, args.inputs).expect_room([args.output], dump_dir=args.dump_dir)
     inputs = _data.read_inputs(args.inputs)
     program = _options.program(args, inputs)
     outputs = program.run(inputs, threads=args.threads)
     if args.output:
-        _pictures.write_result(args.output, program, outputs)
+        _pictures.write_result(Path(args.output), program, outputs)
     for info, array in zip(program.outputs, outputs, strict=True):
         extent = (
             f", from {float(array.min()):.6g} to {float(array.max()):.6g}" if array.size else ""

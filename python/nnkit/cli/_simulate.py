@@ -12,6 +12,7 @@ from pathlib import Path
 
 import nnkit
 from nnkit._arrays import Inputs
+from nnkit._listing import is_array_file
 from nnkit.cli import _data, _options, _pictures
 
 
@@ -25,33 +26,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a picture; or a .npy file for each input, or one .npz file",
     )
-    parser.add_argument(
-        "-o", "--output", type=Path, help="a picture or a .npy file; or .npz for many outputs"
-    )
+    parser.add_argument("-o", "--output", help="a picture or a .npy file; or .npz for many outputs")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
-    parser.add_argument(
-        "--plot", type=Path, metavar="FILE", help="draw the timeline, scratchpad and roofline"
-    )
+    parser.add_argument("--trace", metavar="FILE", help="write a trace for Perfetto")
+    parser.add_argument("--plot", metavar="FILE", help="draw the timeline, scratchpad and roofline")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.output and not args.input:
         raise nnkit.InputError("an estimate has no outputs to write; give --input")
-    _options.expect_room(args, args.output, args.trace, args.plot)
+    outputs = [args.output, args.trace, args.plot]
+    _options.sources(args, args.input).expect_room(outputs, dump_dir=args.dump_dir)
     inputs: Inputs
-    if args.input and len(args.input) == 1 and _data.are_pictures(args.input):
+    if args.input and len(args.input) == 1 and not is_array_file(args.input[0]):
         program, inputs = _pictures.program_and_frame(args, args.input[0])
     else:
         inputs = _data.read_inputs(args.input) if args.input else None
         program = _options.program(args, inputs)
     result = program.simulate(inputs, watch_finite=True) if args.input else program.estimate()
     if args.output:
-        _pictures.write_result(args.output, program, result.outputs)
+        _pictures.write_result(Path(args.output), program, result.outputs)
     if args.trace:
         result.save_trace(args.trace)
     if args.plot:
-        _data.save_plot(result.plot(), args.plot)
+        _data.save_plot(result.plot(), Path(args.plot))
     if args.json:
         print(json.dumps(result.to_dict(), indent=2))
     else:
