@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 
@@ -288,19 +289,51 @@ def test_time_limit(mock, monkeypatch):
         nnkit.build_kmodel(enhancer(), calibration=SAMPLES, timeout=0.5)
 
 
-def test_nncase_ends_when_its_caller_is_killed(mock, tmp_path, monkeypatch):
+ON_A_THREAD = """
+import threading, nnkit
+options = {"calibration": "x.npy"}
+threading.Thread(target=nnkit.build_kmodel, args=["net.onnx"], kwargs=options).start()
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "number"),
+    [
+        (["-m", "nnkit", "kmodel", "net.onnx", "--calibration", "x.npy"], signal.SIGKILL),
+        (["-m", "nnkit", "kmodel", "net.onnx", "--calibration", "x.npy"], signal.SIGTERM),
+        (["-c", ON_A_THREAD], signal.SIGTERM),
+    ],
+)
+def test_nncase_ends_when_its_caller_is_killed(mock, tmp_path, monkeypatch, arguments, number):
     onnx.save(enhancer(), tmp_path / "net.onnx")
     np.save(tmp_path / "x.npy", SAMPLES[0])
     os.mkfifo(tmp_path / "alive")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
     variables = {"ABORT_ON": "hang", "ALIVE": str(tmp_path / "alive"), "TMPDIR": str(tmp_path)}
-    command = [sys.executable, "-m", "nnkit", "kmodel", "net.onnx", "--calibration", "x.npy"]
+    command = [sys.executable, *arguments]
     with (
         subprocess.Popen(command, cwd=tmp_path, env=os.environ | variables) as caller,
         (tmp_path / "alive").open() as alive,
     ):
-        caller.kill()
+        caller.send_signal(number)
         assert select.select([alive], [], [], 120)[0]
+    assert caller.returncode == -number
+    assert number == signal.SIGKILL or not list(tmp_path.glob("nnkit-*"))
+
+
+def test_a_ruined_kmodel_is_refused_unless_it_is_asked_for(mock, monkeypatch):
+    def simulate(self, kmodel, sample, task):
+        verified.append(sample[0])
+        return [np.zeros_like(reference(enhancer(), sample[0])[0])]
+
+    verified, samples = [], [SAMPLES[0] / 2, SAMPLES[1], SAMPLES[2] / 3]
+    monkeypatch.setattr("nnkit._nncase.Runner.simulate", simulate)
+    with pytest.raises(nnkit.VendorError, match="dB.*accept less"):
+        nnkit.build_kmodel(enhancer(), calibration=samples)
+    assert (
+        nnkit.build_kmodel(enhancer(), calibration=iter(samples[::-1]), precision="int8").psnr < 30
+    )
+    np.testing.assert_array_equal(verified, [SAMPLES[1]] * 2)
 
 
 def test_dump_leaves_the_users_files_alone(mock, tmp_path):
@@ -308,6 +341,8 @@ def test_dump_leaves_the_users_files_alone(mock, tmp_path):
         (tmp_path / name).write_text("mine")
     given_to_nncase(tmp_path)
     assert (tmp_path / "model.onnx").read_text() == (tmp_path / "scheme.json").read_text() == "mine"
+    with pytest.raises(nnkit.InputError, match="the model itself"):
+        given_to_nncase(tmp_path, tmp_path / "nncase-model.onnx")
 
 
 @pytest.mark.parametrize(

@@ -23,16 +23,18 @@ from nnkit._model import Constants, Model, Shapes
 from nnkit._nncase import Job, Runner, job_files
 from nnkit._observer import logger
 from nnkit._quantize import Tuning, calibration_samples, quantize_options
-from nnkit._samples import Calibration
+from nnkit._samples import Calibration, Samples
 from nnkit._target import Target, TargetLike
+
+_LEAST_USABLE_PSNR = 30.0
 
 
 @dataclass(frozen=True, repr=False)
 class KModel(Summarized):
     """A program for the K230, made by nncase.
 
-    ``psnr`` is that of its worst output for the first calibration sample, on nncase's simulator
-    against nnkit in float32; None if it was not verified.
+    ``psnr`` is that of its worst output for the most varied calibration sample, on nncase's
+    simulator against nnkit in float32; None if it was not verified.
     """
 
     data: bytes
@@ -94,6 +96,7 @@ def build_kmodel(
 
     Raises:
         VendorError: nncase is missing, or failed; then it has the node, the log and a reproducer.
+            Or "auto" gave a kmodel that is under both 30 dB and ``min_psnr``.
     """
     machine, verify = Target.get(target), as_flag("verify", verify)
     legalize = as_flag("legalize", legalize)
@@ -105,27 +108,40 @@ def build_kmodel(
     sources.expect_room(job_files(folder, legalize), make_folders=True)
     reference = compile(graph)
     samples = calibration_samples(graph, calibration)
-    first = samples.read(0)
-    if first is None:
+    chosen = _most_varied(samples)
+    probe = samples.read(chosen)
+    if probe is None:
         raise InputError("`calibration` has no samples")
-    expected = reference.run(first)
+    expected = reference.run(probe)
     options = quantize_options(graph, samples, precision, min_psnr, tuning)
     if legalize:
         onnx, scheme = _core.prepare_for_nncase(graph._handle.copy(), machine, options)
-        job = Job(onnx, [first], scheme)
+        job = Job(onnx, [probe], scheme)
     elif unheeded := [*tuning, *["precision"] * (precision == "int16")]:
         raise InputError(f"`{unheeded[0]}` needs legalizing: without it, nncase quantizes alone")
     else:
-        job = Job(graph.to_onnx(), list(samples))
+        job = Job(graph.to_onnx(), [probe, *(x for i, x in enumerate(samples) if i != chosen)])
     if folder is not None:
         job.write(folder)
     data, outputs = runner.build(job, simulate=verify)
     if outputs is None:
         return KModel(data, None, graph.inputs, graph.outputs, sources)
     psnr = _worst_psnr(_shaped(outputs, graph.outputs), expected)
+    is_automatic = legalize and precision == "auto" and tuning.get("scheme") is None
+    if is_automatic and not psnr >= min(min_psnr, _LEAST_USABLE_PSNR):
+        raise VendorError(
+            f"the kmodel reaches only {psnr:.1f} dB on nncase's simulator, short of {min_psnr:g} "
+            'dB. To accept less, lower min_psnr (--min-psnr) or name a precision, such as "int16"'
+        )
     if not psnr >= min_psnr:
         logger.warning("the kmodel reaches %.1f dB, short of %g dB", psnr, min_psnr)
     return KModel(data, psnr, graph.inputs, graph.outputs, sources)
+
+
+def _most_varied(samples: Samples) -> int:
+    """Return the index of the sample to verify with: one that shows errors, in any order."""
+    spreads = [sum(float(x.std(dtype=np.float64)) for x in each if x.size) for each in samples]
+    return int(np.argmax(spreads)) if spreads else 0
 
 
 def _shaped(arrays: Sequence[Array], infos: Sequence[TensorInfo]) -> Outputs:
