@@ -124,7 +124,9 @@ def test_any_damage_to_a_header_is_named(nnkit):
 
 def test_pictures_beside_arrays_are_not_passed_over_in_silence(nnkit):
     shutil.copy(FILES / "astronaut.png", "samples")
-    assert "pictures are left out" in nnkit(f"compile model.onnx {SHAPE} --calibration samples").err
+    error = nnkit(f"compile model.onnx {SHAPE} --calibration samples", 1).err
+    assert "x.npy" in error
+    assert "astronaut.png" in error
 
 
 def test_each_line_of_the_log_is_whole(nnkit):
@@ -162,6 +164,7 @@ def test_the_manual_says_where_each_figure_comes_from(nnkit):
         ("compile model.onnx --shape 1x3x8x8", 2, "input's name"),
         ("compile model.onnx --shape dark=big", 2, "1x3x360x640"),
         ("compile model.onnx --preprocess rgb,mean=1,2,3", 2, "std=58/57/57"),
+        ("compile model.onnx --preprocess rgb,mean=0.5,std=0.5", 2, "mean=127.5/127.5/127.5"),
         ("compile missing.onnx", 1, "missing.onnx"),
         ("compile x.npy", 1, "ONNX"),
         ("compile model.onnx", 1, "height"),
@@ -200,11 +203,101 @@ def test_a_mistake_gets_a_message(nnkit, line, code, message):
     assert message in nnkit(line, code).err
 
 
+def content_of_files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def project():
+    """More of a user's files, of which none may change."""
+    onnx.save(onnx.load("model.onnx"), "big.onnx", save_as_external_data=True, location="big.data")
+    for folder in ("photos/day", "dump"):
+        Path(folder).mkdir(parents=True)
+    shutil.copy(FILES / "astronaut.png", "photos/day/a.png")
+    shutil.copy("model.onnx", "dump/01-quantize.onnx")
+    Path("dump/tiling.txt").symlink_to("../x.bin")
+    Path("hard").hardlink_to("samples/x.npy")
+    Path("soft").symlink_to("big.data")
+    Path("ahead").symlink_to("new.nnk")
+    Path("s.json").write_text('{"format": "nnkit-scheme", "version": 1, "tensors": {}}')
+    Path("locked").touch(0o444)
+    before = content_of_files()
+    yield
+    assert content_of_files() == before
+
+
+FRAMES = "--preprocess rgb --postprocess rgb"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile big.onnx -o big.data", "external data"),
+        ("legalize big.onnx -o soft", "external data"),
+        ("compare m.nnk --reference big.onnx -i x.npy --plot big.data", "external data"),
+        ("compile model.onnx --calibration samples -o hard", "it is a sample"),
+        ("kmodel model.onnx --calibration samples --no-legalize --dump-dir samples", "are read"),
+        ("compare model.onnx -i photos --plot photos/day/plot.png", "samples are read"),
+        (f"run model.onnx photos -o photos/out {FRAMES}", "samples are read"),
+        (f"run model.onnx photos/day/a.png -o new/../photos/day {FRAMES}", "it is an input"),
+        ("run model.onnx x.npy --calibration samples -o samples/y.npy", "samples are read"),
+        ("compile model.onnx -o new.nnk --save-scheme ahead", "another output"),
+        ("compile model.onnx -o dump/commands.txt --dump-dir dump", "another output"),
+        ("compile model.onnx --scheme s.json --save-scheme s.json --precision float32", "ignores"),
+        ("simulate dump/01-quantize.onnx --dump-dir dump", "the model itself"),
+        ("simulate model.onnx -i x.bin --dump-dir dump", "it is an input"),
+        ("compile model.onnx -o locked", "read-only"),
+        ("compile model.onnx -o build/", "a folder"),
+        ("simulate model.onnx --trace build/.", "a folder"),
+        ("run model.onnx x.npy -o y.npy/", "a folder"),
+        ("demo -o demo.png/", "a folder"),
+    ],
+)
+def test_no_file_is_lost(nnkit, project, line, message):
+    assert message in nnkit(line, 1).err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile big.onnx -o soft", "external data"),
+        ("compile dump/01-quantize.onnx --dump-dir dump -o m.nnk", "the model itself"),
+        ("run model.onnx x.bin --dump-dir dump", "an input"),
+        ("simulate model.onnx x.bin -o y --trace ./y", "another output"),
+        ("compile model.onnx -o locked", "read-only"),
+        ("compile model.onnx -o build/", "a folder"),
+    ],
+)
+def test_nnk_loses_no_file(nnk, project, line, message):
+    assert message in nnk(line, 1)
+
+
+def test_a_scheme_is_replaced_only_by_a_run_that_used_it(nnkit):
+    nnkit(f"compile model.onnx {SHAPE} --calibration samples --save-scheme s.json -o samples/m.nnk")
+    nnkit(f"compile model.onnx {SHAPE} --scheme s.json --save-scheme s.json")
+    body = "k = Constant<value_float=0.1>() q = QuantizeLinear(x, k) y = DequantizeLinear(q, k)"
+    onnx.save(parse("(float[1,3,4,4] x) => (y)", body), "qdq.onnx")
+    Path("s.json").write_text('{"format": "nnkit-scheme", "version": 1, "tensors": {}}')
+    before = content_of_files()
+    assert "ignores" in nnkit("compile qdq.onnx --scheme s.json --save-scheme s.json", 1).err
+    assert content_of_files() == before
+
+
+def test_results_keep_their_subfolders(nnkit):
+    for folder in ("photos/day", "photos/night"):
+        Path(folder).mkdir(parents=True)
+        Image.new("RGB", (16, 16), 9).save(f"{folder}/a.png")
+    nnkit(f"run model.onnx photos -o out {FRAMES}")
+    nnkit(f"run model.onnx photos/day/a.png -o out/v1.png/ {FRAMES}")
+    found = {str(path) for path in Path("out").rglob("a.png")}
+    assert found == {"out/day/a.png", "out/night/a.png", "out/v1.png/a.png"}
+
+
 def test_no_folder_of_samples_is_passed_over(nnkit):
     Path("photos").mkdir()
     shutil.copy(FILES / "astronaut.png", "photos")
     line = f"compile model.onnx {SHAPE} --calibration samples photos"
-    assert "'photos' has no .npy" in nnkit(line, 1).err
+    assert "'photos/astronaut.png'" in nnkit(line, 1).err
 
 
 def test_names_print_in_any_encoding(monkeypatch):

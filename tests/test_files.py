@@ -1,10 +1,13 @@
 """What nnkit writes arrives whole or not at all, and where the path leads."""
 
 import os
+import signal
 import stat
 import subprocess
 import sys
 
+import numpy as np
+import onnx
 import pytest
 
 import nnkit
@@ -40,6 +43,72 @@ def test_a_pipe_is_written_to_and_not_replaced():
     with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         GRAPH.save("pipe")
         assert reader.read() == GRAPH.to_onnx()
+
+
+def test_a_result_does_not_replace_what_it_was_made_from(folder, rng):
+    x = rng.random((1, 3, 16, 16), np.float32)
+    model = parse("(float[1,3,16,16] x) => (y)", "y = Mul(x, w)")
+    for name in ("w", "unread"):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(x, name))
+    onnx.save(model, "00-import.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    np.save("x.npy", x)
+    (folder / "npu.toml").write_text('base = "k230"')
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    program = nnkit.compile("00-import.onnx", calibration=".", target="npu.toml")
+    graph = nnkit.Graph.load("00-import.onnx")
+    for save, names in (
+        (program.save, before),
+        (program.scheme.save, before),
+        (nnkit.legalize(graph).save, ["00-import.onnx", "w"]),
+        (graph.save, ["w", "unread"]),
+    ):
+        for name in names:
+            with pytest.raises(nnkit.InputError, match=f"cannot write '{name}'"):
+                save(name)
+    with pytest.raises(nnkit.InputError, match="the model itself"):
+        nnkit.compile(graph, dump_dir=folder)
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+    graph.save("00-import.onnx")
+
+
+@pytest.mark.parametrize("name", ["locked", "link", "new/", "new/."])
+def test_a_read_only_file_and_a_folders_name_are_refused(name, folder):
+    (folder / "locked").touch(0o444)
+    (folder / "link").symlink_to("locked")
+    for result in (GRAPH, nnkit.compile(GRAPH), GRAPH.scheme):
+        with pytest.raises(nnkit.FileError, match="read-only|a folder"):
+            result.save(name)
+    assert [path.stat().st_size for path in folder.iterdir()] == [0, 0]
+
+
+@pytest.mark.slow
+def test_a_program_too_large_to_load_is_not_saved(folder):
+    g = nnkit.Graph()
+    weights = g.constant(np.arange(2**28 + 2**20, dtype=np.int32))
+    g.output(g.op("Gather", weights, g.input("index", (1,), "int64")))
+    with pytest.raises(nnkit.UnsupportedError, match="strip"):
+        nnkit.compile(g).save("large.nnk")
+    assert not list(folder.iterdir())
+
+
+# A second thread is there to take the signal, and to send it while a file is half written.
+TERMINATED = """
+import os, signal, threading
+from nnkit._files import write_file
+def terminate():
+    while not any(name.endswith(".part") for name in os.listdir()):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+threading.Thread(target=terminate, daemon=True).start()
+while True:
+    write_file("out", bytes(2**24))
+"""
+
+
+def test_sigterm_leaves_no_half_written_file(folder):
+    done = subprocess.run([sys.executable, "-B", "-c", TERMINATED], timeout=120, check=False)
+    assert done.returncode == -signal.SIGTERM
+    assert {path.name: path.stat().st_size for path in folder.iterdir()} == {"out": 2**24}
 
 
 # Writing fails after 64 bytes of any file, as on a full disk. matplotlib has its cache by then.

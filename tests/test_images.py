@@ -2,16 +2,17 @@
 
 import dataclasses
 import pickle
+import struct
 
 import cv2
 import numpy as np
 import onnx
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 import nnkit
-from nnkit import ImageSpec, image
+from nnkit import ImageSpec, _image_spec, image
 from nnkit.cli import main
 from support import ROOT, parse, psnr, reference
 
@@ -202,13 +203,114 @@ def test_a_picture_reads_the_same_however_it_was_saved(folder):
     for picture in (grey.astype(np.uint8), grey * 257):
         Image.fromarray(picture).save(folder / "grey.png")
         np.testing.assert_array_equal(image.read(folder / "grey.png", spec), np.dstack([grey] * 3))
-    for picture in (np.float32(grey / 255), np.int32(grey) << 16):
+    for picture in (np.float32(grey / 255), np.int32(grey) << 16, np.int32(grey)):
         Image.fromarray(picture).save(folder / "deep.tif")
         with pytest.raises(nnkit.InputError, match="deep.tif.*8 or 16 bits"):
             image.read(folder / "deep.tif", spec)
     (folder / "cut.png").write_bytes((folder / "plain.png").read_bytes()[:900])
     with pytest.raises(nnkit.InputError, match="cut.png"):
         image.read(folder / "cut.png", spec)
+
+
+def test_a_picture_that_would_be_misread_is_refused(tmp_path):
+    grey = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    page = Image.fromarray(grey.astype(np.uint8))
+    Image.fromarray(grey).save(tmp_path / "unscaled.png")
+    page.save(tmp_path / "pages.tif", save_all=True, append_images=[page])
+    page.save(tmp_path / "signed.tif", tiffinfo={339: 2})
+    page.save(tmp_path / "exif.png", exif=b"Exif\0\0not a table")
+    for path in tmp_path.iterdir():
+        with pytest.raises(nnkit.InputError, match=path.name):
+            image.read(path, ImageSpec("gray"))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pgm"])
+def test_16_bits_are_scaled(suffix, tmp_path):
+    grey = np.arange(256, dtype=np.uint16).reshape(8, 32)
+    path = tmp_path / f"grey{suffix}"
+    Image.fromarray(grey * 257).save(path)
+    np.testing.assert_array_equal(image.read(path, ImageSpec("gray")), grey)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_only_the_orientation_is_read_from_exif(orientation, tmp_path, rng):
+    picture, exif = Image.fromarray(rng.integers(0, 256, (4, 6, 3), np.uint8)), Image.Exif()
+    exif[0x112] = orientation
+    picture.save(tmp_path / "good.png", exif=exif)
+    picture.save(tmp_path / "good.tif", exif=exif)
+    entries = struct.pack("<HHII", 0x112, 3, 1, orientation) + struct.pack("<HHII", 0x11A, 7, 1, 72)
+    picture.save(tmp_path / "bad.png", exif=b"II*\0\x08\0\0\0\2\0" + entries + bytes(4))
+    want = ImageOps.exif_transpose(Image.open(tmp_path / "good.png"))
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(image.read(path, ImageSpec()), want, path.name)
+
+
+def scaling(gain):
+    body = f"k = Constant<value_float={gain:.1f}>() y = Mul(x, k)"
+    return parse("(float[1,3,48,64] x) => (float[1,3,48,64] y)", body)
+
+
+def test_every_file_of_a_folder_counts_or_is_named(folder, caplog):
+    def brightest(samples, **options):
+        graph = nnkit.quantize(model, calibration=samples, ranges="minmax", **options)
+        return graph.scheme["x"].range[1]
+
+    model = nnkit.Graph()
+    weights = model.constant(np.ones((3, 3, 3, 3), np.float32))
+    model.output(model.op("Conv", model.input("x", (1, 3, 48, 64)), weights))
+
+    (folder / "dim" / "deep").mkdir(parents=True)
+    (folder / "dim" / "loop").symlink_to(".")
+    Image.new("RGB", (8, 8), (9, 9, 9)).save(folder / "dim" / "a.png")
+    Image.new("RGB", (8, 8), "white").save(folder / "dim" / "deep" / "a.png")
+    assert brightest(folder / "dim", preprocess=ImageSpec()) > 0.9
+    assert "left out" not in caplog.text
+    brightest(folder, preprocess=ImageSpec())
+    assert all(name in caplog.text for name in ("notes.txt", "weights.h5", "clip.mpg"))
+    for name in ("phone.HEIC", "stray.npy"):
+        (folder / "dim" / name).write_bytes(b"\0\0\0\x18ftypheic")
+        with pytest.raises(nnkit.InputError, match=name):
+            brightest(folder, preprocess=ImageSpec())
+    (folder / "arrays").mkdir()
+    np.savez(folder / "arrays" / "a.npz", x=np.full((1, 3, 48, 64), 3, np.float32))
+    assert brightest(folder / "arrays") > 2.9
+    np.save(folder / "arrays" / "labels.npy", np.arange(3))
+    with pytest.raises(nnkit.InputError, match="labels.npy"):
+        brightest(folder / "arrays")
+
+
+@pytest.mark.parametrize("target", ["cpu", "k230"])
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_picture_of_0_to_255_does_not_turn_white(target, calibrated, folder):
+    frame = image.read(folder / "plain.png", ImageSpec())
+    x = image.to_tensor(frame, ImageSpec())
+
+    def compiled(**settings):
+        options = {"calibration": [x] if calibrated else None, "target": target}
+        return nnkit.compile(scaling(255), postprocess=ImageSpec(**settings), **options)
+
+    for call in (
+        lambda: image.to_frame(255 * x, ImageSpec("nv12", size=(8, 8))),
+        lambda: pickle.loads(pickle.dumps(compiled())).run(x),
+        lambda: compiled().simulate(x),
+    ):
+        with pytest.raises(nnkit.InputError, match="white.*std=1"):
+            call()
+    np.testing.assert_allclose(compiled(std=1).run(x)[0], frame, atol=2)
+    assert np.median(compiled(clip=True).run(x)[0]) == 255
+
+
+def test_a_stored_spec_keeps_figures_that_a_new_one_may_not_have(folder):
+    stored = _image_spec.from_fields((0, (48, 64), (0.5,) * 3, (0.25,) * 3, (0,) * 6))
+    assert (stored.mean, stored.std) == (0.5, 0.25)
+    assert image.read(folder / "plain.png", stored).shape == (48, 64, 3)
+
+
+def test_overshoot_and_hot_pixels_are_still_clipped():
+    x = np.full((1, 3, 48, 64), 3, np.float32)
+    x[..., 7:10, 7:10] = 1e6
+    assert image.to_frame(x, ImageSpec()).min() == 255
+    assert nnkit.compile(scaling(1), postprocess=ImageSpec()).run(x)[0].min() == 255
 
 
 @pytest.mark.parametrize("name", ["out.JPG", "out.webp"])
@@ -264,6 +366,9 @@ def test_a_torch_module_is_traced_from_a_frame(rng):
     [
         (lambda: ImageSpec("yuyv"), "format"),
         (lambda: ImageSpec(std=0), "std"),
+        (lambda: ImageSpec(mean=(0.485, 0.456, 0.406), std=0.229), r"123.675, 116.28.*58.395"),
+        (lambda: ImageSpec(mean=0.5, std=1), r"mean=\(127.5.*std=\(255"),
+        (lambda: ImageSpec(std=0.5), r"std=\(127.5"),
         (lambda: ImageSpec(mean=(1, 2)), "one number or three"),
         (lambda: ImageSpec("i420", size=(5, 8)), "even"),
         (lambda: image.to_frame(np.zeros((1, 3, 5, 8), np.float32), ImageSpec("nv12")), "even"),

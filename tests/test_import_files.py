@@ -118,6 +118,18 @@ def test_links_are_followed_only_within_the_folder(tmp_path):
         nnkit.Graph.load(path)
 
 
+def test_a_download_cache_links_the_model_and_its_data_to_blobs(tmp_path):
+    blob, snapshot = saved(external("w.bin"), tmp_path / "blobs"), tmp_path / "snapshots" / "main"
+    blob.with_name("1f").write_bytes(X.tobytes())
+    snapshot.mkdir(parents=True)
+    (snapshot / "w.bin").symlink_to("../../blobs/1f")
+    (snapshot / "model.onnx").symlink_to(f"../../blobs/{blob.name}")
+    np.testing.assert_array_equal(run(snapshot / "model.onnx")[0], 2 * X)
+    (snapshot / "plain.onnx").write_bytes(blob.read_bytes())
+    with pytest.raises(nnkit.ModelError, match="outside"):
+        nnkit.Graph.load(snapshot / "plain.onnx")
+
+
 @pytest.mark.parametrize("entries", [{"offset": -4}, {"offset": 10**30}, {"length": 4}])
 def test_external_data_with_a_wrong_extent(entries, tmp_path):
     (tmp_path / "w.bin").write_bytes(X.tobytes())

@@ -49,12 +49,12 @@ def test_a_precision_that_cannot_be_had_is_reported(model, x, caplog):
     assert "quantized already" in caplog.text
 
 
-def test_figures_for_pixels_from_0_to_1_are_reported(model, caplog):
+def test_figures_for_pixels_from_0_to_1_are_refused(model, caplog):
     mean, std = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
     nnkit.compile(model, preprocess=nnkit.ImageSpec(mean=255 * mean, std=255 * std))
     assert not caplog.messages
-    nnkit.compile(model, preprocess=nnkit.ImageSpec(mean=mean, std=std))
-    assert "multiply both by 255" in caplog.text
+    with pytest.raises(nnkit.InputError, match="Multiply them by 255"):
+        nnkit.ImageSpec(mean=mean, std=std)
 
 
 def test_a_batch_is_not_a_sample(model, x):

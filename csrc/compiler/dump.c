@@ -39,7 +39,8 @@ nnk_status nnk_expect_room_for_dump(const nnk_claims *claims, const char *folder
   if (!entries)
     return nnk_fail(diag, NNK_IO_ERROR, "cannot dump into '%s': %s", folder, strerror(errno));
   nnk_status status = NNK_OK;
-  for (const struct dirent *entry = NULL; status == NNK_OK && (entry = readdir(entries));)
+  for (const struct dirent *entry = readdir(entries); entry && status == NNK_OK;
+       entry = readdir(entries))
     status = expect_room_for(claims, folder, entry->d_name, diag);
   closedir(entries);
   for (int64_t i = 0; i < claims->files.count && status == NNK_OK; i++)  // outputs yet to be made

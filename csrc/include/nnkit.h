@@ -98,7 +98,8 @@ typedef struct nnk_compile_options {
   const nnk_target *target;  // NULL is "cpu"
   nnk_optimize optimize;
   const nnk_quantize_options *quantize;  // NULL keeps the precision that the graph has
-  // A folder that gets the graph after each pass, the tiling decisions and the commands.
+  // A folder that gets the graph after each pass, the tiling decisions and the commands. It is
+  // refused if one of those would replace a file that the graph was loaded from.
   const char *dump_dir;
 } nnk_compile_options;
 
@@ -111,7 +112,7 @@ typedef struct nnk_save_options {
   int strip;  // leaves out the graph, which only comparing and keeping tensors need
 } nnk_save_options;
 
-// Replaces `path` in one step, or leaves it as it was.
+// Replaces `path` in one step, or leaves it as it was. A program too large to load is refused.
 NNK_API nnk_status nnk_program_save(const nnk_program *program, const char *path,
                                     const nnk_save_options *options, const nnk_env *env,
                                     nnk_diag *diag);

@@ -244,7 +244,7 @@ static void encode_chroma(const converter *c, int64_t y, lines *upper, const lin
 
 // A model's picture of 0 to 255 that is taken for one of 0 to 1 is far above white nearly all over.
 // A lamp in an enhancer's result is only a few times white, and a hot pixel is alone.
-enum { FAR_ABOVE_WHITE = 16 * 255, ROW_STEP = 4, LOOKS = 16, LEAST_FAR = 4 };
+enum { FAR_ABOVE_WHITE = 8 * 255, ROW_STEP = 4, LOOKS = 16, LEAST_FAR = 4 };
 
 // Returns a value of the run that is far above white if many are, and otherwise 0.
 static float far_value(const nnk_frame *frame, int channel, const float *values, int64_t count) {

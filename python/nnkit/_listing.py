@@ -91,7 +91,10 @@ class Listing(list[Path]):
         others = _named([path.relative_to(folder) for path in found if not is_sample(path)])
         if not samples:
             only = f", only {others}" if others else ""
-            raise InputError(f"there are no pictures, .npy or .npz files in '{folder}'{only}")
+            raise InputError(
+                f"there are no pictures or arrays in '{folder}'{only}. A sample is a .npy or .npz "
+                "file, or a picture if `preprocess` has an ImageSpec"
+            )
         if others:
             logger.warning("left out of '%s', as hidden or no picture or array: %s", folder, others)
         self.extend(samples)

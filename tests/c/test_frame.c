@@ -20,7 +20,7 @@ typedef struct {
 static example random_example(nnk_pixel_format format) {
   example e = {{.size = sizeof e.spec,
                 .format = format,
-                .mean = {draw_real(99), draw_real(99), draw_real(99)},
+                .mean = {(float)draw(-99, 99), draw_real(99), draw_real(99)},
                 .bgr = (int)draw(0, 1),
                 .channels_last = (int)draw(0, 1),
                 .matrix = (nnk_color_matrix)draw(0, 1),
