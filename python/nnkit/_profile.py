@@ -72,8 +72,14 @@ def least_seconds(program: _core.Program, inputs: tuple[Array, ...], repeats: in
     return [*map(float, np.min([context.profile(inputs, outputs) for _ in range(repeats)], axis=0))]
 
 
-@functools.cache
 def peak_gmacs(precision: str) -> float:
+    """Return the peak for a layer. Types that no convolution has get that of float32."""
+    quantized = {"int8": "int8", "int16": "int16", "int8w16": "int16"}
+    return _measure_peak(quantized.get(precision, "float32"))
+
+
+@functools.cache
+def _measure_peak(precision: str) -> float:
     """Measure the middle one of three convolutions that suit every kernel."""
     from nnkit._compile import compile
 
@@ -85,7 +91,6 @@ def peak_gmacs(precision: str) -> float:
         weights = graph.constant(rng.standard_normal((64, 64, 3, 3), np.float32) / 16)
         x = graph.op("Relu", graph.op("Conv", x, weights, pads=[1, 1, 1, 1]))
     graph.output(x)
-    wide = "int16" if "16" in precision else precision
-    program = compile(graph, target=Target.get("cpu"), precision=wide)
+    program = compile(graph, target=Target.get("cpu"), precision=precision)
     times = least_seconds(program._handle, (sample,), 10)
     return max(x.macs / t for x, t in zip(program.layers, times, strict=True) if x.macs) / 1e9
