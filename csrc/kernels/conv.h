@@ -36,11 +36,17 @@ typedef struct nnk_conv_plan {
   // Set by nnk_conv_choose. The sizes saturate rather than overflow.
   const struct nnk_conv_algorithm *algorithm;
   int64_t packed_bytes, workspace_bytes;
+  bool borrows;        // set by nnk_conv_borrow
   int64_t layout[56];  // the algorithm's own
 } nnk_conv_plan;
 
 void nnk_conv_choose(nnk_conv_plan *plan);
 const char *nnk_conv_algorithm_name(const nnk_conv_plan *plan);
+
+// For two chosen plans with the same weights. If both would pack them alike, `plan` packs only its
+// bias and scales, in fewer packed_bytes, and reads the weights in the lender's packed bytes, which
+// must start `distance` bytes after its own. Returns whether it does.
+bool nnk_conv_borrow(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance);
 
 // Packs output channels weights->box.c, leaving the others as they were. `packed` is aligned to
 // NNK_ALIGNMENT and was zeroed once. `weights` is one row: x runs over (input channel in the group,

@@ -1,5 +1,6 @@
 // A program's life: making it, planning its kernels, describing it, releasing it.
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/limits.h"
@@ -54,9 +55,53 @@ static int64_t reserve(int64_t *total, int64_t bytes) {
   return offset;
 }
 
+// A stage's plan, and its place in the program.
+typedef struct sharer {
+  nnk_stage_plan *plan;
+  int64_t position;
+} sharer;
+
+typedef NNK_LIST(sharer) sharers;
+
+static int by_weights(const void *left, const void *right) {
+  const sharer *a = left, *b = right;
+  uintptr_t x = (uintptr_t)a->plan->weights.data, y = (uintptr_t)b->plan->weights.data;
+  if (x != y) return x < y ? -1 : 1;
+  return (a->position > b->position) - (a->position < b->position);
+}
+
+static bool borrow_weights(nnk_stage_plan *plan, const nnk_stage_plan *lender) {
+  if (plan->weights.pixel_stride != lender->weights.pixel_stride ||
+      plan->weights.channel_stride != lender->weights.channel_stride ||
+      !nnk_conv_borrow(&plan->conv, &lender->conv, lender->shared_offset - plan->shared_offset))
+    return false;
+  plan->shared_bytes = plan->conv.packed_bytes;
+  return true;
+}
+
+// Gives each stage its shared bytes. Weights are packed once for each arrangement that their
+// readers' kernels want, by the first of those.
+static void place_shared_bytes(nnk_program *program, const sharers *all) {
+  enum { MOST_ARRANGEMENTS = 16 };
+  const nnk_stage_plan *lenders[MOST_ARRANGEMENTS];
+  int count = 0;
+  if (all->count) qsort(all->items, (size_t)all->count, sizeof *all->items, by_weights);
+  for (int64_t i = 0; i < all->count; i++) {
+    nnk_stage_plan *plan = all->items[i].plan;
+    plan->shared_offset = program->shared_bytes;
+    if (count && lenders[0]->weights.data != plan->weights.data) count = 0;
+    bool borrows = false;
+    for (int j = 0; j < count && !borrows; j++) borrows = borrow_weights(plan, lenders[j]);
+    bool lends = !borrows && plan->weights.data && plan->shared_bytes < MOST_BYTES;
+    if (lends && count < MOST_ARRANGEMENTS) lenders[count++] = plan;
+    reserve(&program->shared_bytes, plan->shared_bytes);
+  }
+}
+
 nnk_status nnk_program_finish(nnk_program *program, const nnk_env *env, nnk_diag *diag) {
   NNK_TRY(nnk_program_validate(program, diag));
   NNK_TRY(nnk_isa_choose(env, &program->isa, diag));
+  sharers all = {0};
   for (int64_t g = 0; g < program->groups.count; g++) {
     const nnk_group *group = &program->groups.items[g];
     program->most_stages = (int)nnk_max(program->most_stages, group->stage_count);
@@ -65,12 +110,14 @@ nnk_status nnk_program_finish(nnk_program *program, const nnk_env *env, nnk_diag
       nnk_stage_plan *plan = stage->plan = NNK_NEW(&program->arena, nnk_stage_plan, 1);
       if (!plan) return nnk_out_of_memory(diag);
       if (stage->kind->plan) stage->kind->plan(program, group, stage);
-      plan->shared_offset = reserve(&program->shared_bytes, plan->shared_bytes);
+      if (plan->shared_bytes && !NNK_PUSH(&program->arena, &all, (sharer){plan, all.count}))
+        return nnk_out_of_memory(diag);
       plan->private_offset = reserve(&program->private_bytes, plan->private_bytes);
       program->workspace_bytes =
           nnk_clamp(plan->workspace_bytes, program->workspace_bytes, MOST_BYTES);
     }
   }
+  place_shared_bytes(program, &all);
   return NNK_OK;
 }
 

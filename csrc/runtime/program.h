@@ -94,6 +94,7 @@ typedef struct nnk_stage_plan {
       private_bytes;  // kept by each thread; its first NNK_ALIGNMENT bytes are zeroed in each run
   int64_t workspace_bytes;  // used within a command
   nnk_conv_plan conv;
+  nnk_tile weights;  // of a convolution, if they are among the constants; otherwise all zeros
 } nnk_stage_plan;
 
 typedef struct nnk_stage {

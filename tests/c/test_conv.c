@@ -27,8 +27,8 @@ typedef struct problem {
   values inputs_are, weights_are;
   bool has_bias;
   owned_tile in, weights, bias, scale;
-  int64_t *integers;  // the exact sums, in the order of FOR_BOX
-  double *reals;
+  int64_t *integers;      // the exact sums, in the order of FOR_BOX
+  double *reals, *peaks;  // and the largest input in each window
 } problem;
 
 static nnk_format weights_format(nnk_dtype dtype) {
@@ -182,15 +182,16 @@ static void make_operands(problem *p) {
       nnk_set_integer(nnk_tile_at(&p->bias.tile, y, x, c), integer, 0,
                       plan->largest_bias * draw(-999, 999) / 999);
     }
-  } else if (!conv->relaxed && nnk_length(in.y) && nnk_length(in.x) && one_in(2)) {
+  } else if (nnk_length(in.y) && nnk_length(in.x) && one_in(2)) {
     // It must reach the outputs that read it, through their clamp, and no others.
     *(float *)nnk_tile_at(&p->in.tile, draw(in.y.begin, in.y.end - 1),
-                          draw(in.x.begin, in.x.end - 1), in.c.begin) = NAN;
+                          draw(in.x.begin, in.x.end - 1), draw(in.c.begin, in.c.end - 1)) =
+        (const float[]){NAN, 1e4F, -1e6F, 1e30F}[draw(0, 3)];
   }
 }
 
 static void sum_window(const problem *p, int64_t y, int64_t x, int64_t c, int64_t *integer,
-                       double *real) {
+                       double *real, double *peak) {
   const nnk_conv *conv = &p->plan.conv;
   const nnk_window *window = &conv->window;
   const nnk_tile *in = &p->in.tile;
@@ -206,6 +207,7 @@ static void sum_window(const problem *p, int64_t y, int64_t x, int64_t c, int64_
         double product = (stored_at(in, row, column, channel) - p->plan.in.zero_point) *
                          (stored_at(&p->weights.tile, 0, term, c) - p->plan.weights.zero_point);
         *real += product;
+        *peak = fmax(*peak, fabs(stored_at(in, row, column, channel)));
         if (!nnk_conv_is_float(&p->plan)) *integer += (int64_t)product;
       }
     }
@@ -217,12 +219,13 @@ static void solve(problem *p) {
   int64_t count = nnk_length(p->out.y) * nnk_length(p->out.x) * nnk_length(p->out.c);
   p->integers = allocate(count * 8);
   p->reals = allocate(count * 8);
+  p->peaks = memset(allocate(count * 8), 0, count * 8);
   double largest = 1;
   int64_t i = 0;
   FOR_BOX(p->out) {
     p->reals[i] = p->has_bias ? stored_at(&p->bias.tile, 0, 0, c) : 0;
     p->integers[i] = (int64_t)p->reals[i];
-    sum_window(p, y, x, c, &p->integers[i], &p->reals[i]);
+    sum_window(p, y, x, c, &p->integers[i], &p->reals[i], &p->peaks[i]);
     largest = fmax(largest, fabs(p->reals[i++]));
   }
   bool overflows = one_in(6);
@@ -239,7 +242,7 @@ static bool is_right(const problem *p, int64_t index, int64_t c, const void *res
   const nnk_conv_plan *plan = &p->plan;
   if (plan->out.dtype == NNK_I64) return *(const int64_t *)result == p->integers[index];
   double want = p->reals[index];
-  double tolerance = 2e-4 * sqrt((double)nnk_conv_terms(&plan->conv));
+  double tolerance = 2e-4 * sqrt((double)nnk_conv_terms(&plan->conv)) + 2e-5 * p->peaks[index];
   if (!nnk_conv_is_float(plan)) {
     tolerance = 0;
     want = (float)p->integers[index] * (float)stored_at(&p->scale.tile, 0, 0, c);
@@ -260,8 +263,7 @@ static nnk_tile part_of(const nnk_tile *tile, nnk_box box) {
 }
 
 // In two calls, the later channels first.
-static void *pack(const problem *p) {
-  void *packed = memset(allocate(p->plan.packed_bytes), 0, p->plan.packed_bytes);
+static void pack_into(const problem *p, void *packed) {
   nnk_box all = p->weights.tile.box;
   int64_t cut = draw(0, all.c.end - 1);
   nnk_span halves[2] = {{cut, all.c.end}, {0, cut}};
@@ -272,6 +274,11 @@ static void *pack(const problem *p) {
     nnk_tile scale = part_of(&p->scale.tile, bias.box);
     nnk_conv_pack(&p->plan, &weights, p->has_bias ? &bias : NULL, scales ? &scale : NULL, packed);
   }
+}
+
+static void *pack(const problem *p) {
+  void *packed = memset(allocate(p->plan.packed_bytes), 0, p->plan.packed_bytes);
+  pack_into(p, packed);
   return packed;
 }
 
@@ -292,8 +299,7 @@ static bool is_independent_of_box(const problem *p, const void *packed, const ow
 }
 
 // Returns what is wrong, or NULL.
-static const char *run(const problem *p) {
-  void *packed = pack(p);
+static const char *run(const problem *p, const void *packed) {
   void *workspace = allocate(p->plan.workspace_bytes);  // full of NaN
   owned_tile out = random_tile(p->out, p->plan.out, 0);
   nnk_conv_run(&p->plan, packed, &p->in.tile, &out.tile, workspace);
@@ -304,9 +310,27 @@ static const char *run(const problem *p) {
     if (!is_right(p, index++, c, nnk_tile_at(&out.tile, y, x, c))) fault = "wrong result";
   }
   restore_tile(&out);
-  free(packed);
   free(workspace);
   release_tile(&out);
+  return fault;
+}
+
+// Runs with the weights of a plan that has no bias.
+static const char *run_borrowing(problem p) {
+  problem lender = p;
+  lender.has_bias = false;
+  unsigned char *lent = pack(&lender);
+  int64_t size = lender.plan.packed_bytes;
+  const char *fault = NULL;
+  if (nnk_conv_borrow(&p.plan, &lender.plan, -size)) {
+    unsigned char *both = allocate(size + p.plan.packed_bytes);
+    memcpy(both, lent, size);
+    memset(both + size, 0, p.plan.packed_bytes);
+    pack_into(&p, both + size);
+    fault = run(&p, both + size);
+    free(both);
+  }
+  free(lent);
   return fault;
 }
 
@@ -321,7 +345,10 @@ static int check(problem p, const char *kind, int number) {
       p.plan.algorithm = nnk_conv_algorithms[i];
       if (p.plan.algorithm->prepare(&p.plan) == NNK_UNSUITED) continue;
       runs[p.plan.isa][i]++;
-      const char *fault = run(&p);
+      void *packed = pack(&p);
+      const char *fault = run(&p, packed);
+      free(packed);
+      if (!fault && number % 3 == 0) fault = run_borrowing(p);
       if (!fault) continue;
       printf("%s case %d, %s on %s: %s\n", kind, number, nnk_conv_algorithm_name(&p.plan),
              nnk_isa_name(p.plan.isa), fault);
@@ -332,6 +359,7 @@ static int check(problem p, const char *kind, int number) {
   for (size_t i = 0; i < NNK_COUNT(owned); i++) release_tile(owned[i]);
   free(p.integers);
   free(p.reals);
+  free(p.peaks);
   return faults;
 }
 

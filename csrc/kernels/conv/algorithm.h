@@ -22,6 +22,9 @@ typedef struct nnk_conv_algorithm {
   void (*pack)(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed);
   void (*run)(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
               const nnk_tile *out, void *workspace);
+  // As nnk_conv_borrow, for plans of one algorithm, instruction set and shape of weights. NULL if
+  // the weights are no larger than a few biases.
+  bool (*borrow)(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance);
 } nnk_conv_algorithm;
 
 #define NNK_UNSUITED (-1.0)

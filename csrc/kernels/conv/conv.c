@@ -64,6 +64,20 @@ void nnk_conv_choose(nnk_conv_plan *plan) {
 
 const char *nnk_conv_algorithm_name(const nnk_conv_plan *plan) { return plan->algorithm->name; }
 
+static bool have_like_weights(const nnk_conv_plan *a, const nnk_conv_plan *b) {
+  const nnk_conv *x = &a->conv, *y = &b->conv;
+  return nnk_same_format(a->weights, b->weights) && x->groups == y->groups &&
+         x->group_inputs == y->group_inputs && x->group_outputs == y->group_outputs &&
+         x->window.kernel[0] == y->window.kernel[0] && x->window.kernel[1] == y->window.kernel[1];
+}
+
+bool nnk_conv_borrow(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance) {
+  plan->borrows = plan->algorithm == lender->algorithm && plan->isa == lender->isa &&
+                  plan->algorithm->borrow && !lender->borrows && have_like_weights(plan, lender) &&
+                  plan->algorithm->borrow(plan, lender, distance);
+  return plan->borrows;
+}
+
 static const void *channel_of(const nnk_tile *tile, int64_t channel) {
   return nnk_tile_at(tile, tile->box.y.begin, tile->box.x.begin, channel);
 }

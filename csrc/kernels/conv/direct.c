@@ -18,9 +18,10 @@ typedef struct work {
   nnk_total *totals;
   int32_t *offsets;
   const unsigned char *packed;  // the current group's
-  int64_t pixels;               // in the current patch
-  int64_t staged_columns;       // of the patch that `from` points into; 0 if it points at the input
-  int64_t sums_listed;          // entries of `to_sums`
+  int64_t group;
+  int64_t pixels;          // in the current patch
+  int64_t staged_columns;  // of the patch that `from` points into; 0 if it points at the input
+  int64_t sums_listed;     // entries of `to_sums`
   const unsigned char *from[NNK_PATCH_PIXELS + NNK_MOST_PIXELS];
   unsigned char *to_sums[NNK_PATCH_PIXELS + NNK_MOST_PIXELS],
       *to_out[NNK_PATCH_PIXELS + NNK_MOST_PIXELS];
@@ -172,8 +173,9 @@ static void store_totals(const work *w, const nnk_total *totals, const nnk_box *
 static void run_block(work *w, nnk_box box, int64_t first, nnk_span channels) {
   point_at_sums(w);
   int64_t block = channels.begin & -w->it->block;
-  nnk_multiply_job job = {
-      .to = w->to_sums, .to_shift = -4 * block, .weights = w->packed + w->it->weights};
+  nnk_multiply_job job = {.to = w->to_sums,
+                          .to_shift = -4 * block,
+                          .weights = nnk_group_weights(w->it, w->packed, w->group)};
   if (w->it->wide) {
     sum_in_parts(w, job, block, channels);
   } else {
@@ -203,7 +205,7 @@ static int64_t run_straight(work *w, const nnk_box *box, int64_t first, nnk_span
   point_at_outputs(w, box);
   nnk_multiply_job job = {.to = w->to_out,
                           .to_shift = 4 * (first - w->out->box.c.begin),
-                          .weights = w->packed + w->it->weights,
+                          .weights = nnk_group_weights(w->it, w->packed, w->group),
                           .bounds = nnk_unless_unbounded(&w->ending.bounds)};
   multiply_panels(w, job, channels, (nnk_span){0, w->it->steps});
   return channels.end;
@@ -230,7 +232,7 @@ static void sweep_panels(const work *w, nnk_sweep_job *job, nnk_span channels) {
     job->rows = 1;
   }
   for (int64_t c = channels.begin; c < channels.end; c += it->panel) {
-    nnk_aim_sweep(it, w->packed, (nnk_span){c, channels.end}, job);
+    nnk_aim_sweep(it, w->packed, w->group, (nnk_span){c, channels.end}, job);
     it->arithmetic->sweep(job);
     job->to += it->panel * w->out->channel_stride;
   }
@@ -274,7 +276,8 @@ static bool suits_sweep(const work *w, int64_t columns) {
   return columns >= NNK_MOST_PIXELS && (joined || whole_tiles || columns >= LONG_ROW);
 }
 
-static void run_group(work *w, int64_t group) {
+static void run_group(work *w) {
+  int64_t group = w->group;
   const nnk_conv *conv = &w->plan->conv;
   const nnk_box *all = &w->out->box;
   nnk_span channels = nnk_group_channels(conv, all->c, group);
@@ -330,9 +333,12 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   int64_t outputs = plan->conv.group_outputs;
   for (int64_t group = out->box.c.begin / outputs; group * outputs < out->box.c.end; group++) {
     w.packed = (const unsigned char *)packed + group * w.it->group_bytes;
-    run_group(&w, group);
+    w.group = group;
+    run_group(&w);
   }
 }
 
-const nnk_conv_algorithm nnk_conv_direct = {"direct", nnk_prepare_direct, nnk_pack_direct, run};
-const nnk_conv_algorithm nnk_conv_inner = {"inner", nnk_prepare_direct, nnk_pack_direct, run};
+const nnk_conv_algorithm nnk_conv_direct = {"direct", nnk_prepare_direct, nnk_pack_direct, run,
+                                            nnk_borrow_direct};
+const nnk_conv_algorithm nnk_conv_inner = {"inner", nnk_prepare_direct, nnk_pack_direct, run,
+                                           nnk_borrow_direct};

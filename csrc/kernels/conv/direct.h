@@ -35,6 +35,7 @@ typedef struct __attribute__((may_alias)) nnk_direct {
   int64_t channels;                           // of a group, in whole vectors
   int64_t wide_biases, weights, group_bytes;  // offsets in a group's packed bytes, and their count
   int64_t matched;                            // likewise the offset of its matched weights, or 0
+  int64_t drift;         // what `weights` grows by with each group, if they are borrowed
   bool fetches;          // the weights are likely to come from beyond the L2 cache
   int64_t slide_pixels;  // see slide.h
   nnk_direct_spaces at;
@@ -53,11 +54,17 @@ static inline int64_t nnk_panel_width(const nnk_direct *it, int64_t channel) {
   return nnk_min(it->panel, it->channels - channel);
 }
 
-// Gives a sweep the first panel of `channels`, from a group's packed bytes.
-static inline void nnk_aim_sweep(const nnk_direct *it, const unsigned char *packed,
+// `packed` is the group's own packed bytes, here and below.
+static inline const unsigned char *nnk_group_weights(const nnk_direct *it,
+                                                     const unsigned char *packed, int64_t group) {
+  return packed + (it->weights + group * it->drift);
+}
+
+// Gives a sweep the first panel of `channels`.
+static inline void nnk_aim_sweep(const nnk_direct *it, const unsigned char *packed, int64_t group,
                                  nnk_span channels, nnk_sweep_job *job) {
   int64_t c = channels.begin, width = nnk_panel_width(it, c);
-  job->weights = packed + it->weights + c * it->steps * it->weight_unit;
+  job->weights = nnk_group_weights(it, packed, group) + c * it->steps * it->weight_unit;
   job->ahead = it->fetches ? width * it->steps * it->weight_unit : 0;
   job->vectors = (int)width / (int)it->lanes;
   job->channels = (int)nnk_min(width, nnk_length(channels));
@@ -66,4 +73,5 @@ static inline void nnk_aim_sweep(const nnk_direct *it, const unsigned char *pack
 }
 
 double nnk_prepare_direct(nnk_conv_plan *plan);
+bool nnk_borrow_direct(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance);
 void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed);

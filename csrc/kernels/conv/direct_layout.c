@@ -114,6 +114,22 @@ double nnk_prepare_direct(nnk_conv_plan *plan) {
   return (double)plan->conv.groups * (computing + fetching / pixels);
 }
 
+// Matched weights are mingled with their bias, so a borrower goes without them.
+bool nnk_borrow_direct(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance) {
+  nnk_direct it = *nnk_direct_of(plan);
+  const nnk_direct *lent = nnk_direct_of(lender);
+  if (it.arithmetic != lent->arithmetic || it.digits != lent->digits ||
+      it.run_taps != lent->run_taps)
+    return false;
+  it.group_bytes = it.weights;
+  it.weights = lent->weights + distance;
+  it.drift = lent->group_bytes - it.group_bytes;
+  it.matched = 0;
+  keep_nnk_direct(plan, &it);
+  plan->packed_bytes = nnk_saturating_mul(it.group_bytes, plan->conv.groups);
+  return true;
+}
+
 static void pack_weight(const nnk_conv_plan *plan, const nnk_direct *it, const nnk_filter *filter,
                         int64_t index, unsigned char *to) {
   if (it->digits == 1) {
@@ -137,6 +153,7 @@ void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *
                 ? (nnk_total){.real = filter->real_bias}
                 : (nnk_total){.integer = nnk_centred_bias(plan, filter, centre)};
   }
+  if (plan->borrows) return;
   int64_t lane = filter->channel % it->panel;
   int64_t panel = filter->channel - lane;
   int64_t step_bytes = nnk_panel_width(it, panel) * it->weight_unit;

@@ -156,6 +156,15 @@ typedef struct nnk_spread_job {
   int64_t tiles, bytes;  // of a pixel: at least one vector, and the last steps back
 } nnk_spread_job;
 
+// Finds the wild ones in a row of float tiles: those with a NaN or an infinity, or with a window so
+// faint beside the rest of the tile that the tile's rounding errors would swamp it.
+typedef struct nnk_screen_job {
+  const nnk_spread_job *tiles;
+  int64_t channels;
+  int64_t rows, columns;  // of the outputs that are wanted, from the first tile's corner
+  bool *wild;             // for each tile
+} nnk_screen_job;
+
 // Takes products[tile][position][block] back to a row of tiles of sums.
 typedef struct nnk_gather_job {
   const unsigned char *products;
@@ -179,6 +188,7 @@ typedef struct nnk_finish_job {
 typedef struct nnk_winograd_transforms {
   void (*spread)(const nnk_spread_job *job);
   void (*gather)(const nnk_gather_job *job);
+  void (*screen)(const nnk_screen_job *job);  // only for reals
 } nnk_winograd_transforms;
 
 // One way of multiplying. A 32-bit lane of sums takes in `depth` products at each step.

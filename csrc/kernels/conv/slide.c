@@ -14,7 +14,7 @@ static void slide_panels(const nnk_slides *s, nnk_slide_job *job) {
   const nnk_direct *it = nnk_direct_of(s->plan);
   for (int64_t c = s->channels.begin; c < s->channels.end; c += it->panel) {
     nnk_sweep_job *sweep = &job->sweep;
-    nnk_aim_sweep(it, s->packed, (nnk_span){c, s->channels.end}, sweep);
+    nnk_aim_sweep(it, s->packed, s->group, (nnk_span){c, s->channels.end}, sweep);
     job->step_bytes = sweep->vectors * it->lanes * it->weight_unit;
     for (int64_t left = sweep->channels, most = 2 * it->lanes; left > 0; left -= most) {
       sweep->channels = (int)nnk_min(left, most);

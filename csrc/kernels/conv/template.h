@@ -92,6 +92,7 @@ NNK_INLINE void fetch_lines(nnk_fetcher *fetch) {
 }
 
 #include "kernels/conv/finish_template.h"
+#include "kernels/conv/screen_template.h"
 #include "kernels/conv/stage_template.h"
 // This builds on them.
 #include "kernels/conv/store_template.h"
@@ -224,7 +225,8 @@ const nnk_microkernels NNK_VECTOR_NAME(nnk_microkernels) = {
               .pair = stage_reals,
               .depthwise = depthwise_reals,
               .blocks = blocks_reals,
-              .winograd = {{spread_2_reals, gather_2_reals}, {spread_4_reals, gather_4_reals}}},
+              .winograd = {{spread_2_reals, gather_2_reals, screen_2},
+                           {spread_4_reals, gather_4_reals, screen_4}}},
     .words = {.size = 2,
               .depth = WORD_DEPTH,
               .weight_size = 2,

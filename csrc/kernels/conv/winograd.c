@@ -7,8 +7,12 @@
 // modulo 2^32, which determines a sum below 2^29 or 2^25. Channels are taken in parts that keep to
 // those bounds.
 //
+// The float forms would carry a NaN, or the rounding error of a huge pixel, to a whole tile. Such
+// "wild" tiles are found by their inputs, and summed again directly from plain weights.
+//
 // At a dilation of d, every d-th row and column make a lattice, on which the convolution is plain.
 #include <math.h>
+#include <string.h>
 
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
@@ -35,20 +39,22 @@ static const variant *variant_of(const nnk_conv_plan *plan) {
 typedef struct spaces {
   int64_t tiles;  // in a batch
   nnk_patch patch;
-  int64_t position_bytes, tile_bytes;                     // of the spread input
-  int64_t products, spread, offsets, blank, staged, end;  // the sums come first
+  int64_t position_bytes, tile_bytes;                                    // of the spread input
+  int64_t products, spread, offsets, plain_offsets, blank, staged, end;  // the sums come first
 } spaces;
 
-// Everything that follows from the plan. Weights are packed as [block][position][panel][step].
+// Everything that follows from the plan. Weights are packed as [block][position][panel][step], and
+// the plain ones of a float layer after them as [panel][tap][input].
 typedef struct __attribute__((may_alias)) layout {
   const nnk_microkernels *kernels;
   const nnk_arithmetic *arithmetic;
   const nnk_winograd_transforms *transforms;
   int64_t size, positions, unit;
   int64_t steps, part_steps;
-  int64_t channels, block;  // in whole vectors
-  int64_t weights, packed_bytes;
-  bool fetches;  // the weights are likely to come from beyond the L2 cache
+  int64_t channels, block;        // in whole vectors
+  int64_t weights, spread_bytes;  // where the weights start, and the size of the transformed ones
+  int64_t plain_steps;            // 0 for integers
+  bool fetches;                   // the weights are likely to come from beyond the L2 cache
   spaces at;
 } layout;
 
@@ -71,9 +77,9 @@ static layout lay_out(const nnk_conv_plan *plan) {
   it.channels = nnk_round_up(plan->conv.group_outputs, it.kernels->lanes);
   it.block = nnk_block_for(it.kernels, it.channels);
   it.weights = 2 * nnk_channel_array_bytes(it.channels);
-  it.packed_bytes =
-      nnk_conv_then(it.weights, nnk_saturating_mul(it.positions * it.steps * it.unit, it.channels));
-  it.fetches = it.packed_bytes > it.kernels->cached_bytes;
+  it.spread_bytes = nnk_conv_then(0, it.positions * it.steps * it.unit * it.channels);
+  it.plain_steps = nnk_conv_is_float(plan) ? 9 * it.steps : 0;
+  it.fetches = it.weights + it.spread_bytes > it.kernels->cached_bytes;
   return it;
 }
 
@@ -84,6 +90,12 @@ static int64_t find_panel(const layout *it, int64_t channel, int64_t position, i
   *width = nnk_min(it->kernels->panel, it->channels - channel);
   int64_t before = block * it->positions + position * block_width + channel - block;
   return it->weights + before * it->steps * it->unit;
+}
+
+// The same for the plain weights.
+static int64_t find_plain_panel(const layout *it, int64_t channel, int64_t *width) {
+  *width = nnk_min(it->kernels->panel, it->channels - channel);
+  return it->weights + it->spread_bytes + channel * it->plain_steps * it->unit;
 }
 
 // On one lattice.
@@ -112,7 +124,8 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   at.products = nnk_sums_bytes(at.tiles * it->size * it->size, it->block);
   at.spread = nnk_conv_then(at.products, (at.tiles + 1) * it->positions * 4 * it->block);
   at.offsets = nnk_conv_then(at.spread, at.tiles * at.tile_bytes);
-  at.blank = nnk_conv_then(at.offsets, it->steps * (int64_t)sizeof(int32_t));
+  at.plain_offsets = nnk_conv_then(at.offsets, it->steps * (int64_t)sizeof(int32_t));
+  at.blank = nnk_conv_then(at.plain_offsets, it->plain_steps * (int64_t)sizeof(int32_t));
   at.staged = nnk_conv_then(at.blank, pixel_bytes);
   at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));
   return at;
@@ -130,7 +143,8 @@ static double prepare(nnk_conv_plan *plan) {
   layout it = lay_out(plan);
   spaces at = it.at = divide_workspace(plan, &it);
   keep_layout(plan, &it);
-  plan->packed_bytes = it.packed_bytes;
+  plan->packed_bytes =
+      nnk_conv_then(it.weights + it.spread_bytes, it.plain_steps * it.unit * it.channels);
   plan->workspace_bytes = at.end;
 
   const variant *form = variant_of(plan);
@@ -139,7 +153,7 @@ static double prepare(nnk_conv_plan *plan) {
   double products = (double)it.positions * ((double)it.steps * it.arithmetic->cycles + 1.5 * parts);
   double tile = vectors * (products + form->gather_cycles * parts) +
                 form->spread_cycles * (double)at.position_bytes / (4.0 * it.kernels->lanes) +
-                nnk_fetch_cycles(it.packed_bytes) / (double)at.tiles;
+                nnk_fetch_cycles(it.weights + it.spread_bytes) / (double)at.tiles;
   // Beside dot products of bytes the gain is small, and traffic through the caches may undo it.
   if (!nnk_conv_is_float(plan) && it.kernels->bytes.size) tile *= 1.3;
   // Rows and columns that do not divide by the dilation leave some lattices smaller.
@@ -171,12 +185,29 @@ static void transform_filter(const variant *form, const double *filter, double *
   }
 }
 
+static void pack_plain(const layout *it, const nnk_filter *filter, unsigned char *packed) {
+  int64_t lane = filter->channel % it->kernels->panel, width = 0;
+  float *to = (float *)(packed + find_plain_panel(it, filter->channel - lane, &width)) + lane;
+  for (int64_t tap = 0; tap < 9; tap++)
+    for (int64_t c = 0; c < it->steps; c++, to += width) *to = nnk_real_weight(filter, 9 * c + tap);
+}
+
+static bool borrow(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance) {
+  layout it = *layout_of(plan);
+  plan->packed_bytes = it.weights;
+  it.weights = layout_of(lender)->weights + distance;
+  keep_layout(plan, &it);
+  return true;
+}
+
 static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
   const variant *form = variant_of(plan);
   const layout *it = layout_of(plan);
   bool real = nnk_conv_is_float(plan);
   nnk_pack_bias_and_scale(plan, filter, it->arithmetic->centre, packed, it->channels,
                           filter->channel);
+  if (plan->borrows) return;
+  if (real) pack_plain(it, filter, packed);
   int64_t lane = filter->channel % it->kernels->panel;
   int64_t width = 0;
   int64_t first = find_panel(it, filter->channel - lane, 0, &width);
@@ -213,6 +244,7 @@ typedef struct work {
   const unsigned char *packed;
   unsigned char *space;
   int64_t tiles_across;
+  bool wild[MOST_TILES];  // in the batch
   const unsigned char *from[MOST_TILES + NNK_MOST_PIXELS];
   unsigned char *to[MOST_TILES + NNK_MOST_PIXELS];
 } work;
@@ -227,7 +259,8 @@ static nnk_box next_strip(const work *w, nnk_span tiles) {
   return (nnk_box){{y, y + size}, {x, x + nnk_min(count * size, w->it->at.patch.x.outputs)}};
 }
 
-static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to) {
+// The strip starts at tile `first` of the batch.
+static void spread_strip(work *w, const nnk_box *strip, int64_t first) {
   const nnk_patch *patch = &w->patch;
   const nnk_tile *in = w->stager.in;
   unsigned char *staged = w->space + w->it->at.staged;
@@ -237,7 +270,7 @@ static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to)
   if (!in_place) nnk_stage_patch(&w->stager, patch, strip, staged);
   nnk_spread_job job = {
       .from_stride = in_place ? in->pixel_stride * patch->x.spacing : patch->pixel_bytes,
-      .to = to,
+      .to = w->space + w->it->at.spread + first * w->it->at.tile_bytes,
       .position_stride = w->it->at.position_bytes,
       .tile_stride = w->it->at.tile_bytes,
       .tiles = nnk_length(strip->x) / w->it->size,
@@ -248,6 +281,12 @@ static void spread_strip(const work *w, const nnk_box *strip, unsigned char *to)
                              : staged + row * nnk_patch_row_bytes(patch);
   }
   w->it->transforms->spread(&job);
+  if (!w->it->transforms->screen) return;
+  w->it->transforms->screen(&(nnk_screen_job){.tiles = &job,
+                                              .channels = w->plan->conv.group_inputs,
+                                              .rows = w->rows - strip->y.begin,
+                                              .columns = w->out.box.x.end - strip->x.begin,
+                                              .wild = w->wild + first});
 }
 
 static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_span steps) {
@@ -270,6 +309,52 @@ static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_s
       job.to_shift = 4 * (position * it->block + (c & (it->block - 1)));
       it->arithmetic->multiply(&job);
     }
+  }
+}
+
+static nnk_steps list_plain_steps(const work *w) {
+  const layout *it = w->it;
+  int32_t *offsets = (int32_t *)(w->space + it->at.plain_offsets), *next = offsets;
+  for (int64_t tap = 0; tap < 9; tap++) {
+    int64_t start = tap / 3 * nnk_patch_row_bytes(&w->patch) + tap % 3 * w->patch.pixel_bytes;
+    for (int64_t c = 0; c < it->steps; c++) *next++ = (int32_t)(start + c * it->unit);
+  }
+  return (nnk_steps){offsets, it->plain_steps, it->steps % NNK_BUNDLE ? it->plain_steps : 0};
+}
+
+// Replaces the gathered sums of tile `index` of a batch by direct ones.
+static void sum_directly(const work *w, const nnk_gather_job *gathered, nnk_span tiles,
+                         int64_t index, nnk_span channels) {
+  enum { MOST = 4 * 4 + NNK_MOST_PIXELS };
+  const layout *it = w->it;
+  nnk_box tile = next_strip(w, nnk_span_from(tiles.begin + index, 1, tiles.end));
+  tile.c = (nnk_span){0, w->plan->conv.group_inputs};
+  unsigned char *staged = w->space + it->at.staged;
+  nnk_stage_patch(&w->stager, &w->patch, &tile, staged);
+
+  // Whole panels are summed, so they go by way of the products, which have been gathered.
+  unsigned char *room = w->space + it->at.products, *to[MOST];
+  const unsigned char *from[MOST];
+  nnk_multiply_job job = {
+      .from = from, .to = to, .pixels = it->size * it->size, .steps = list_plain_steps(w)};
+  for (int64_t i = 0; i < MOST; i++) {
+    int64_t pixel = nnk_min(i, job.pixels - 1), y = pixel / it->size, x = pixel % it->size;
+    from[i] = staged + y * nnk_patch_row_bytes(&w->patch) + x * w->patch.pixel_bytes;
+    to[i] = room + pixel * gathered->block_bytes;
+  }
+  for (int64_t c = channels.begin & -it->kernels->panel; c < channels.end;
+       c += it->kernels->panel) {
+    int64_t width = 0;
+    job.weights = w->packed + find_plain_panel(it, c, &width);
+    job.vectors = (int)width / it->kernels->lanes;
+    job.bias = w->packed + 4 * c;
+    job.to_shift = 4 * (c & (it->block - 1));
+    it->arithmetic->multiply(&job);
+  }
+  for (int64_t pixel = 0; pixel < job.pixels; pixel++) {
+    int64_t y = pixel / it->size, x = index * it->size + pixel % it->size;
+    memcpy(gathered->sums + y * gathered->row_stride + x * gathered->block_bytes,
+           to[pixel] + 4 * (channels.begin & (it->block - 1)), 4 * (size_t)nnk_length(channels));
   }
 }
 
@@ -297,6 +382,8 @@ static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
     multiply_part(w, gather.tiles, channels, nnk_span_from(step, it->part_steps, it->steps));
     it->transforms->gather(&gather);
   }
+  for (int64_t i = 0; it->transforms->screen && i < gather.tiles; i++)
+    if (w->wild[i]) sum_directly(w, &gather, tiles, i, channels);
   nnk_sums sums = {.first = w->space,
                    .stride = gather.block_bytes,
                    .row_stride = gather.row_stride,
@@ -310,12 +397,11 @@ static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
   }
 }
 
-static void run_batch(const work *w, nnk_span tiles) {
+static void run_batch(work *w, nnk_span tiles) {
   for (nnk_span rest = tiles; rest.begin < rest.end;) {
     nnk_box strip = next_strip(w, rest);
     strip.c = (nnk_span){0, w->plan->conv.group_inputs};
-    spread_strip(w, &strip,
-                 w->space + w->it->at.spread + (rest.begin - tiles.begin) * w->it->at.tile_bytes);
+    spread_strip(w, &strip, rest.begin - tiles.begin);
     rest.begin += nnk_length(strip.x) / w->it->size;
   }
   for (int64_t c = w->out.box.c.begin; c < w->out.box.c.end;) {
@@ -366,5 +452,5 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
     for (int64_t left = lefts.begin; left < lefts.end; left++) run_lattice(&w, out, top, left);
 }
 
-const nnk_conv_algorithm nnk_conv_winograd_2 = {"winograd 2x2", prepare, pack, run};
-const nnk_conv_algorithm nnk_conv_winograd_4 = {"winograd 4x4", prepare, pack, run};
+const nnk_conv_algorithm nnk_conv_winograd_2 = {"winograd 2x2", prepare, pack, run, borrow};
+const nnk_conv_algorithm nnk_conv_winograd_4 = {"winograd 4x4", prepare, pack, run, borrow};

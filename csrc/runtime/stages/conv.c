@@ -131,10 +131,12 @@ static void plan(const nnk_program *program, const nnk_group *group, const nnk_s
     conv->repacked |= !constant_behind(group, &stage->operands[i]);
   nnk_conv_choose(conv);
   stage->plan->workspace_bytes = conv->workspace_bytes;
-  if (conv->repacked)
+  if (conv->repacked) {
     stage->plan->private_bytes = nnk_saturating_add(NNK_ALIGNMENT, conv->packed_bytes);
-  else
-    stage->plan->shared_bytes = conv->packed_bytes;
+    return;
+  }
+  stage->plan->shared_bytes = conv->packed_bytes;
+  stage->plan->weights = constant_tile(program, group, &stage->operands[WEIGHTS]);
 }
 
 static void pack(const nnk_group *group, const nnk_stage *stage, const nnk_tile *tiles,
