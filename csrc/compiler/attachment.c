@@ -1,8 +1,10 @@
 #include "compiler/attachment.h"
 
+#include "base/limits.h"
 #include "base/record.h"
 #include "nnkit.h"
 #include "runtime/file.h"
+#include "runtime/program.h"
 
 typedef struct attachment {
   nnk_quality quality;
@@ -43,12 +45,23 @@ nnk_status nnk_attached_graph(const nnk_program *program, nnk_allocator allocato
   return NNK_OK;
 }
 
+// The original is left out if the file might not hold it.
+static void attach_graph(const nnk_program *program, const nnk_graph *graph, nnk_bytes *attached) {
+  size_t start = attached->size, room = NNK_MAX_FILE_BYTES / 8 * 7;
+  nnk_graph_encode(graph, attached);
+  if (!graph->original || attached->size + (size_t)program->constant_bytes <= room) return;
+  nnk_graph alone = *graph;
+  alone.original = NULL;
+  attached->size = start;
+  nnk_graph_encode(&alone, attached);
+}
+
 nnk_status nnk_program_file(const nnk_program *program, const nnk_graph *graph, bool strip,
                             nnk_bytes *file, nnk_diag *diag) {
   attachment old = attachment_of(program);
   nnk_bytes attached = nnk_bytes_make(file->allocator);
   nnk_put_record(&attached, graph ? &graph->quality : &old.quality, sizeof(nnk_quality));
-  if (!strip && graph) nnk_graph_encode(graph, &attached);
+  if (!strip && graph) attach_graph(program, graph, &attached);
   if (!strip && !graph) nnk_bytes_append(&attached, old.graph, old.graph_size);
   nnk_status status = nnk_bytes_status(&attached, diag);
   if (status == NNK_OK) nnk_program_encode(program, attached.data, attached.size, file);

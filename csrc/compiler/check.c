@@ -59,19 +59,43 @@ static nnk_status check_graph(const checker *self, nnk_graph *graph, const nnk_t
   return status;
 }
 
+// What the importer's `open_batch` does, for a model that was given as a graph.
+static nnk_status assume_batch_of_one(nnk_graph *graph, nnk_diag *note, nnk_diag *diag) {
+  nnk_shape *shapes = NNK_NEW(&graph->arena, nnk_shape, graph->inputs.count);
+  if (!shapes) return nnk_out_of_memory(diag);
+  nnk_diag found = {0};
+  for (int64_t i = 0; i < graph->inputs.count; i++) {
+    shapes[i] = graph->inputs.items[i].node->shape;
+    for (int axis = 0; axis < shapes[i].rank; axis++) {
+      const nnk_symbol *symbol = nnk_symbol_of(&graph->symbols, shapes[i].dims[axis]);
+      if (!symbol) continue;
+      if (symbol->op != NNK_DIM_NAME || !nnk_is_batch(axis, symbol->name)) return NNK_OK;
+      if (found.status == NNK_OK)
+        nnk_describe_open_batch(&found, graph->inputs.items[i].name, axis);
+      shapes[i].dims[axis] = 1;
+    }
+  }
+  if (found.status == NNK_OK) return NNK_OK;
+  *note = found;
+  return nnk_graph_bind(graph, shapes, diag);
+}
+
 nnk_status nnk_check(const nnk_model *model, const nnk_target *target, nnk_finding_fn *found,
                      void *user, const nnk_env *env, nnk_diag *diag) {
   nnk_env ours;
   NNK_TRY(NNK_READ_OPTIONS(nnk_env, &ours, env, diag));
   checker self = {found, user};
-  nnk_import_options import = {.env = &ours, .problem = report_error, .user = &self};
-  nnk_diag failure = {0};
+  nnk_diag failure = {0}, open_batch = {0};
+  nnk_import_options import = {
+      .env = &ours, .problem = report_error, .user = &self, .open_batch = &open_batch};
   nnk_graph *graph = NULL;
   nnk_status status = nnk_import_model(model, &import, &graph, &failure);
+  if (status == NNK_OK) status = assume_batch_of_one(graph, &open_batch, &failure);
   if (status == NNK_OK && !self.errors) status = check_graph(&self, graph, target, &ours, &failure);
   nnk_graph_release(graph);
   if (status == NNK_NO_MEMORY || status == NNK_CANCELLED)
     return nnk_fail(diag, status, "%s", failure.message);
   if (status != NNK_OK && !self.errors) report_error(&self, &failure);
+  if (open_batch.status != NNK_OK) report_error(&self, &open_batch);
   return NNK_OK;
 }

@@ -146,13 +146,33 @@ static nnk_status bind_graph(binder *binding, const nnk_shape *shapes) {
   return NNK_OK;
 }
 
-nnk_status nnk_graph_bind(nnk_graph *graph, const nnk_shape *shapes, nnk_diag *diag) {
+static nnk_status bind_alone(nnk_graph *graph, const nnk_shape *shapes, nnk_diag *diag) {
   nnk_arena scratch = nnk_arena_make(graph->arena.allocator);
   int64_t count = graph->symbols.count;
   binder binding = {{graph, .diag = diag}, count, NNK_NEW(&scratch, nnk_dim, count)};
   nnk_status status = binding.values ? bind_graph(&binding, shapes) : nnk_out_of_memory(diag);
   nnk_arena_release(&scratch);
   return status;
+}
+
+// An original that no longer has the graph's inputs is given up.
+static nnk_status bind_original(nnk_graph *graph, const nnk_shape *shapes, nnk_diag *diag) {
+  if (!graph->original || !graph->original->symbols.count) return NNK_OK;
+  if (!graph->owns_original) {
+    nnk_graph *copy = NULL;
+    NNK_TRY(nnk_graph_clone(graph->original, true, &copy, diag));
+    graph->original = copy;
+    graph->owns_original = true;
+  }
+  bool alike = graph->original->inputs.count == graph->inputs.count;
+  nnk_status status = alike ? bind_alone(graph->original, shapes, NULL) : NNK_BAD_INPUT;
+  if (status != NNK_OK) nnk_graph_forget_original(graph);
+  return status == NNK_NO_MEMORY ? nnk_out_of_memory(diag) : NNK_OK;
+}
+
+nnk_status nnk_graph_bind(nnk_graph *graph, const nnk_shape *shapes, nnk_diag *diag) {
+  NNK_TRY(bind_alone(graph, shapes, diag));
+  return bind_original(graph, shapes, diag);
 }
 
 nnk_status nnk_graph_expect_static(const nnk_graph *graph, nnk_diag *diag) {

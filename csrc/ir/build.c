@@ -139,6 +139,12 @@ nnk_node *nnk_fill(nnk_builder *b, nnk_dtype dtype, const nnk_shape *shape, doub
   return nnk_leaf(b, &nnk_op_fill, dtype, shape, duplicate(b, &element, sizeof element));
 }
 
+nnk_node *nnk_fill_with(nnk_builder *b, const nnk_node *x, const nnk_shape *shape) {
+  nnk_node *fill = x ? nnk_leaf(b, &nnk_op_fill, x->dtype, shape, x->data) : NULL;
+  if (fill) fill->doubles = x->doubles;
+  return fill;
+}
+
 nnk_node *nnk_scalar(nnk_builder *b, nnk_dtype dtype, double value) {
   return nnk_fill(b, dtype, &(nnk_shape){0}, value);
 }
@@ -156,6 +162,7 @@ double nnk_real_at(const nnk_node *x, int64_t index) {
 }
 
 int64_t nnk_integer_at(const nnk_node *x, int64_t index) {
+  if (x->doubles) return nnk_get_integer(x->doubles, NNK_F64, nnk_is(x, fill) ? 0 : index);
   return nnk_get_integer(x->data, nnk_is(x, dims) ? NNK_I64 : x->dtype,
                          nnk_is(x, fill) ? 0 : index);
 }

@@ -52,6 +52,8 @@ nnk_interval nnk_dim_range(const nnk_graph *graph, nnk_dim dim);
 nnk_node *nnk_constant(nnk_builder *b, nnk_dtype dtype, const nnk_shape *shape, const void *data,
                        void **room);
 nnk_node *nnk_fill(nnk_builder *b, nnk_dtype dtype, const nnk_shape *shape, double value);
+// A fill with exactly the value of `x`, which is known and has one element.
+nnk_node *nnk_fill_with(nnk_builder *b, const nnk_node *x, const nnk_shape *shape);
 nnk_node *nnk_scalar(nnk_builder *b, nnk_dtype dtype, double value);  // a fill of rank 0
 // An int64 vector: a constant, or `dims` if any size is symbolic.
 nnk_node *nnk_dims(nnk_builder *b, const nnk_dim *dims, int count);
@@ -62,6 +64,13 @@ static inline bool nnk_is_known(const nnk_node *x) {
 // Element `index` of a constant or fill; nnk_integer_at also reads `dims`.
 double nnk_real_at(const nnk_node *x, int64_t index);
 int64_t nnk_integer_at(const nnk_node *x, int64_t index);
+
+// ---- float64. A constant or fill of at most so many elements can keep its `doubles`.
+enum { NNK_MOST_DOUBLES = 1 << 20 };
+double nnk_double_at(const nnk_node *x, int64_t index);  // as nnk_real_at, but unrounded
+// ONNX's Cast to float64, as a float32 node, and its Cast from that to float32.
+nnk_node *nnk_with_doubles(nnk_builder *b, nnk_node *x);
+nnk_node *nnk_without_doubles(nnk_builder *b, nnk_node *x);
 
 // ---- Elementwise. Operands broadcast, and the result of a comparison is bool.
 // nnk_unary, nnk_binary and nnk_select also take integers, where the operation means something for

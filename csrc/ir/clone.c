@@ -10,6 +10,7 @@ typedef struct copier {
   nnk_node **copies;        // by id
   nnk_origin old_sources;   // only when not borrowing
   nnk_source *new_sources;  // in the same order
+  nnk_table constants;      // likewise: the first copy of a constant, by the data that it had
   bool borrow, failed;
 } copier;
 
@@ -53,6 +54,19 @@ static const float *keep_per_channel(copier *c, const nnk_node *node, const floa
   return values ? keep(c, values, (size_t)node->shape.dims[axis] * sizeof *values) : NULL;
 }
 
+// Constants that share their elements go on doing so.
+static const void *keep_data(copier *c, const nnk_node *node, nnk_node *copy) {
+  size_t bytes = nnk_data_bytes(node);
+  if (c->borrow || !nnk_is(node, constant) || !bytes) return keep(c, node->data, bytes);
+  void **first = nnk_table_at(&c->constants, &c->scratch, node->data);
+  c->failed |= !first;
+  if (!first) return NULL;
+  const nnk_node *earlier = *first;
+  if (earlier && nnk_data_bytes(earlier) == bytes) return earlier->data;
+  *first = copy;
+  return duplicate(c, node->data, bytes);
+}
+
 static nnk_node *copy_node(copier *c, const nnk_node *node) {
   nnk_node *copy = duplicate(c, node, sizeof *node);
   nnk_node **inputs = NNK_NEW(&c->to->arena, nnk_node *, node->input_count);
@@ -62,7 +76,8 @@ static nnk_node *copy_node(copier *c, const nnk_node *node) {
   copy->inputs = inputs;
   copy->replacement = node->replacement ? c->copies[node->replacement->id] : NULL;
   copy->expr = keep(c, node->expr, sizeof *node->expr);
-  copy->data = keep(c, node->data, nnk_data_bytes(node));
+  copy->data = keep_data(c, node, copy);
+  copy->doubles = NULL;
   copy->weights.scales = keep_per_channel(c, node, node->weights.bits ? node->weights.scales : NULL,
                                           node->weights.axis);
   copy->gains = keep_per_channel(c, node, node->gains, node->gain_axis);
@@ -72,8 +87,13 @@ static nnk_node *copy_node(copier *c, const nnk_node *node) {
   return copy;
 }
 
-static nnk_status begin(copier *c, const nnk_graph *graph, bool borrow, nnk_diag *diag) {
-  *c = (copier){graph, .scratch = nnk_arena_make(graph->arena.allocator), .borrow = borrow};
+static copier copier_for(const nnk_graph *graph, bool borrow) {
+  return (copier){.scratch = nnk_arena_make(graph->arena.allocator), .borrow = borrow};
+}
+
+static nnk_status begin(copier *c, const nnk_graph *graph, nnk_diag *diag) {
+  c->from = graph;
+  c->to = NULL;
   NNK_TRY(nnk_graph_make(graph->arena.allocator, &c->to, diag));
   c->to->id_count = graph->id_count;
   c->to->source_count = graph->source_count;
@@ -82,7 +102,7 @@ static nnk_status begin(copier *c, const nnk_graph *graph, bool borrow, nnk_diag
   c->to->folded_work = graph->folded_work;
   c->copies = NNK_NEW(&c->scratch, nnk_node *, graph->id_count);
   c->failed = !c->copies || !nnk_symbols_copy(&c->to->symbols, &c->to->arena, &graph->symbols);
-  if (!borrow) copy_sources(c);
+  if (!c->borrow) copy_sources(c);
   return c->failed ? nnk_out_of_memory(diag) : NNK_OK;
 }
 
@@ -98,18 +118,57 @@ static nnk_port copy_port(copier *c, nnk_port port) {
   return (nnk_port){keep_text(c, port.name), c->copies[port.node->id]};
 }
 
-nnk_status nnk_graph_clone(const nnk_graph *graph, bool borrow, nnk_graph **copy, nnk_diag *diag) {
-  copier c;
-  nnk_status status = begin(&c, graph, borrow, diag);
-  if (status != NNK_OK) return finish(&c, status, copy, diag);
-  nnk_arena *arena = &c.to->arena;
-  for (const nnk_node *node = graph->first; node && !c.failed; node = node->next)
-    c.copies[node->id] = copy_node(&c, node);
+// Copies all but the original, and gives the copy these outputs.
+static nnk_status copy_graph(copier *c, const nnk_graph *graph, const nnk_port *outputs,
+                             int64_t count, nnk_diag *diag) {
+  NNK_TRY(begin(c, graph, diag));
+  nnk_arena *arena = &c->to->arena;
+  for (const nnk_node *node = graph->first; node && !c->failed; node = node->next)
+    c->copies[node->id] = copy_node(c, node);
   for (int64_t i = 0; i < graph->inputs.count; i++)
-    if (!NNK_PUSH(arena, &c.to->inputs, copy_port(&c, graph->inputs.items[i]))) c.failed = true;
-  for (int64_t i = 0; i < graph->outputs.count; i++)
-    if (!NNK_PUSH(arena, &c.to->outputs, copy_port(&c, graph->outputs.items[i]))) c.failed = true;
-  return finish(&c, NNK_OK, copy, diag);
+    if (!NNK_PUSH(arena, &c->to->inputs, copy_port(c, graph->inputs.items[i]))) c->failed = true;
+  for (int64_t i = 0; i < count; i++)
+    if (!NNK_PUSH(arena, &c->to->outputs, copy_port(c, outputs[i]))) c->failed = true;
+  return c->failed ? nnk_out_of_memory(diag) : NNK_OK;
+}
+
+static nnk_status copy_original(copier *c, nnk_graph *original, nnk_diag *diag) {
+  nnk_graph *copy = c->to;
+  copy->original = original;
+  if (c->borrow || !original) return NNK_OK;
+  nnk_status status =
+      copy_graph(c, original, original->outputs.items, original->outputs.count, diag);
+  copy->original = c->to;
+  copy->owns_original = c->to != NULL;
+  c->to = copy;
+  return status;
+}
+
+nnk_status nnk_graph_clone(const nnk_graph *graph, bool borrow, nnk_graph **copy, nnk_diag *diag) {
+  copier c = copier_for(graph, borrow);
+  nnk_status status = copy_graph(&c, graph, graph->outputs.items, graph->outputs.count, diag);
+  if (status == NNK_OK) status = copy_original(&c, graph->original, diag);
+  return finish(&c, status, copy, diag);
+}
+
+nnk_status nnk_graph_remember(nnk_graph *graph, const nnk_port *tensors, int64_t count,
+                              nnk_diag *diag) {
+  nnk_graph_forget_original(graph);
+  copier c = copier_for(graph, true);
+  NNK_TRY(finish(&c, copy_graph(&c, graph, tensors, count, diag), &graph->original, diag));
+  graph->owns_original = true;
+  nnk_graph_sweep(graph->original);
+  return NNK_OK;
+}
+
+nnk_status nnk_graph_ensure_original(nnk_graph *graph, nnk_diag *diag) {
+  if (graph->original && graph->original->inputs.count == graph->inputs.count) return NNK_OK;
+  NNK_LIST(nnk_port) tensors = {0};
+  NNK_FOR_NODES(node, graph) {
+    if (node->name && !NNK_PUSH(&graph->arena, &tensors, (nnk_port){node->name, node}))
+      return nnk_out_of_memory(diag);
+  }
+  return nnk_graph_remember(graph, tensors.items, tensors.count, diag);
 }
 
 static nnk_port port_of(copier *c, nnk_node *node) {
@@ -160,8 +219,8 @@ static nnk_status copy_needed(copier *c, nnk_node *const *outputs, int count, nn
 nnk_status nnk_graph_extract(const nnk_graph *graph, nnk_node *const *inputs, int input_count,
                              nnk_node *const *outputs, int output_count, nnk_graph **part,
                              nnk_diag *diag) {
-  copier c;
-  nnk_status status = begin(&c, graph, true, diag);
+  copier c = copier_for(graph, true);
+  nnk_status status = begin(&c, graph, diag);
   if (status != NNK_OK) return finish(&c, status, part, diag);
   for (int i = 0; i < input_count; i++) add_cut_input(&c, inputs[i]);
   return finish(&c, copy_needed(&c, outputs, output_count, diag), part, diag);

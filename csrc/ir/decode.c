@@ -8,7 +8,9 @@ typedef struct decoder {
   nnk_graph *graph;
   nnk_source *sources;
   int64_t source_count;
-  nnk_node **nodes;  // the first graph->id_count have been read
+  nnk_node **nodes;          // the first graph->id_count have been read
+  nnk_node **earlier_nodes;  // while an original is read: those of its graph
+  int64_t earlier_count;
   nnk_diag *diag;
 } decoder;
 
@@ -154,6 +156,16 @@ static nnk_status take_integer_weights(decoder *d, nnk_node *node) {
   return NNK_OK;
 }
 
+static nnk_status share_data(decoder *d, nnk_node *node, int64_t number) {
+  NNK_TRY(expect(d, within(number, 1, d->earlier_count + d->graph->id_count), "a shared tensor"));
+  int64_t position = number - 1 - d->earlier_count;
+  const nnk_node *owner = position < 0 ? d->earlier_nodes[number - 1] : d->nodes[position];
+  node->data = owner->data;
+  bool alike = nnk_is(node, constant) && nnk_is(owner, constant) &&
+               nnk_data_bytes(node) == nnk_data_bytes(owner);
+  return expect(d, alike, "a shared tensor");
+}
+
 // The parts whose length follows from the node's shape.
 static nnk_status take_arrays(decoder *d, nnk_node *node, const nnk_stored_marks *marks) {
   if (marks->has_gains) {
@@ -168,6 +180,7 @@ static nnk_status take_arrays(decoder *d, nnk_node *node, const nnk_stored_marks
     NNK_TRY(take_per_channel(d, node, marks->weight_axis, &node->weights.scales));
     if (marks->integer_weights) return take_integer_weights(d, node);
   }
+  if (marks->data_of) return share_data(d, node, marks->data_of);
   bool has_data = nnk_is_known(node) || nnk_is(node, dims);
   return has_data ? take_data(d, nnk_data_bytes(node), &node->data) : NNK_OK;
 }
@@ -238,8 +251,17 @@ static nnk_status take_graph(decoder *d) {
   NNK_TRY(take_nodes(d));
   NNK_TRY(take_ports(d, false));
   NNK_TRY(take_ports(d, true));
-  NNK_TRY(expect(d, d->in.next == d->in.end, "its length"));
   return nnk_graph_verify(d->graph, d->diag);
+}
+
+static nnk_status take_original(const decoder *of) {
+  decoder d = {of->in, .earlier_nodes = of->nodes, .earlier_count = of->graph->id_count,
+               .diag = of->diag};
+  NNK_TRY(nnk_graph_make(of->graph->arena.allocator, &d.graph, d.diag));
+  of->graph->original = d.graph;
+  of->graph->owns_original = true;
+  NNK_TRY(take_graph(&d));
+  return expect(&d, d.in.next == d.in.end, "its length");
 }
 
 nnk_status nnk_graph_decode(const void *bytes, size_t size, nnk_allocator allocator,
@@ -249,6 +271,7 @@ nnk_status nnk_graph_decode(const void *bytes, size_t size, nnk_allocator alloca
   *graph = NULL;
   NNK_TRY(nnk_graph_make(allocator, &d.graph, diag));
   nnk_status status = take_graph(&d);
+  if (status == NNK_OK && d.in.next != d.in.end) status = take_original(&d);
   if (status == NNK_OK) {
     *graph = d.graph;
     return NNK_OK;

@@ -60,12 +60,37 @@ static void put_per_channel(const nnk_node *node, const float *values, int axis,
   nnk_put_blob(out, values, (size_t)node->shape.dims[axis] * sizeof *values);
 }
 
+typedef struct encoder {
+  nnk_bytes *out;
+  nnk_arena scratch;
+  nnk_table stored;    // stored_data, by the data of a constant
+  int64_t node_count;  // so far, in all graphs
+} encoder;
+
+typedef struct stored_data {
+  int64_t node;  // as in nnk_stored_marks.data_of
+  size_t bytes;
+} stored_data;
+
+// The earlier node that has the data of the node in hand, or 0.
+static int64_t find_data(encoder *e, const nnk_node *node) {
+  stored_data here = {++e->node_count, nnk_data_bytes(node)};
+  if (!nnk_is(node, constant) || !here.bytes) return 0;
+  void **place = nnk_table_at(&e->stored, &e->scratch, node->data);
+  const stored_data *earlier = place ? *place : NULL;
+  if (earlier && earlier->bytes == here.bytes) return earlier->node;
+  if (place) *place = nnk_arena_copy(&e->scratch, &here, sizeof here);
+  e->out->failed |= !place || !*place;
+  return 0;
+}
+
 // Everything after the attributes. `steps` is NULL unless the data are stored as integers.
-static void put_details(const nnk_node *node, nnk_origin all, const void *steps, nnk_bytes *out) {
+static void put_details(const nnk_node *node, nnk_origin all, const void *steps, int64_t data_of,
+                        nnk_bytes *out) {
   nnk_stored_marks marks = {node->name != NULL,    node->keep_float, node->grid.dtype,
                             node->grid.zero_point, node->grid.scale, node->weights.bits,
                             node->weights.axis,    steps != NULL,    node->gains != NULL,
-                            node->gain_axis};
+                            node->gain_axis,       data_of};
   nnk_put_record(out, &marks, sizeof marks);
   if (node->name) nnk_put_string(out, node->name);
   nnk_put_integer(out, node->origin.count);
@@ -74,20 +99,24 @@ static void put_details(const nnk_node *node, nnk_origin all, const void *steps,
   if (nnk_is(node, map)) put_expression(node->expr, out);
   if (node->gains) put_per_channel(node, node->gains, node->gain_axis, out);
   if (node->weights.bits) put_per_channel(node, node->weights.scales, node->weights.axis, out);
+  if (data_of) return;
   if (steps)
     nnk_put_blob(out, steps, nnk_data_bytes(node) * (size_t)node->weights.bits / 32);
   else if (nnk_is_known(node) || nnk_is(node, dims))
     nnk_put_blob(out, node->data, nnk_data_bytes(node));
 }
 
-static void put_node(const nnk_node *node, const int *positions, nnk_origin all, nnk_bytes *out) {
+static void put_node(encoder *e, const nnk_node *node, const int *positions, nnk_origin all) {
+  nnk_bytes *out = e->out;
   nnk_put_string(out, node->op->name);
   nnk_put_integer(out, node->input_count);
   for (int i = 0; i < node->input_count; i++) nnk_put_integer(out, positions[node->inputs[i]->id]);
   nnk_put_record(out, &node->attrs, sizeof node->attrs);
-  void *steps = node->weights.bits ? nnk_allocate(out->allocator, nnk_data_bytes(node) / 2) : NULL;
-  out->failed |= node->weights.bits && !steps;
-  put_details(node, all, steps && nnk_weight_steps(node, steps) ? steps : NULL, out);
+  int64_t data_of = find_data(e, node);
+  bool has_steps = node->weights.bits && !data_of;
+  void *steps = has_steps ? nnk_allocate(out->allocator, nnk_data_bytes(node) / 2) : NULL;
+  out->failed |= has_steps && !steps;
+  put_details(node, all, steps && nnk_weight_steps(node, steps) ? steps : NULL, data_of, out);
   nnk_release(out->allocator, steps);
 }
 
@@ -99,22 +128,28 @@ static void put_ports(const nnk_port *ports, int64_t count, const int *positions
   }
 }
 
-void nnk_graph_encode(const nnk_graph *graph, nnk_bytes *out) {
-  nnk_arena scratch = nnk_arena_make(out->allocator);
-  int *positions = NNK_NEW(&scratch, int, graph->id_count), count = 0;
+static void put_graph(encoder *e, const nnk_graph *graph) {
+  nnk_bytes *out = e->out;
+  int *positions = NNK_NEW(&e->scratch, int, graph->id_count), count = 0;
   nnk_origin all = {0};
-  if (positions && nnk_graph_sources(graph, &scratch, &all)) {
+  if (positions && nnk_graph_sources(graph, &e->scratch, &all)) {
     nnk_put_integer(out, NNK_GRAPH_VERSION);
     nnk_put_integer(out, graph->source_count);
     put_symbols(&graph->symbols, out);
     put_sources(all, out);
     NNK_FOR_NODES(node, graph) positions[node->id] = count++;
     nnk_put_integer(out, count);
-    NNK_FOR_NODES(node, graph) put_node(node, positions, all, out);
+    NNK_FOR_NODES(node, graph) put_node(e, node, positions, all);
     put_ports(graph->inputs.items, graph->inputs.count, positions, out);
     put_ports(graph->outputs.items, graph->outputs.count, positions, out);
   } else {
     out->failed = true;
   }
-  nnk_arena_release(&scratch);
+}
+
+void nnk_graph_encode(const nnk_graph *graph, nnk_bytes *out) {
+  encoder e = {out, nnk_arena_make(out->allocator)};
+  put_graph(&e, graph);
+  if (graph->original) put_graph(&e, graph->original);
+  nnk_arena_release(&e.scratch);
 }

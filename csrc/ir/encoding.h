@@ -6,6 +6,8 @@
 //   nodes:   list of (primitive's name, list of earlier nodes' positions, attributes, marks,
 //                     name?, list of sources' positions, expression?, gains?, scales?, data?)
 //   inputs, outputs: each a list of (name, node's position)
+//
+// The graph's original may follow, in the same form.
 #pragma once
 
 #include "base/record.h"
@@ -21,6 +23,9 @@ typedef struct nnk_stored_marks {
   int64_t weight_bits, weight_axis;
   int64_t integer_weights;  // the data are the whole numbers, of weight_bits each
   int64_t has_gains, gain_axis;
+  // If not 0, a constant has no data but those of an earlier one. Nodes count from 1 here, and
+  // those of the original after all the graph's.
+  int64_t data_of;
 } nnk_stored_marks;
 
 // A record.

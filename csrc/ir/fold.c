@@ -6,10 +6,12 @@
 #include "ir/ops/common.h"
 
 enum {
-  SMALL_FILL = 1 << 16,    // elements; a larger fill is written out only beside larger constants
-  NODE_WORK = 1 << 27,     // operations that folding one node may take
-  GRAPH_WORK = 1 << 30,    // and all of a graph's
-  MATERIALIZED_NODES = 64  // that nnk_materialize looks through
+  SMALL_FILL = 1 << 16,     // elements; a larger fill is written out only beside larger constants
+  NODE_WORK = 1 << 27,      // operations that folding one node may take
+  GRAPH_WORK = 1 << 30,     // and all of a graph's
+  MATERIALIZED_NODES = 64,  // that nnk_materialize looks through
+  RECENT_FOLDS = 16,        // of one constant, that are searched for the same
+  COMPARED_BYTES = 4096,    // operands up to this size are the same if their values are
 };
 
 bool nnk_only_moves(const nnk_node *node) {
@@ -82,10 +84,16 @@ static nnk_node *evaluate(nnk_builder *b, const nnk_node *node, bool one_value) 
   nnk_dense *inputs = nnk_check_memory(b, NNK_NEW(&scratch, nnk_dense, node->input_count));
   for (int i = 0; inputs && i < node->input_count; i++)
     inputs[i] = operand_of(b, &scratch, node, i);
-  if (b->status == NNK_OK) nnk_evaluate(b, node, inputs, &out, &scratch);
+  const double *doubles = NULL;
+  if (inputs && nnk_folds_in_doubles(node))
+    doubles = nnk_evaluate_doubles(b, node, inputs, &out, &scratch);
+  else
+    nnk_evaluate(b, node, inputs, &out, &scratch);
   nnk_arena_release(&scratch);
-  return nnk_leaf(b, one_value ? &nnk_op_fill : &nnk_op_constant, node->dtype, &node->shape,
-                  out.data);
+  const nnk_op *op = one_value ? &nnk_op_fill : &nnk_op_constant;
+  nnk_node *result = nnk_leaf(b, op, node->dtype, &node->shape, out.data);
+  if (result) result->doubles = doubles;
+  return result;
 }
 
 void nnk_evaluate(nnk_builder *b, const nnk_node *node, const nnk_dense *inputs,
@@ -102,7 +110,7 @@ static bool moves_one_value(const nnk_node *node) {
   if (nnk_is(node, pad) && node->attrs.pad.mode == NNK_PAD_CONSTANT)
     return nnk_real_at(first, 0) == node->attrs.pad.value;
   for (int i = 1; i < node->input_count; i++)
-    if (!nnk_only_moves(node) ||
+    if (!nnk_only_moves(node) || first->doubles || node->inputs[i]->doubles ||
         memcmp(first->data, node->inputs[i]->data, nnk_data_bytes(first)) != 0)
       return false;
   return nnk_only_moves(node);
@@ -118,7 +126,7 @@ static nnk_node *fold_fills(nnk_builder *b, const nnk_node *node) {
   if (!some_fill || (nnk_shape_is_static(&node->shape) && !elements_of(node))) return NULL;
   if (is_elementwise(node)) return evaluate(b, node, true);
   if (!moves_one_value(node)) return NULL;
-  return nnk_leaf(b, &nnk_op_fill, node->dtype, &node->shape, node->inputs[0]->data);
+  return nnk_fill_with(b, node->inputs[0], &node->shape);
 }
 
 // Nodes that say more than their values would: passes remove them, or lowering makes them views.
@@ -137,6 +145,78 @@ static bool is_worth_keeping(const nnk_node *node) {
   return filled > stored;
 }
 
+// ---- Layers that share weights each ask for them transposed, sliced or scaled. Those that ask
+// alike get the same elements, which is how merge-duplicates knows them.
+
+typedef struct fold {
+  nnk_node node;  // as it was; its operands are copies too
+  const void *result;
+  const struct fold *older;  // of the same first operand
+} fold;
+
+static bool is_remembered(const nnk_node *node) {
+  return node->input_count > 0 && node->input_count <= 3 && nnk_is(node->inputs[0], constant) &&
+         elements_of(node->inputs[0]) > 1 && !nnk_folds_in_doubles(node);
+}
+
+static bool same_operand(const nnk_node *a, const nnk_node *b) {
+  if (a->op != b->op || a->dtype != b->dtype || !nnk_shape_equal(&a->shape, &b->shape))
+    return false;
+  size_t bytes = nnk_data_bytes(a);
+  return a->data == b->data || (bytes <= COMPARED_BYTES && !memcmp(a->data, b->data, bytes));
+}
+
+static bool same_fold(const nnk_node *a, const nnk_node *b) {
+  if (a->op != b->op || a->input_count != b->input_count ||
+      memcmp(a->attrs.words, b->attrs.words, sizeof a->attrs.words) != 0)
+    return false;
+  for (int i = 0; i < a->input_count; i++)
+    if (!same_operand(a->inputs[i], b->inputs[i])) return false;
+  if (!nnk_is(a, map)) return true;
+  size_t bytes = (size_t)a->expr->step_count * sizeof *a->expr->steps;
+  return a->expr->step_count == b->expr->step_count &&
+         !memcmp((const void *)a->expr->steps, b->expr->steps, bytes);
+}
+
+static void **folds_of(nnk_builder *b, const nnk_node *node) {
+  void **place = nnk_table_at(&b->graph->folds, &b->graph->arena, node->inputs[0]->data);
+  return (void **)nnk_check_memory(b, (void *)place);
+}
+
+static nnk_node *recall(nnk_builder *b, const nnk_node *node) {
+  void **place = is_remembered(node) ? folds_of(b, node) : NULL;
+  const fold *known = place ? *place : NULL;
+  for (int i = 0; known && i < RECENT_FOLDS; i++, known = known->older)
+    if (same_fold(&known->node, node))
+      return nnk_leaf(b, &nnk_op_constant, node->dtype, &node->shape, known->result);
+  return NULL;
+}
+
+static void remember(nnk_builder *b, const nnk_node *node, const nnk_node *folded) {
+  void **place = folded && is_remembered(node) ? folds_of(b, node) : NULL;
+  if (!place) return;
+  nnk_arena *arena = &b->graph->arena;
+  fold *made = nnk_check_memory(b, NNK_NEW(arena, fold, 1));
+  void *room = nnk_check_memory(b, (void *)NNK_NEW(arena, nnk_node *, node->input_count));
+  if (!made || !room) return;
+  *made = (fold){*node, folded->data, *place};
+  made->node.inputs = (nnk_node **)room;
+  for (int i = 0; i < node->input_count; i++)
+    made->node.inputs[i] =
+        nnk_check_memory(b, nnk_arena_copy(arena, node->inputs[i], sizeof *node));
+  if (node->expr)
+    made->node.expr = nnk_check_memory(b, nnk_arena_copy(arena, node->expr, sizeof *node->expr));
+  if (b->status == NNK_OK) *place = made;
+}
+
+static nnk_node *evaluate_once(nnk_builder *b, const nnk_node *node, int64_t bytes) {
+  nnk_node *folded = recall(b, node);
+  if (folded || !spend(b->graph, bytes, work_of(node))) return folded;
+  folded = evaluate(b, node, false);
+  remember(b, node, folded);
+  return folded;
+}
+
 static nnk_node *fold_constants(nnk_builder *b, const nnk_node *node, bool eagerly) {
   if (!nnk_shape_is_static(&node->shape)) return NULL;
   int64_t bytes = dense_bytes(node);
@@ -146,10 +226,12 @@ static nnk_node *fold_constants(nnk_builder *b, const nnk_node *node, bool eager
     if (nnk_is(x, fill) && !is_elementwise(node)) bytes = nnk_saturating_add(bytes, dense_bytes(x));
   }
   nnk_node *folded = NULL;
-  if (nnk_is(node, reshape))
+  if (nnk_is(node, reshape)) {
     folded = nnk_leaf(b, &nnk_op_constant, node->dtype, &node->shape, node->inputs[0]->data);
-  else if ((eagerly || !is_worth_keeping(node)) && spend(b->graph, bytes, work_of(node)))
-    folded = evaluate(b, node, false);
+    if (folded) folded->doubles = node->inputs[0]->doubles;
+  } else if (eagerly || !is_worth_keeping(node)) {
+    folded = evaluate_once(b, node, bytes);
+  }
   if (folded) nnk_carry_weight_grid(b, node, folded);
   return folded;
 }

@@ -8,8 +8,16 @@ nnk_status nnk_graph_make(nnk_allocator allocator, nnk_graph **graph, nnk_diag *
   return NNK_OK;
 }
 
+void nnk_graph_forget_original(nnk_graph *graph) {
+  if (graph->owns_original) nnk_arena_release(&graph->original->arena);
+  graph->original = NULL;
+  graph->owns_original = false;
+}
+
 void nnk_graph_destroy(nnk_graph *graph) {
-  if (graph) nnk_arena_release(&graph->arena);
+  if (!graph) return;
+  nnk_graph_forget_original(graph);
+  nnk_arena_release(&graph->arena);
 }
 
 void nnk_graph_link(nnk_graph *graph, nnk_node *node, nnk_node *before) {

@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "ir/attrs.h"
 #include "ir/shape.h"
+#include "ir/table.h"
 #include "kernels/expr.h"
 
 typedef struct nnk_graph nnk_graph;
@@ -43,6 +44,9 @@ struct nnk_node {
   nnk_attrs attrs;
   const nnk_expr *expr;  // of a map
   const void *data;      // a constant's elements, a fill's one element, the nnk_dims of `dims`
+  // Of a constant or fill that the model has in float64: what `data` was rounded from, or NULL.
+  // Folding goes by these. A copy of the graph has none.
+  const double *doubles;
 
   nnk_dtype dtype;
   nnk_shape shape;
@@ -83,7 +87,19 @@ struct nnk_graph {
   NNK_LIST(nnk_port) inputs, outputs;
   nnk_symbols symbols;
   nnk_quality quality;
+  nnk_table folds;  // what has been folded, by the data of its first operand
+  // NULL, or the model before any pass, with an output for each of its named tensors. It is for
+  // finding the tensors that this graph has lost, and may point at this graph's constants.
+  nnk_graph *original;
+  bool owns_original;
 };
+
+// Weights are shared if more layers than this read them. Up to so many, a layer may have a copy
+// that is scaled and rounded to suit it.
+enum { NNK_FEW_READERS = 4 };
+static inline bool nnk_is_shared(const nnk_node *weights) {
+  return weights->uses > NNK_FEW_READERS;
+}
 
 #define NNK_FOR_NODES(node, graph) for (nnk_node *node = (graph)->first; node; node = node->next)
 
@@ -100,6 +116,13 @@ nnk_status nnk_graph_extract(const nnk_graph *graph, nnk_node *const *inputs, in
                              nnk_node *const *outputs, int output_count, nnk_graph **part,
                              nnk_diag *diag);
 
+// Makes the graph as it is now its own `original`, whose outputs are these. It need not be swept.
+nnk_status nnk_graph_remember(nnk_graph *graph, const nnk_port *tensors, int64_t count,
+                              nnk_diag *diag);
+// The same with the graph's named nodes, unless it has an original with as many inputs.
+nnk_status nnk_graph_ensure_original(nnk_graph *graph, nnk_diag *diag);
+void nnk_graph_forget_original(nnk_graph *graph);
+
 // Gives input i the shape shapes[i] (a rank of -1 leaves it), and works out every symbolic size.
 nnk_status nnk_graph_bind(nnk_graph *graph, const nnk_shape *shapes, nnk_diag *diag);
 // Fails, naming the input and the dimension, unless every size is a number.
@@ -111,7 +134,7 @@ void nnk_graph_sweep(nnk_graph *graph);
 nnk_status nnk_graph_verify(const nnk_graph *graph, nnk_diag *diag);
 void nnk_graph_print(const nnk_graph *graph, nnk_bytes *text);
 
-// The exact graph, as .nnk files embed it. Decoding verifies, and trusts nothing.
+// The exact graph with its original, as .nnk files embed it. Decoding verifies, and trusts nothing.
 void nnk_graph_encode(const nnk_graph *graph, nnk_bytes *out);
 nnk_status nnk_graph_decode(const void *bytes, size_t size, nnk_allocator allocator,
                             nnk_graph **graph, nnk_diag *diag);

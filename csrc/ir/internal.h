@@ -36,6 +36,11 @@ nnk_node *nnk_fold_dims(nnk_builder *b, const nnk_node *node);
 // Runs the reference unless the result is empty. A failure sticks in the builder.
 void nnk_evaluate(nnk_builder *b, const nnk_node *node, const nnk_dense *inputs,
                   const nnk_dense *out, nnk_arena *scratch);
+// Whether a node of known operands is evaluated by the function below.
+bool nnk_folds_in_doubles(const nnk_node *node);
+// As nnk_evaluate, with the operands' `doubles`. Returns those of a float32 result.
+const double *nnk_evaluate_doubles(nnk_builder *b, const nnk_node *node, nnk_dense *inputs,
+                                   const nnk_dense *out, nnk_arena *scratch);
 // Whether a node only rearranges its inputs' elements, perhaps with zeros between them.
 bool nnk_only_moves(const nnk_node *node);
 // Writes a fill out as a constant, if the graph's budget allows. Returns any other node as it is.

@@ -31,7 +31,8 @@ typedef enum nnk_combine {
 
 // Each comment gives the inputs, then the parameters.
 typedef enum nnk_host_kind {
-  NNK_HOST_INTEGER,          // one to three that broadcast; an nnk_expr_op. Results wrap round
+  // One to three that broadcast; an nnk_expr_op. Results wrap round. An exponent may be real.
+  NNK_HOST_INTEGER,
   NNK_HOST_BITWISE,          // two that broadcast; an nnk_bit_op
   NNK_HOST_CAST,             // x
   NNK_HOST_REDUCE,           // x; an nnk_reduce_kind, a mask of axes

@@ -1,4 +1,6 @@
 // Integer arithmetic, bit operations and casts.
+#include <math.h>
+
 #include "kernels/expr.h"
 #include "kernels/host_kinds.h"
 
@@ -94,12 +96,37 @@ static uint64_t apply(nnk_expr_op op, nnk_dtype dtype, const int64_t *v) {
   }
 }
 
+static bool has_real_exponent(const nnk_host_job *job) {
+  return job->parameters[0] == NNK_X_POW && nnk_dtype_is_float(job->inputs[1].dtype);
+}
+
 static bool integer_valid(const nnk_host_job *job) {
-  return job->input_count == nnk_host_integer_operands(job->parameters[0]) &&
-         integers_broadcast(job);
+  if (job->input_count != nnk_host_integer_operands(job->parameters[0])) return false;
+  if (!has_real_exponent(job)) return integers_broadcast(job);
+  nnk_host_job base = *job;
+  base.input_count = 1;
+  return integers_broadcast(&base) && broadcasts_to(&job->inputs[1], job->out);
+}
+
+// A whole exponent gives the exact power, and any other the truncated float64 one.
+static nnk_status run_real_power(const nnk_host_job *job) {
+  const nnk_dense *x = job->inputs, *y = x + 1, *out = job->out;
+  nnk_host_walk walk = nnk_walk_make(out, job->inputs, 2);
+  for (int64_t i = 0; i < nnk_dense_elements(out); i++, nnk_walk_next(&walk)) {
+    double exponent = nnk_get_real(y->data, y->dtype, walk.at[1]);
+    if (exponent >= 0 && exponent < 64 && exponent == floor(exponent)) {
+      int64_t base = nnk_get_integer(x->data, x->dtype, walk.at[0]);
+      nnk_set_integer(out->data, out->dtype, i, (int64_t)power(x->dtype, base, (int64_t)exponent));
+    } else {
+      double base = nnk_get_real(x->data, x->dtype, walk.at[0]);
+      nnk_set_real(out->data, out->dtype, i, pow(base, exponent));
+    }
+  }
+  return NNK_OK;
 }
 
 static nnk_status run_integer(const nnk_host_job *job) {
+  if (has_real_exponent(job)) return run_real_power(job);
   nnk_expr_op op = (nnk_expr_op)job->parameters[0];
   const nnk_dense *inputs = job->inputs, *out = job->out;
   nnk_host_walk walk = nnk_walk_make(out, inputs, job->input_count);

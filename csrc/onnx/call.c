@@ -174,7 +174,7 @@ nnk_doubles nnk_read_reals(nnk_call *c, const char *attribute, int input) {
   int64_t count = x ? nnk_shape_elements(&x->shape) : 0;
   double *values = x ? list_room(c, count) : NULL;
   if (!values) return (nnk_doubles){0};
-  for (int64_t i = 0; i < count; i++) values[i] = nnk_real_at(x, i);
+  for (int64_t i = 0; i < count; i++) values[i] = nnk_double_at(x, i);
   return (nnk_doubles){values, (int)count};
 }
 

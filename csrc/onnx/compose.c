@@ -51,6 +51,8 @@ nnk_node *nnk_stack(nnk_call *c, nnk_node *const *parts, int64_t count, int axis
 }
 
 nnk_node *nnk_convert(nnk_builder *b, nnk_node *x, nnk_dtype declared) {
+  if (declared == NNK_F64) return nnk_with_doubles(b, x);
+  if (nnk_dtype_is_float(declared)) x = nnk_without_doubles(b, x);
   x = nnk_cast(b, x, nnk_inner_dtype(declared));
   if (declared == NNK_F16) return nnk_unary(b, NNK_X_ROUND_F16, x);
   return declared == NNK_BF16 ? nnk_unary(b, NNK_X_ROUND_BF16, x) : x;

@@ -1,4 +1,6 @@
 // The importer's entry points.
+#include <string.h>
+
 #include "onnx/call.h"
 
 enum { NEWEST_OPSET = 29 };
@@ -27,6 +29,38 @@ static void add_outputs(nnk_importer *importer, const nnk_scope *scope) {
   }
 }
 
+typedef NNK_LIST(nnk_port) port_list;
+
+static void list_tensors(nnk_importer *importer, const nnk_scope *scope, const nnk_texts *names,
+                         port_list *tensors) {
+  nnk_builder *b = &importer->builder;
+  for (int64_t i = 0; i < names->count; i++) {
+    const char *name = names->items[i];
+    const nnk_definition *definition = nnk_names_get(&scope->graph->definitions, name);
+    nnk_node *node = *name && definition ? scope->values[definition->slot].node : NULL;
+    if (!node) continue;
+    nnk_port port = {nnk_arena_string(&b->graph->arena, name, strlen(name)), node};
+    if (!port.name || !NNK_PUSH(&importer->arena, tensors, port)) nnk_check_memory(b, NULL);
+  }
+}
+
+// A node has one name, and the sweep drops what was folded. The original keeps every tensor.
+static nnk_status remember_tensors(nnk_importer *importer, const nnk_scope *scope) {
+  nnk_builder *b = &importer->builder;
+  port_list tensors = {0};
+  for (int64_t i = 0; i < scope->graph->order.count; i++)
+    list_tensors(importer, scope, &scope->graph->order.items[i]->outputs, &tensors);
+  NNK_FOR_NODES(node, b->graph) {
+    const nnk_definition *definition =
+        node->name ? nnk_names_get(&scope->graph->definitions, node->name) : NULL;
+    if (!definition || definition->producer) continue;  // what is left: inputs and initializers
+    if (!NNK_PUSH(&importer->arena, &tensors, (nnk_port){node->name, node}))
+      nnk_check_memory(b, NULL);
+  }
+  NNK_TRY(b->status);
+  return nnk_graph_remember(b->graph, tensors.items, tensors.count, b->diag);
+}
+
 static nnk_status import_model(nnk_importer *importer, nnk_wire file) {
   nnk_builder *b = &importer->builder;
   NNK_TRY(nnk_parse_model(file, &importer->arena, &importer->model, b->diag));
@@ -40,7 +74,8 @@ static nnk_status import_model(nnk_importer *importer, nnk_wire file) {
   nnk_bind_inputs(importer, &scope);
   nnk_import_nodes(importer, &scope);
   add_outputs(importer, &scope);
-  return b->status;
+  NNK_TRY(b->status);
+  return importer->problem_count ? NNK_OK : remember_tensors(importer, &scope);
 }
 
 nnk_status nnk_onnx_import(const void *bytes, size_t size, const nnk_import_options *options,

@@ -165,7 +165,7 @@ static void check_chosen_shape(binder *bind, const model_input *input) {
 
 static nnk_node *fixed_value(nnk_builder *b, const model_input *input, const nnk_shape *shape) {
   const nnk_input_choice *choice = input->fixed;
-  nnk_dtype inner = nnk_inner_dtype(input->dtype);
+  nnk_dtype inner = input->dtype == NNK_F64 ? NNK_F64 : nnk_inner_dtype(input->dtype);
   if (!nnk_dtype_size(choice->dtype) || (!choice->fill && !nnk_shape_is_static(shape)))
     return nnk_refuse(b, NNK_BAD_INPUT, "the value for the input '%s' needs a type and a shape",
                       input->name);
@@ -179,7 +179,8 @@ static nnk_node *fixed_value(nnk_builder *b, const model_input *input, const nnk
     nnk_cast_array(&element, input->dtype, given, choice->dtype, 1);
     nnk_cast_array((char *)room + i * nnk_dtype_size(inner), inner, &element, input->dtype, 1);
   }
-  return choice->fill ? nnk_fill(b, inner, shape, nnk_real_at(constant, 0)) : constant;
+  if (inner == NNK_F64) constant = nnk_with_doubles(b, constant);
+  return choice->fill ? nnk_fill_with(b, constant, shape) : constant;
 }
 
 static nnk_node *make_input(binder *bind, const model_input *input) {
@@ -204,6 +205,42 @@ static bool blame(binder *bind, const model_input *input) {
   return true;
 }
 
+static bool is_open(const binder *bind, const model_input *input, int axis) {
+  const char *label = input->labels[axis];
+  return !input->chosen && input->declared.dims[axis] < 0 &&
+         !(label && nnk_names_get(&bind->sizes, label));
+}
+
+static bool has_only_batch_open(const binder *bind) {
+  for (const model_input *input = bind->inputs; input < bind->inputs + bind->count; input++)
+    for (int axis = 0; axis < NNK_MAX_RANK; axis++)
+      if (is_open(bind, input, axis) && !nnk_is_batch(axis, input->labels[axis])) return false;
+  return true;
+}
+
+static void assume_batch_of_one(binder *bind, nnk_diag *note) {
+  for (model_input *input = bind->inputs; input < bind->inputs + bind->count; input++) {
+    for (int axis = 0; axis < NNK_MAX_RANK; axis++) {
+      if (!is_open(bind, input, axis)) continue;
+      if (note->status == NNK_OK) nnk_describe_open_batch(note, input->name, axis);
+      input->declared.dims[axis] = 1;
+    }
+  }
+}
+
+bool nnk_is_batch(int axis, const char *label) {
+  return axis == 0 ||
+         (label && (strstr(label, "batch") || strstr(label, "Batch") || !strcmp(label, "N")));
+}
+
+void nnk_describe_open_batch(nnk_diag *diag, const char *input, int axis) {
+  nnk_describe(
+      diag, NNK_BAD_INPUT, input,
+      "the batch (axis %d) of input '%s' is dynamic, and was checked as 1. To compile, give "
+      "its size through example inputs or `shapes` (--shape on the command line)",
+      axis, input);
+}
+
 void nnk_bind_inputs(nnk_importer *importer, nnk_scope *scope) {
   const nnk_graph_proto *graph = scope->graph;
   binder bind = {.importer = importer, .b = &importer->builder, .count = graph->inputs.count};
@@ -221,6 +258,8 @@ void nnk_bind_inputs(nnk_importer *importer, nnk_scope *scope) {
     check_chosen_shape(&bind, input);
     scope->values[i].failed = blame(&bind, input);
   }
+  if (importer->options.open_batch && has_only_batch_open(&bind))
+    assume_batch_of_one(&bind, importer->options.open_batch);
   for (int64_t i = 0; i < bind.count && bind.b->status == NNK_OK; i++) {
     const model_input *input = &bind.inputs[i];
     if (scope->values[i].failed || (!is_fed(input) && !input->fixed)) continue;

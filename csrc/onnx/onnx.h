@@ -21,7 +21,13 @@ typedef struct nnk_import_options {
   // If set, it is told of every problem, and the import goes on past each as far as it can.
   void (*problem)(void *user, const nnk_diag *diag);
   void *user;
+  // If set, a batch is taken as 1 where it is the only open size, and this is made to say so.
+  nnk_diag *open_batch;
 } nnk_import_options;
+
+// Whether an input's open size is its batch. `label` is the size's name, or NULL.
+bool nnk_is_batch(int axis, const char *label);
+void nnk_describe_open_batch(nnk_diag *diag, const char *input, int axis);
 
 // The graph does not point into `bytes`. Sizes that nothing fixes stay symbolic.
 nnk_status nnk_onnx_import(const void *bytes, size_t size, const nnk_import_options *options,

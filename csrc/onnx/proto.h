@@ -13,6 +13,7 @@ typedef struct nnk_onnx_value {
   bool failed;         // its producer could not be imported
   const struct nnk_onnx_value *items;
   int64_t item_count;
+  nnk_node *rounded;  // of integers: the same as float32, if that is cheaper than a cast; or NULL
 } nnk_onnx_value;
 
 typedef struct nnk_tensor_proto {

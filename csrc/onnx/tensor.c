@@ -93,6 +93,17 @@ static nnk_wire_numbers typed_field(nnk_wire tensor, nnk_dtype dtype) {
   }
 }
 
+// The type in which a tensor is read. A small float64 one keeps its doubles beside its floats.
+static nnk_dtype first_type(nnk_dtype dtype, const nnk_shape *shape) {
+  bool keeps_doubles = dtype == NNK_F64 && nnk_shape_elements(shape) <= NNK_MOST_DOUBLES;
+  return keeps_doubles ? NNK_F64 : nnk_inner_dtype(dtype);
+}
+
+static nnk_onnx_value value_of(nnk_builder *b, nnk_node *constant, nnk_dtype declared) {
+  bool has_doubles = constant && constant->dtype == NNK_F64;
+  return (nnk_onnx_value){has_doubles ? nnk_with_doubles(b, constant) : constant, declared};
+}
+
 static nnk_node *from_typed_field(nnk_builder *b, nnk_wire tensor, nnk_dtype dtype,
                                   const nnk_shape *shape, const char *name) {
   nnk_wire_numbers numbers = typed_field(tensor, dtype);
@@ -101,7 +112,7 @@ static nnk_node *from_typed_field(nnk_builder *b, nnk_wire tensor, nnk_dtype dty
     return nnk_refuse(b, NNK_BAD_MODEL, "the tensor '%s' has shape %s, and holds %lld values", name,
                       nnk_shape_format(NULL, shape).text, (long long)count);
   void *room = NULL;
-  nnk_dtype inner = nnk_inner_dtype(dtype);
+  nnk_dtype inner = first_type(dtype, shape);
   nnk_node *constant = nnk_constant(b, inner, shape, NULL, &room);
   uint64_t bits = 0;
   for (size_t i = 0; constant && nnk_wire_next_number(&numbers, &bits); i++)
@@ -110,7 +121,7 @@ static nnk_node *from_typed_field(nnk_builder *b, nnk_wire tensor, nnk_dtype dty
 }
 
 static nnk_node *from_bytes(nnk_builder *b, nnk_wire raw, nnk_dtype dtype, const nnk_shape *shape) {
-  nnk_dtype inner = nnk_inner_dtype(dtype);
+  nnk_dtype inner = first_type(dtype, shape);
   if (inner == dtype && dtype != NNK_BOOL) return nnk_constant(b, dtype, shape, raw.next, NULL);
   void *room = NULL;
   nnk_node *constant = nnk_constant(b, inner, shape, NULL, &room);
@@ -137,12 +148,12 @@ static nnk_onnx_value load_dense(nnk_importer *importer, nnk_wire tensor) {
   if (nnk_wire_find(tensor, TENSOR_LOCATION).value && size && !nnk_wire_size(raw))
     raw = nnk_external_data(importer, tensor, name, size);
   if (!nnk_wire_size(raw))
-    return (nnk_onnx_value){from_typed_field(b, tensor, dtype, &shape, name), dtype};
+    return value_of(b, from_typed_field(b, tensor, dtype, &shape, name), dtype);
   if ((int64_t)nnk_wire_size(raw) != size)
     nnk_refuse(b, NNK_BAD_MODEL, "the tensor '%s' is %s%s, which takes %lld bytes, and holds %zu",
                name, nnk_dtype_name(dtype), nnk_shape_format(NULL, &shape).text, (long long)size,
                nnk_wire_size(raw));
-  return (nnk_onnx_value){from_bytes(b, raw, dtype, &shape), dtype};
+  return value_of(b, from_bytes(b, raw, dtype, &shape), dtype);
 }
 
 // The flat position of value `i`, or -1. Indices are flat already, or a row of coordinates each.

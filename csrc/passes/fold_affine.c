@@ -28,13 +28,18 @@ static int64_t channel_of_run(const nnk_node *layer, int64_t channels, int64_t r
   return (group * dims[1]) + (run % dims[1]);
 }
 
+static bool has_scale(const nnk_line *lines, int64_t channels) {
+  for (int64_t c = 0; c < channels; c++) {
+    if (lines[c].scale != 1) return true;
+  }
+  return false;
+}
+
 // Both return NULL if a value would not be finite, or on failure.
 static nnk_node *scaled_weights(nnk_builder *b, const nnk_node *layer, const nnk_line *lines,
                                 int64_t channels) {
   nnk_node *w = layer->inputs[1];
-  bool scales = false;
-  for (int64_t c = 0; c < channels; c++) scales |= lines[c].scale != 1;
-  if (!scales) return w;
+  if (!has_scale(lines, channels)) return w;
 
   void *room = NULL;
   nnk_node *scaled = nnk_constant(b, NNK_F32, &w->shape, NULL, &room);
@@ -78,15 +83,22 @@ static nnk_status fold_affine(nnk_rewriter *rw, nnk_node *map) {
   if (!varies_only_by_channel(map, &layer))
     return nnk_decline(rw, map, "it varies within a channel");
   int64_t channels = layer.shape.dims[nnk_channel_axis(&layer)];
-  int64_t elements = nnk_shape_elements(&layer.inputs[1]->shape) + channels;
-  if (!nnk_can_fold(rw->build.graph, elements)) {
+  if (!nnk_can_fold(rw->build.graph, channels)) {
     return nnk_decline(rw, map, "constant folding has reached its limit");
   }
-
-  rw->build.graph->folded_bytes += elements * (int64_t)sizeof(float);
   nnk_line *lines = NNK_NEW(rw->scratch, nnk_line, channels);
   if (!lines) return nnk_out_of_memory(rw->build.diag);
   for (int64_t c = 0; c < channels; c++) lines[c] = nnk_line_of(map, c);
+  bool scales = has_scale(lines, channels);
+  if (scales && nnk_is_shared(layer.inputs[1])) {
+    return nnk_decline(rw, map, "many layers share the weights");
+  }
+  int64_t elements = channels + (scales ? nnk_shape_elements(&layer.inputs[1]->shape) : 0);
+  if (!nnk_can_fold(rw->build.graph, elements)) {
+    return nnk_decline(rw, map, "scaled weights would pass the limit of constant folding");
+  }
+
+  rw->build.graph->folded_bytes += elements * (int64_t)sizeof(float);
   nnk_node *bias = shifted_bias(&rw->build, &layer, lines, channels);
   nnk_node *w = bias ? scaled_weights(&rw->build, &layer, lines, channels) : NULL;
   if (!w) return nnk_decline(rw, map, "a weight or bias would not be finite");

@@ -3,8 +3,8 @@
 
 #include "passes/match.h"
 
-// Constant operands up to this size compare by value. Constants themselves are never merged: the
-// quantizer treats each layer's weights on their own.
+// Constant operands up to this size compare by value. Constants themselves are merged only if they
+// hold the very same elements: weights that merely happen to be equal are not shared.
 enum { MAX_COMPARED_BYTES = 1024 };
 // A node that finds no room is not remembered, so no graph can make the table slow.
 enum { MAX_PROBES = 32 };
@@ -41,6 +41,7 @@ static uint64_t hash_of(const nnk_node *node) {
   for (size_t i = 0; i < NNK_COUNT(node->attrs.words); i++) {
     hash = mix(hash, (uint64_t)node->attrs.words[i]);
   }
+  if (nnk_is(node, constant)) return mix(hash, (uintptr_t)node->data);
   if (step_bytes(node)) hash = mix_bytes(hash, node->expr->steps, step_bytes(node));
   for (int i = 0; i < node->input_count; i++) {
     const nnk_node *x = node->inputs[i];
@@ -57,12 +58,21 @@ static bool same_value(const nnk_node *a, const nnk_node *b) {
          nnk_shape_equal(&a->shape, &b->shape) && memcmp(a->data, b->data, bytes) == 0;
 }
 
+static bool same_constant(const nnk_node *a, const nnk_node *b) {
+  nnk_weight_grid x = a->weights, y = b->weights;
+  if (a->data != b->data || x.bits != y.bits) return false;
+  if (!x.bits) return true;
+  size_t bytes = (size_t)a->shape.dims[x.axis] * sizeof *x.scales;
+  return x.axis == y.axis && memcmp((const void *)x.scales, y.scales, bytes) == 0;
+}
+
 static bool same_computation(const nnk_node *a, const nnk_node *b) {
   if (a->op != b->op || a->input_count != b->input_count || a->keep_float != b->keep_float ||
       !nnk_same_grid(a->grid, b->grid) || step_bytes(a) != step_bytes(b) ||
       memcmp(a->attrs.words, b->attrs.words, sizeof a->attrs.words) != 0) {
     return false;
   }
+  if (nnk_is(a, constant)) return same_constant(a, b);
   for (int i = 0; i < a->input_count; i++) {
     if (!same_value(a->inputs[i], b->inputs[i])) return false;
   }
@@ -78,7 +88,7 @@ static table *make_table(nnk_arena *scratch, const nnk_graph *graph) {
 }
 
 static nnk_status merge_duplicate(nnk_rewriter *rw, nnk_node *node) {
-  if (node->input_count == 0) return NNK_OK;
+  if (node->input_count == 0 && !nnk_is(node, constant)) return NNK_OK;
   if (!rw->state) rw->state = make_table(rw->scratch, rw->build.graph);
   table *seen = rw->state;
   if (!seen) return nnk_out_of_memory(rw->build.diag);

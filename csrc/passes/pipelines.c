@@ -51,6 +51,7 @@ nnk_status nnk_fold_layers(nnk_graph *graph, const nnk_pass_options *options, nn
 
 nnk_status nnk_simplify(nnk_graph *graph, const nnk_pass_options *options, nnk_diag *diag) {
   enum { MAX_TURNS = 8 };
+  NNK_TRY(nnk_graph_ensure_original(graph, diag));
   bool fused = true;
   for (int turn = 0; fused && turn < MAX_TURNS; turn++) {
     NNK_TRY(nnk_fold_layers(graph, options, diag));

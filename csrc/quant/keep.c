@@ -5,17 +5,27 @@
 #include "quant/pairing.h"
 #include "quant/probe.h"
 
+// An earlier form of the compiled graph, which computes the tensors that that one has lost.
+typedef struct source {
+  const nnk_graph *graph;  // or NULL
+  nnk_names names;
+  nnk_part part;
+  nnk_cutter cutter;
+  void **values;  // by node id
+} source;
+
+enum { GIVEN_MODEL, ORIGINAL, SOURCE_COUNT };
+
 typedef struct keeper {
   const nnk_graph *compiled;
   const nnk_keep_options *request;
   nnk_diag *diag;
   nnk_probe probe;  // of the compiled graph; its arena holds everything here
-  nnk_part rest;    // of the model
-  nnk_cutter cutter;
-  nnk_pairing pairing;
-  void **values, **model_values;  // by node id
-  const nnk_node **nodes;         // for each name
-  void ***tables;                 // for each name: the one of those two that its node is in
+  nnk_names names;
+  void **values;  // by node id
+  source sources[SOURCE_COUNT];
+  const nnk_node **nodes;  // for each name
+  void ***tables;          // for each name: the `values` that its node is in
 } keeper;
 
 static nnk_status make_room(keeper *k, void **table, const nnk_node *node) {
@@ -28,55 +38,73 @@ static nnk_status watch(keeper *k, const nnk_node *node) {
   return make_room(k, k->values, node);
 }
 
-static nnk_status find_in_model(keeper *k, const nnk_names *names, size_t index) {
-  const char *name = k->request->names[index];
-  nnk_node *node = nnk_names_find(names, name);
-  if (!node) {
-    return nnk_fail_named(k->diag, name, NNK_BAD_INPUT, "there is no tensor '%s' to keep%s", name,
-                          k->request->model
-                              ? "; give the name of an ONNX node's output"
-                              : "; a loaded program has only those that were not fused away");
-  }
+static nnk_status take_from_compiled(keeper *k, size_t index, const nnk_node *node) {
   k->nodes[index] = node;
-  k->tables[index] = k->model_values;
-  if (k->model_values[node->id]) return NNK_OK;
-  if (!NNK_PUSH(&k->probe.arena, &k->rest.outputs, node)) return nnk_out_of_memory(k->diag);
-  return make_room(k, k->model_values, node);
+  k->tables[index] = k->values;
+  return watch(k, node);
 }
 
-static nnk_status find_names(keeper *k) {
-  const nnk_keep_options *request = k->request;
-  nnk_names ours = {0}, theirs = {0};
-  NNK_TRY(nnk_name_tensors(k->compiled, &k->probe.arena, &ours, k->diag));
-  if (request->model) NNK_TRY(nnk_name_tensors(request->model, &k->probe.arena, &theirs, k->diag));
-  for (size_t i = 0; i < request->name_count; i++) {
-    k->nodes[i] = nnk_names_find(&ours, request->names[i]);
-    k->tables[i] = k->values;
-    NNK_TRY(k->nodes[i] ? watch(k, k->nodes[i]) : find_in_model(k, &theirs, i));
+static nnk_status take_from_source(keeper *k, size_t index, source *from, nnk_node *node) {
+  // The compiled graph may have it under another name, as it does the result of an Identity.
+  const nnk_node *same = nnk_names_find(&k->names, node->name);
+  if (same && same->dtype == node->dtype && nnk_shape_equal(&same->shape, &node->shape))
+    return take_from_compiled(k, index, same);
+  k->nodes[index] = node;
+  k->tables[index] = from->values;
+  if (from->values[node->id]) return NNK_OK;
+  if (!NNK_PUSH(&k->probe.arena, &from->part.outputs, node)) return nnk_out_of_memory(k->diag);
+  return make_room(k, from->values, node);
+}
+
+static nnk_status find_name(keeper *k, size_t index) {
+  const char *name = k->request->names[index];
+  nnk_node *node = nnk_names_find(&k->names, name);
+  if (node) return take_from_compiled(k, index, node);
+  for (source *from = k->sources; from < k->sources + SOURCE_COUNT; from++) {
+    node = nnk_names_find(&from->names, name);
+    if (node && nnk_shape_is_static(&node->shape)) return take_from_source(k, index, from, node);
   }
-  return NNK_OK;
+  bool has_source = k->sources[GIVEN_MODEL].graph || k->sources[ORIGINAL].graph;
+  return nnk_fail_named(k->diag, name, NNK_BAD_INPUT, "there is no tensor '%s' to keep; %s", name,
+                        has_source ? "give the name of an ONNX node's output"
+                                   : "this file has only those that were not fused away");
 }
 
-// Opens the model's part, and watches the compiled tensors that it starts from.
-static nnk_status open_rest(keeper *k, const nnk_env *env) {
-  const nnk_graph *compiled = k->compiled, *model = k->request->model;
+static nnk_status add_source(keeper *k, source *from, const nnk_graph *graph) {
+  from->graph = graph;
+  if (!graph) return NNK_OK;
+  from->values = NNK_NEW(&k->probe.arena, void *, graph->id_count);
+  if (!from->values) return nnk_out_of_memory(k->diag);
+  return nnk_name_tensors(graph, &k->probe.arena, &from->names, k->diag);
+}
+
+// An original's outputs are not the model's, so only inputs and names pair it.
+static nnk_status pair_source(keeper *k, const source *from, nnk_pairing *pairing) {
+  nnk_graph compiled = *k->compiled, model = *from->graph;
+  if (from == &k->sources[ORIGINAL]) compiled.outputs.count = model.outputs.count = 0;
+  return nnk_pair_graphs(&compiled, &model, &k->probe.arena, pairing, k->diag);
+}
+
+// Opens a source's part, and watches the compiled tensors that it starts from.
+static nnk_status open_source(keeper *k, source *from, const nnk_env *env) {
   nnk_arena *arena = &k->probe.arena;
-  NNK_TRY(nnk_pair_graphs(compiled, model, arena, &k->pairing, k->diag));
-  NNK_TRY(nnk_cutter_make(model, env, arena, &k->cutter, k->diag));
-  const nnk_node **ours = NNK_NEW(arena, const nnk_node *, model->id_count);
+  nnk_pairing pairing;
+  NNK_TRY(pair_source(k, from, &pairing));
+  NNK_TRY(nnk_cutter_make(from->graph, env, arena, &from->cutter, k->diag));
+  const nnk_node **ours = NNK_NEW(arena, const nnk_node *, from->graph->id_count);
   if (!ours) return nnk_out_of_memory(k->diag);
-  NNK_FOR_NODES(node, compiled) {
-    const nnk_node *twin = k->pairing.twins[node->id];
-    if (!twin || k->model_values[twin->id]) continue;
-    k->cutter.known[twin->id] = true;
+  NNK_FOR_NODES(node, k->compiled) {
+    const nnk_node *twin = pairing.twins[node->id];
+    if (!twin || (from->values[twin->id] && !nnk_is(twin, input))) continue;
+    from->cutter.known[twin->id] = true;
     ours[twin->id] = node;
   }
-  NNK_TRY(nnk_part_open(&k->cutter, &k->rest, k->diag));
-  for (int64_t i = 0; i < k->rest.inputs.count; i++) {
-    const nnk_node *twin = k->rest.inputs.items[i], *node = ours[twin->id];
+  NNK_TRY(nnk_part_open(&from->cutter, &from->part, k->diag));
+  for (int64_t i = 0; i < from->part.inputs.count; i++) {
+    const nnk_node *twin = from->part.inputs.items[i], *node = ours[twin->id];
     if (!node) return nnk_fail_at(k->diag, twin, NNK_UNSUPPORTED, "the program does not have it");
     NNK_TRY(watch(k, node));
-    k->model_values[twin->id] = k->values[node->id];
+    from->values[twin->id] = k->values[node->id];
   }
   return NNK_OK;
 }
@@ -103,21 +131,30 @@ static nnk_status run_compiled(keeper *k) {
   return nnk_probe_run(&k->probe, inputs, store, k, k->diag);
 }
 
+static nnk_status find_names(keeper *k) {
+  nnk_arena *arena = &k->probe.arena;
+  k->values = NNK_NEW(arena, void *, k->compiled->id_count);
+  k->nodes = NNK_NEW(arena, const nnk_node *, k->request->name_count);
+  k->tables = NNK_NEW(arena, void **, k->request->name_count);
+  if (!k->values || !k->nodes || !k->tables) return nnk_out_of_memory(k->diag);
+  NNK_TRY(nnk_name_tensors(k->compiled, arena, &k->names, k->diag));
+  NNK_TRY(add_source(k, &k->sources[GIVEN_MODEL], k->request->model));
+  NNK_TRY(add_source(k, &k->sources[ORIGINAL], k->compiled->original));
+  for (size_t i = 0; i < k->request->name_count; i++) NNK_TRY(find_name(k, i));
+  return NNK_OK;
+}
+
 static nnk_status keep(keeper *k, const nnk_env *env) {
   const nnk_keep_options *request = k->request;
   NNK_TRY(nnk_probe_make(k->compiled, &k->probe, k->diag));
-  nnk_arena *arena = &k->probe.arena;
-  k->values = NNK_NEW(arena, void *, k->compiled->id_count);
-  k->model_values = NNK_NEW(arena, void *, request->model ? request->model->id_count : 0);
-  k->nodes = NNK_NEW(arena, const nnk_node *, request->name_count);
-  k->tables = NNK_NEW(arena, void **, request->name_count);
-  if (!k->values || !k->model_values || !k->nodes || !k->tables) return nnk_out_of_memory(k->diag);
   NNK_TRY(find_names(k));
-  bool has_rest = k->rest.outputs.count > 0;
-  if (has_rest) NNK_TRY(open_rest(k, env));
+  for (source *from = k->sources; from < k->sources + SOURCE_COUNT; from++)
+    if (from->part.outputs.count) NNK_TRY(open_source(k, from, env));
   NNK_TRY(nnk_probe_compile(&k->probe, env, k->diag));
   NNK_TRY(run_compiled(k));
-  if (has_rest) NNK_TRY(nnk_part_run(&k->rest, k->model_values, k->model_values, k->diag));
+  for (source *from = k->sources; from < k->sources + SOURCE_COUNT; from++)
+    if (from->part.outputs.count)
+      NNK_TRY(nnk_part_run(&from->part, from->values, from->values, k->diag));
   for (size_t i = 0; i < request->name_count; i++) {
     const nnk_node *node = k->nodes[i];
     nnk_tensor_info info = {request->names[i], node->dtype, node->shape.rank, node->shape.dims,
@@ -134,7 +171,7 @@ nnk_status nnk_keep_tensors(const nnk_graph *compiled, const nnk_keep_options *o
   if (!request.take) return nnk_fail(diag, NNK_BAD_INPUT, "keeping tensors needs a `take`");
   keeper k = {.compiled = compiled, .request = &request, .diag = diag};
   nnk_status status = keep(&k, env);
-  nnk_part_close(&k.rest);
+  for (int i = 0; i < SOURCE_COUNT; i++) nnk_part_close(&k.sources[i].part);
   nnk_probe_release(&k.probe);
   return status;
 }

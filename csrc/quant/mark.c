@@ -128,6 +128,9 @@ static void place_roundings(nnk_quantizer *q, wishes *wish, nnk_builder *b) {
 // A constant with the values of `x`, which is known, that nothing else reads.
 static nnk_node *own_constant(nnk_builder *b, nnk_node *x) {
   if (!x || (nnk_is(x, constant) && x->uses == 1)) return x;
+  if (nnk_is(x, constant)) {  // its values are only ever replaced, never written
+    return nnk_emit(b, &(nnk_node){&nnk_op_constant, .attrs = x->attrs, .data = x->data});
+  }
   void *room = NULL;
   nnk_node *copy = nnk_constant(b, NNK_F32, &x->shape, NULL, &room);
   int64_t count = copy ? nnk_shape_elements(&x->shape) : 0;
@@ -135,20 +138,29 @@ static nnk_node *own_constant(nnk_builder *b, nnk_node *x) {
   return copy;
 }
 
-static nnk_status own_constants(nnk_quantizer *q, nnk_builder *b, nnk_node *layer) {
+// The layers that share weights get one copy between them, so that other readers keep the exact
+// values. `first_readers` has the first such layer, by the id of the weights.
+static nnk_status own_constants(nnk_quantizer *q, nnk_builder *b, nnk_node *layer,
+                                const nnk_node **first_readers) {
   b->before = layer;
   b->origin = layer->origin;
-  nnk_node *bias = layer->input_count > 2 ? layer->inputs[2] : NULL;
-  if (!bias && q->options.samples.read && q->options.rounding == NNK_ROUNDING_COMPENSATED) {
+  nnk_node *given = layer->inputs[1], *bias = layer->input_count > 2 ? layer->inputs[2] : NULL;
+  const nnk_node *first = first_readers[given->id];
+  bool follows = first && first->op == layer->op;
+  bool leads = !first && nnk_is_shared(given);
+  if (leads) first_readers[given->id] = layer;
+  bool compensated = q->options.samples.read && q->options.rounding == NNK_ROUNDING_COMPENSATED;
+  if (!bias && compensated && !leads && !follows) {
     bias = nnk_fill(b, NNK_F32, &(nnk_shape){1, {nnk_weight_layout_of(layer).outputs}}, 0);
   }
-  nnk_node *operands[] = {layer->inputs[0], own_constant(b, layer->inputs[1]),
+  nnk_node *operands[] = {layer->inputs[0], follows ? first->inputs[1] : own_constant(b, given),
                           own_constant(b, bias)};
   NNK_TRY(b->status);
   nnk_node **inputs = nnk_arena_copy(&q->graph->arena, (void *)operands, sizeof operands);
   if (!inputs) return nnk_out_of_memory(q->diag);
   layer->inputs = inputs;
   layer->input_count = bias ? 3 : 2;
+  if (follows) return NNK_OK;
   const float *weights = inputs[1]->data;
   for (int64_t i = nnk_shape_elements(&inputs[1]->shape) - 1; i >= 0; i--) {
     if (isfinite(weights[i])) continue;
@@ -165,7 +177,8 @@ nnk_status nnk_mark_roundings(nnk_quantizer *q) {
   q->note_count = 2 * q->graph->id_count;  // each node may get one rounded copy
   q->notes = NNK_NEW(&q->arena, nnk_notes, q->note_count + 1);
   wishes *wish = NNK_NEW(&q->arena, wishes, q->note_count);
-  if (!q->notes || !wish) return nnk_out_of_memory(q->diag);
+  const nnk_node **first_readers = NNK_NEW(&q->arena, const nnk_node *, q->note_count);
+  if (!q->notes || !wish || !first_readers) return nnk_out_of_memory(q->diag);
   nnk_builder b = {.graph = q->graph, .diag = q->diag};
   survey(q, wish);
   gather_wishes(q, wish);
@@ -173,7 +186,7 @@ nnk_status nnk_mark_roundings(nnk_quantizer *q) {
   NNK_TRY(b.status);
   NNK_FOR_NODES(node, q->graph) {
     if (nnk_is_layer(node) && !node->keep_float && nnk_has_weights(node)) {
-      NNK_TRY(own_constants(q, &b, node));
+      NNK_TRY(own_constants(q, &b, node, first_readers));
     }
     for (int i = 0; i < node->input_count; i++) nnk_notes_of(q, node->inputs[i])->reader = node;
   }

@@ -99,6 +99,10 @@ static inline nnk_notes *nnk_notes_of(const nnk_quantizer *q, const nnk_node *no
   return &q->notes[nnk_min(node->id, q->note_count)];
 }
 
+// After marking: whether other layers have the same weights. Those then have one site, and no
+// gains.
+static inline bool nnk_shares_weights(const nnk_node *layer) { return layer->inputs[1]->uses > 1; }
+
 static inline bool nnk_choice_has_range(const nnk_tensor_choice *choice) {
   return choice->low != 0 || choice->high != 0;
 }

@@ -69,17 +69,61 @@ static nnk_status make_activation_sites(nnk_quantizer *q) {
   return NNK_OK;
 }
 
+// By the id of a layer's weights.
+typedef struct weights_readers {
+  nnk_site *site;
+  nnk_node *exact;  // for the layers among them that stay in float
+} weights_readers;
+
+static bool takes_weights(const nnk_node *node) {
+  return nnk_is_layer(node) && !node->keep_float && nnk_has_weights(node);
+}
+
+static nnk_status give_weight_site(nnk_quantizer *q, nnk_node *layer, nnk_site **site) {
+  nnk_notes *notes = nnk_notes_of(q, layer);
+  int chosen = notes->choice.weight_bits;
+  if (!*site) {
+    *site = add_site(q, layer, chosen);
+    if (!*site) return nnk_out_of_memory(q->diag);
+    (*site)->is_weights = true;
+    (*site)->exact.values = layer->inputs[1]->data;
+    bool has_own_bias = layer->input_count > 2 && !nnk_shares_weights(layer);
+    (*site)->exact.bias = has_own_bias ? layer->inputs[2]->data : NULL;
+  } else if (chosen) {
+    (*site)->bits = (int)nnk_max((*site)->bits, chosen);
+    (*site)->fixed = true;
+  }
+  notes->weight_site = *site;
+  return NNK_OK;
+}
+
+// Parts a float layer from the weights that other layers will round.
+static nnk_status keep_weights_exact(nnk_quantizer *q, nnk_node *layer, nnk_node **exact) {
+  nnk_node *shared = layer->inputs[1];
+  nnk_builder b = {.graph = q->graph, .before = layer, .origin = layer->origin, .diag = q->diag};
+  if (!*exact) *exact = nnk_emit(&b, shared);
+  if (!*exact) return b.status;
+  size_t bytes = (size_t)layer->input_count * sizeof(nnk_node *);
+  nnk_node **inputs = nnk_arena_copy(&q->graph->arena, (void *)layer->inputs, bytes);
+  if (!inputs) return nnk_out_of_memory(q->diag);
+  inputs[1] = *exact;
+  layer->inputs = inputs;
+  (*exact)->uses++;
+  shared->uses--;
+  return NNK_OK;
+}
+
 static nnk_status make_weight_sites(nnk_quantizer *q) {
+  weights_readers *of = NNK_NEW(&q->arena, weights_readers, q->graph->id_count);
+  if (!of) return nnk_out_of_memory(q->diag);
   NNK_FOR_NODES(node, q->graph) {
-    if (!nnk_is_layer(node) || node->keep_float || !nnk_has_weights(node)) continue;
-    const nnk_site *x = nnk_notes_of(q, node->inputs[0])->site;
-    if (!x || x->bits == 32) continue;
-    nnk_notes *notes = nnk_notes_of(q, node);
-    notes->weight_site = add_site(q, node, notes->choice.weight_bits);
-    if (!notes->weight_site) return nnk_out_of_memory(q->diag);
-    notes->weight_site->is_weights = true;
-    notes->weight_site->exact.values = node->inputs[1]->data;
-    notes->weight_site->exact.bias = node->input_count > 2 ? node->inputs[2]->data : NULL;
+    const nnk_site *x = takes_weights(node) ? nnk_notes_of(q, node->inputs[0])->site : NULL;
+    if (x && x->bits != 32) NNK_TRY(give_weight_site(q, node, &of[node->inputs[1]->id].site));
+  }
+  NNK_FOR_NODES(node, q->graph) {
+    if (!takes_weights(node) || nnk_notes_of(q, node)->weight_site) continue;
+    weights_readers *readers = &of[node->inputs[1]->id];
+    if (readers->site) NNK_TRY(keep_weights_exact(q, node, &readers->exact));
   }
   return NNK_OK;
 }
@@ -96,7 +140,8 @@ static nnk_status make_covariances(nnk_quantizer *q) {
     nnk_site *site = q->sites.items[i];
     if (!site->is_weights || site->bits != 8) continue;
     nnk_weight_layout layout = nnk_weight_layout_of(site->node);
-    if (layout.batched) continue;
+    // Compensation suits one layer's inputs, and ends in its bias.
+    if (layout.batched || !site->exact.bias) continue;
     // With fewer patches than columns, a large block would cost much and tell nothing.
     int64_t patches = nnk_shape_elements(&site->node->shape) / layout.outputs * q->sample_count;
     int64_t block = nnk_covariance_block(&layout, nnk_min(nnk_max(patches / 2, 32), most));

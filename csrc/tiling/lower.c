@@ -232,7 +232,9 @@ static void mark_images(const nnk_graph *graph, nnk_value *values) {
 
 nnk_status nnk_lower(const nnk_graph *graph, nnk_lowered *lowered, nnk_diag *diag) {
   nnk_lowering lw = {.lowered = lowered, .diag = diag};
-  if (!(lw.values = nnk_lowering_new(&lw, graph->id_count, sizeof *lw.values))) return lw.status;
+  lw.values = nnk_lowering_new(&lw, graph->id_count, sizeof *lw.values);
+  lw.wholes = (nnk_value **)nnk_lowering_new(&lw, graph->id_count, sizeof(nnk_value *));
+  if (!lw.values || !lw.wholes) return lw.status;
   for (int64_t i = 0; i < graph->inputs.count; i++) {
     const nnk_node *node = graph->inputs.items[i].node;
     nnk_value *value = &lw.values[node->id];

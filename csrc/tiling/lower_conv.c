@@ -24,6 +24,7 @@ static double sum_scale(const layer *l, int64_t channel) {
 
 // A constant's values as the whole numbers that its weight grid makes them.
 static nnk_value whole_weights(nnk_lowering *lw, const nnk_node *node) {
+  if (lw->wholes[node->id]) return *lw->wholes[node->id];
   nnk_dtype dtype = node->weights.bits == 8 ? NNK_I8 : NNK_I16;
   int64_t count = nnk_shape_elements(&node->shape), channels = node->shape.dims[node->weights.axis];
   int64_t run = node->weights.axis == 0 ? count / channels : 1;
@@ -43,7 +44,10 @@ static nnk_value whole_weights(nnk_lowering *lw, const nnk_node *node) {
         ((int16_t *)wholes)[i] = (int16_t)whole;
     }
   }
-  return nnk_constant_value(lw, nnk_plain_format(dtype), &node->shape, wholes);
+  nnk_value value = nnk_constant_value(lw, nnk_plain_format(dtype), &node->shape, wholes);
+  nnk_value *kept = lw->wholes[node->id] = nnk_lowering_new(lw, 1, sizeof *kept);
+  if (kept) *kept = value;
+  return value;
 }
 
 // Sets the types of the layer, and returns its two operands in them. It is integer if both can be.
@@ -86,6 +90,10 @@ static nnk_access per_channel(nnk_lowering *lw, nnk_dtype dtype, int64_t channel
 
 static nnk_access bias_of(nnk_lowering *lw, const layer *l) {
   int64_t channels = l->shape[NNK_C];
+  if (!l->integer && nnk_is(l->bias, constant) && !l->bias->grid.dtype) {
+    nnk_space space = nnk_space_along(&l->bias->shape, (int[]){NNK_C});
+    return nnk_read(lw, nnk_value_of(lw, 2), &space);  // one copy for all its readers
+  }
   double *values = nnk_lowering_new(lw, channels, sizeof *values);
   nnk_dtype dtype = l->integer ? NNK_I32 : NNK_F32;
   for (int64_t c = 0; c < channels && values; c++) {

@@ -18,7 +18,8 @@ typedef struct nnk_value {
 
 typedef struct nnk_lowering {
   nnk_lowered *lowered;
-  nnk_value *values;  // by node id
+  nnk_value *values;   // by node id
+  nnk_value **wholes;  // by node id: quantized weights as integers, once a layer has read them
   const nnk_node *node;
   nnk_draft_layer *layer;  // of the node in hand; NULL until it has a draft
   nnk_draft_layer *last_layer;

@@ -22,11 +22,13 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   NNK_TRY(check_operation(node, diag));
   int first = node->input_count == 3;  // a selection's values come after its condition
   nnk_dtype dtype = node->inputs[first]->dtype;
-  for (int i = 0; i < node->input_count; i++)
+  const nnk_host_call *call = &node->attrs.host;
+  bool is_power = call->kind == NNK_HOST_INTEGER && call->parameters[0] == NNK_X_POW;
+  bool real_exponent = is_power && node->inputs[1]->dtype == NNK_F32;
+  for (int i = 0; i < node->input_count && !real_exponent; i++)
     NNK_TRY(nnk_expect_dtype(node, i, i < first ? NNK_BOOL : dtype, diag));
   if (nnk_dtype_is_float(dtype))
     return nnk_invalid(diag, node, "it takes integers, not type %s", nnk_dtype_name(dtype));
-  const nnk_host_call *call = &node->attrs.host;
   node->dtype =
       call->kind == NNK_HOST_INTEGER && nnk_is_comparison(call->parameters[0]) ? NNK_BOOL : dtype;
   return nnk_infer_broadcast(graph, node, diag);

@@ -18,12 +18,11 @@ static nnk_node *mean(nnk_call *c) {
   return nnk_binary_with(c->b, NNK_X_DIV, combine_all(c), c->input_count);
 }
 
+// An integer keeps a float exponent: as a float32 itself, it would lose its digits.
 static nnk_node *power(nnk_call *c) {
   nnk_node *exponent = nnk_operand_at(c, 1);
-  nnk_dtype common = exponent->dtype == NNK_F32 ? NNK_F32 : c->x->dtype;
-  nnk_node *base = nnk_cast(c->b, c->x, common);
-  nnk_node *result = nnk_binary(c->b, NNK_X_POW, base, nnk_cast(c->b, exponent, common));
-  return nnk_cast(c->b, result, c->x->dtype);
+  if (exponent->dtype != NNK_F32) exponent = nnk_cast(c->b, exponent, c->x->dtype);
+  return nnk_binary(c->b, NNK_X_POW, c->x, exponent);
 }
 
 // Unless `fmod` is set, the remainder has the divisor's sign.
@@ -102,7 +101,8 @@ static nnk_node *relu(nnk_call *c) {
 
 static nnk_node *clip(nnk_call *c) {
   nnk_node *low = nnk_operand_at(c, 1), *high = nnk_operand_at(c, 2), *x = c->x;
-  if (x->dtype == NNK_F32 && (!low || nnk_is_known(low)) && (!high || nnk_is_known(high))) {
+  bool fixed = (!low || nnk_is_known(low)) && (!high || nnk_is_known(high));
+  if (x->dtype == NNK_F32 && fixed && (!x->doubles || c->attributes.count)) {
     double least = nnk_read_real(c, "min", 1, -INFINITY),
            most = nnk_read_real(c, "max", 2, INFINITY);
     return nnk_clamped(c->b, x, fmin(least, most), most);
@@ -236,6 +236,8 @@ static nnk_node *bit_shift(nnk_call *c) {
 static nnk_node *cast(nnk_call *c) {
   nnk_dtype to = c->input_count > 1 ? c->inputs[1].declared : nnk_attr_dtype(c, "to", NNK_NO_DTYPE);
   c->outputs[0].declared = to;
+  if (c->inputs[0].rounded && nnk_dtype_is_float(to))
+    return nnk_convert(c->b, c->inputs[0].rounded, to);
   return to == c->inputs[0].declared ? c->x : nnk_convert(c->b, c->x, to);
 }
 

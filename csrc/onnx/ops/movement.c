@@ -1,4 +1,6 @@
 // Operators that move, repeat, cut or pad values, in ways that do not depend on them.
+#include <math.h>
+
 #include "onnx/call.h"
 
 static nnk_node *transpose(nnk_call *c) {
@@ -211,11 +213,21 @@ static nnk_node *crop_and_pad(nnk_call *c, nnk_pad_attrs pad) {
   return nnk_pad(c->b, x, &pad);
 }
 
+// The primitive holds its value as a double, which rounds an integer from 2^53 on. Integers wrap,
+// so one can be taken off before padding with zeros, and put back after.
+static nnk_node *pad_with_large(nnk_call *c, nnk_pad_attrs attrs) {
+  nnk_node *value = nnk_fill_with(c->b, nnk_known_operand(c, 2), &(nnk_shape){0});
+  c->x = nnk_minus(c->b, c->x, value);
+  attrs.value = 0;
+  return c->x ? nnk_plus(c->b, crop_and_pad(c, attrs), value) : NULL;
+}
+
 static nnk_node *pad(nnk_call *c) {
   nnk_pad_attrs attrs = {.mode = nnk_attr_choice(c, "mode", "constant edge reflect wrap")};
   const nnk_node *value = nnk_operand_at(c, 2);
   if (attrs.mode == NNK_PAD_CONSTANT && (!value || value->shape.rank == 0 || value->shape.dims[0]))
     attrs.value = nnk_read_real(c, "value", 2, 0);
+  if (c->x->dtype == NNK_F32 && !c->x->doubles) attrs.value = (float)attrs.value;
   nnk_integers pads = nnk_read_sizes(c, "pads", 1);
   int axes[NNK_MAX_RANK];
   int count = nnk_axis_list(c, nnk_read_integers(c, NULL, 3), c->x->shape.rank, axes);
@@ -224,6 +236,8 @@ static nnk_node *pad(nnk_call *c) {
     attrs.begin[axes[i]] = pads.at[i];
     attrs.end[axes[i]] = pads.at[count + i];
   }
+  if (value && c->x->dtype != NNK_F32 && fabs(attrs.value) >= 0x1p53)
+    return pad_with_large(c, attrs);
   return crop_and_pad(c, attrs);
 }
 

@@ -234,20 +234,102 @@ static nnk_node *centred_operand(nnk_call *c, int index, int64_t axis) {
   return dequantize(c, nnk_operand_at(c, index), q);
 }
 
+// A layer gives float32, which holds every sum up to 2^24. So a longer sum is made in parts of at
+// most this many terms, and those are added as integers.
+static int64_t exact_terms(nnk_call *c, const nnk_node *w) {
+  if (nnk_dtype_size(c->x->dtype) > 1 || nnk_dtype_size(nnk_operand_at(c, 1)->dtype) > 1)
+    nnk_invalid(c, "the operands must be uint8 or int8");
+  double reach = UINT8_MAX;
+  if (nnk_is(w, constant)) {
+    reach = 1;
+    for (int64_t i = nnk_shape_elements(&w->shape) - 1; i >= 0; i--)
+      reach = fmax(reach, fabsf(((const float *)w->data)[i]));
+  }
+  return nnk_ok(c) ? (int64_t)(0x1p24 / UINT8_MAX / reach) : 1;
+}
+
+static nnk_node *add_part(nnk_builder *b, nnk_node *total, nnk_node *part) {
+  part = nnk_cast(b, part, NNK_I32);
+  return total ? nnk_plus(b, total, part) : part;
+}
+
+// On grids, a convolution is summed in integers. In floats it might be Winograd's, which rounds.
+static nnk_node *convolve_wholes(nnk_call *c, nnk_node *x, nnk_node *w) {
+  if (!x || !w) return NULL;
+  if (nnk_is_known(x) && nnk_is_known(w)) return nnk_import_conv(c, x, w, NULL);
+  nnk_format wholes = nnk_grid_for(NNK_I16, 1, 0);
+  if (!nnk_grid_of(x).dtype) x = nnk_round_to(c->b, x, wholes);
+  if (!nnk_grid_of(w).dtype && !w->weights.bits) w = nnk_round_to(c->b, w, wholes);
+  return nnk_import_conv(c, x, w, NULL);
+}
+
+// The channels of x that a run of each filter's channels reads.
+static nnk_node *group_channels(nnk_call *c, nnk_node *x, nnk_span run) {
+  nnk_builder *b = c->b;
+  int64_t groups = nnk_attr_int(c, "group", 1), count = nnk_length(run);
+  if (groups == 1) return nnk_slice_axis(b, x, 1, run.begin, count, 1);
+  nnk_shape shape = x->shape;
+  nnk_dim each = nnk_dim_apply(b, NNK_DIM_FLOOR_DIV, shape.dims[1], groups);
+  x = nnk_reshape(
+      b, x, NNK_SHAPE(shape.dims[0], groups, each, nnk_dim_product(b, &shape, 2, shape.rank)));
+  shape.dims[1] = groups * count;
+  return nnk_reshape(b, nnk_slice_axis(b, x, 2, run.begin, count, 1), &shape);
+}
+
+// The weights with zeros for all but a run of their `taps`.
+static nnk_node *only_taps(nnk_builder *b, nnk_node *w, int64_t taps, nnk_span run) {
+  if (!w || nnk_length(run) == taps) return w;
+  nnk_shape shape = w->shape;
+  shape.dims[0] = shape.dims[1] = 1;
+  void *room = NULL;
+  nnk_node *mask = nnk_blank_constant(b, NNK_F32, &shape, &room);
+  for (int64_t i = run.begin; mask && i < run.end; i++) ((float *)room)[i] = 1;
+  return nnk_times(b, w, mask);
+}
+
 static nnk_node *conv_integer(nnk_call *c) {
-  nnk_node *x = centred_operand(c, 0, 1), *w = centred_operand(c, 1, 0);
-  return nnk_cast(c->b, nnk_import_conv(c, x, w, NULL), NNK_I32);
+  nnk_node *x = centred_operand(c, 0, 1), *w = centred_operand(c, 1, 0), *total = NULL;
+  nnk_node *whole = c->outputs[0].rounded = convolve_wholes(c, x, w);
+  if (!whole) return NULL;
+  int64_t most = exact_terms(c, w), channels = w->shape.dims[1];
+  int64_t taps = nnk_dim_product(c->b, &w->shape, 2, w->shape.rank);
+  if (channels * taps <= most) return nnk_cast(c->b, whole, NNK_I32);
+  int64_t step = nnk_max(most / taps, 1);
+  for (int64_t first = 0; first < channels && nnk_ok(c); first += step) {
+    nnk_span run = {first, nnk_min(first + step, channels)};
+    nnk_node *inputs = group_channels(c, x, run);
+    nnk_node *weights = nnk_slice_axis(c->b, w, 1, first, nnk_length(run), 1);
+    for (int64_t tap = 0; tap < taps && nnk_ok(c); tap += most) {
+      nnk_node *some = only_taps(c->b, weights, taps, (nnk_span){tap, nnk_min(tap + most, taps)});
+      total = add_part(c->b, total, convolve_wholes(c, inputs, some));
+    }
+  }
+  return total;
 }
 
 static nnk_node *matmul_integer(nnk_call *c) {
-  nnk_node *x = centred_operand(c, 0, -2), *y = centred_operand(c, 1, -1);
-  return nnk_cast(c->b, nnk_matmul(c->b, x, y, NULL), NNK_I32);
+  nnk_builder *b = c->b;
+  nnk_node *x = centred_operand(c, 0, -2), *y = centred_operand(c, 1, -1), *total = NULL;
+  nnk_node *whole = c->outputs[0].rounded = nnk_matmul(b, x, y, NULL);
+  if (!whole) return NULL;
+  int across = x->shape.rank - 1, down = (int)nnk_max(y->shape.rank - 2, 0);
+  nnk_dim rows = y->shape.dims[down];
+  int64_t depth = nnk_static_size(c, nnk_is_symbolic(rows) ? x->shape.dims[across] : rows);
+  int64_t most = exact_terms(c, y);
+  if (depth <= most) return nnk_cast(b, whole, NNK_I32);
+  for (int64_t first = 0; first < depth && nnk_ok(c); first += most) {
+    int64_t count = nnk_min(most, depth - first);
+    nnk_node *columns = nnk_slice_axis(b, x, across, first, count, 1);
+    total = add_part(b, total,
+                     nnk_matmul(b, columns, nnk_slice_axis(b, y, down, first, count, 1), NULL));
+  }
+  return total;
 }
 
 #define QUANTIZE "axis block_size output_dtype precision saturate"
 #define DEQUANTIZE "axis block_size output_dtype"
 #define CONV "auto_pad dilations group kernel_shape pads strides"
-#define ROUNDED "Sums above 2^24 are rounded to float32."
+#define IN_PARTS "A sum that may pass 2^24 is made in parts, which the host adds."
 #define MICROSOFT(name, attributes, primitives, ...) \
   NNK_OPERATOR("com.microsoft." name, 1, "any", attributes, primitives, "", __VA_ARGS__)
 
@@ -260,9 +342,9 @@ const nnk_operator nnk_quantization_operators[] = {
                  "Computed in float32.", 1, 1, dynamic_quantize),
     NNK_OPERATOR("QLinearConv", 10, "integer", CONV, "conv", "1-D and 2-D.", 8, 9, qlinear_conv),
     NNK_OPERATOR("QLinearMatMul", 10, "integer", "", "matmul", "", 8, 8, qlinear_matmul),
-    NNK_OPERATOR("ConvInteger", 10, "integer", CONV, "conv cast", "1-D and 2-D. " ROUNDED, 2, 4,
+    NNK_OPERATOR("ConvInteger", 10, "integer", CONV, "conv cast", "1-D and 2-D. " IN_PARTS, 2, 4,
                  conv_integer),
-    NNK_OPERATOR("MatMulInteger", 10, "integer", "", "matmul cast", ROUNDED, 2, 4, matmul_integer),
+    NNK_OPERATOR("MatMulInteger", 10, "integer", "", "matmul cast", IN_PARTS, 2, 4, matmul_integer),
     MICROSOFT("QuantizeLinear", "axis", "map", 2, 3, quantize_linear),
     MICROSOFT("DequantizeLinear", "axis", "map", 2, 3, dequantize_linear),
     MICROSOFT("QGemm", "alpha transA transB", "matmul", 2, 9, qlinear_gemm),

@@ -109,12 +109,17 @@ static nnk_node *unroll(layer *l, nnk_node *x, bool backward) {
   nnk_node *zeros = nnk_fill(b, NNK_F32, NNK_SHAPE(x->shape.dims[1], l->width), 0);
   l->recurrence = nnk_move_axis(b, own_part(l, RECURRENCE, 3), 0, 1);
   l->recurrence_bias = gates(l, bias, kind, kind);
+  nnk_node *input_bias = gates(l, bias, 0, kind);
+  if (bias && kind != GRU) {  // whose reset gate may come between the two
+    input_bias = nnk_plus(b, input_bias, l->recurrence_bias);
+    l->recurrence_bias = NULL;
+  }
   l->peepholes = own_part(l, PEEPHOLES, 2);
   l->hidden = nnk_operand_at(c, FIRST_HIDDEN) ? own_part(l, FIRST_HIDDEN, 3) : zeros;
   l->cell = nnk_operand_at(c, FIRST_CELL) ? own_part(l, FIRST_CELL, 3) : zeros;
   if (lengths) lengths = nnk_along_axis(b, nnk_cast(b, lengths, NNK_F32), 0, 2);
   nnk_node *weights = nnk_move_axis(b, own_part(l, WEIGHTS, 3), 0, 1);
-  nnk_node *fed = nnk_matmul(b, x, weights, gates(l, bias, 0, kind));
+  nnk_node *fed = nnk_matmul(b, x, weights, input_bias);
   int64_t count = nnk_static_size(c, x->shape.dims[0]);
   if (!nnk_spend(c->importer, count)) return NULL;
   nnk_node **outputs = nnk_check_memory(b, (void *)NNK_NEW(&c->scratch, nnk_node *, count));

@@ -69,23 +69,40 @@ static void use_scales(nnk_call *c, nnk_doubles scales, resize_plan *plan) {
   }
 }
 
+// One ratio scales every axis. Sizes are rounded half up in integers, as a product of floats may
+// fall just short of a tie.
+static void keep_aspect(nnk_call *c, nnk_integers sizes, bool not_larger, resize_plan *plan) {
+  int64_t to = 0, from = 0;
+  for (int i = 0; i < sizes.count; i++) {
+    int64_t wanted = nnk_static_size(c, sizes.at[i]);
+    int64_t size = nnk_static_size(c, plan->shape.dims[plan->axes[i]]);
+    if (wanted < 0 || wanted > NNK_MAX_DIM) nnk_invalid(c, "a size is %lld", (long long)wanted);
+    if (!nnk_ok(c)) return;
+    bool decides = not_larger ? wanted * from < to * size : wanted * from > to * size;
+    if (size == 0 || (from && !decides)) continue;
+    to = wanted;
+    from = size;
+  }
+  if (!to || !from) {
+    nnk_invalid(c, "keeping the aspect ratio needs sizes above 0");
+    return;
+  }
+  for (int i = 0; i < sizes.count; i++) {
+    nnk_dim *size = &plan->shape.dims[plan->axes[i]];
+    *size = (*size * to + from / 2) / from;
+    plan->scales[plan->axes[i]] = (double)to / (double)from;
+  }
+}
+
 static void use_sizes(nnk_call *c, nnk_integers sizes, resize_plan *plan) {
   enum { STRETCH, NOT_LARGER, NOT_SMALLER };
   int policy = nnk_attr_choice(c, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
   if (!nnk_expect_count(c, sizes.count, plan->axis_count, "sizes")) return;
-  double scale = NAN;
-  for (int i = 0; i < sizes.count && policy != STRETCH; i++) {
-    double ratio = (double)nnk_static_size(c, sizes.at[i]) /
-                   (double)nnk_static_size(c, plan->shape.dims[plan->axes[i]]);
-    scale = policy == NOT_LARGER ? fmin(scale, ratio) : fmax(scale, ratio);
+  if (policy != STRETCH) {
+    keep_aspect(c, sizes, policy == NOT_LARGER, plan);
+    return;
   }
-  if (policy != STRETCH && !(scale > 0 && scale <= NNK_MAX_DIM))
-    nnk_invalid(c, "keeping the aspect ratio needs sizes above 0");
-  for (int i = 0; i < sizes.count && nnk_ok(c); i++) {
-    nnk_dim *size = &plan->shape.dims[plan->axes[i]];
-    *size = policy == STRETCH ? sizes.at[i] : (nnk_dim)(scale * (double)*size + 0.5);
-    plan->scales[plan->axes[i]] = policy == STRETCH ? 0 : scale;
-  }
+  for (int i = 0; i < sizes.count; i++) plan->shape.dims[plan->axes[i]] = sizes.at[i];
 }
 
 static bool changes(const resize_plan *plan, const nnk_node *x, int axis) {

@@ -32,11 +32,7 @@ static nnk_node *constant_of_shape(nnk_call *c) {
   const nnk_node *value = tensor_attribute(c, nnk_attr(c, "value"));
   if (!value || nnk_shape_elements(&value->shape) != 1)
     return nnk_invalid(c, "'value' must have one element");
-  // The element itself is kept: a double would round a large integer.
-  nnk_node draft = {.op = &nnk_op_fill, .data = value->data};
-  draft.attrs.type = (nnk_type_attrs){.dtype = value->dtype, .rank = shape.rank};
-  for (int i = 0; i < shape.rank; i++) draft.attrs.type.dims[i] = shape.dims[i];
-  return nnk_emit(c->b, &draft);
+  return nnk_fill_with(c->b, value, &shape);
 }
 
 static int64_t clamp_axis(int64_t axis, int rank) {
@@ -55,10 +51,27 @@ static nnk_node *size_of(nnk_call *c) {
   return nnk_remove_axis(c->b, nnk_dims(c->b, &size, 1), 0);
 }
 
+static double count_whole_steps(int64_t start, int64_t limit, int64_t delta) {
+  if (delta > 0 ? limit <= start : limit >= start) return 0;
+  uint64_t span = delta > 0 ? (uint64_t)limit - (uint64_t)start : (uint64_t)start - (uint64_t)limit;
+  uint64_t step = delta > 0 ? (uint64_t)delta : 0 - (uint64_t)delta;
+  uint64_t count = (span - 1) / step + 1;
+  return (double)count;
+}
+
 static nnk_node *range(nnk_call *c) {
   double start = nnk_read_real(c, NULL, 0, 0), limit = nnk_read_real(c, NULL, 1, 0);
   double delta = nnk_read_real(c, NULL, 2, 1), count = ceil((limit - start) / delta);
   if (!nnk_ok(c)) return NULL;
+  if (c->x->dtype != NNK_F32 && fabs(delta) >= 1) {
+    int64_t wholes[3];
+    for (int i = 0; i < 3; i++) {
+      const nnk_node *operand = nnk_known_operand(c, i);
+      if (!operand) return NULL;
+      wholes[i] = nnk_integer_at(operand, 0);
+    }
+    count = count_whole_steps(wholes[0], wholes[1], wholes[2]);
+  }
   if (!(count <= NNK_MAX_DIM) || delta == 0)
     return nnk_invalid(c, "there are too many steps of %g from %g to %g", delta, start, limit);
   nnk_node *steps = nnk_iota(c->b, c->x->dtype, (int64_t)fmax(count, 0), 0, 1);
