@@ -60,6 +60,15 @@ def test_a_cast_to_float32_does_round_a_float64_constant():
     assert_equals_onnxruntime(model, np.zeros(1, np.int64))
 
 
+def test_casts_between_integers_and_float64_keep_every_digit():
+    signature = "(int64[2] x, double[2] d) => (double[2] wide, int64[2] back, int64[2] whole)"
+    model = model_of(
+        signature, "wide = Cast<to=11>(x) back = Cast<to=7>(wide) whole = Cast<to=7>(d)"
+    )
+    inputs = {"x": np.int64([2**24 + 1, 2**60 + 1]), "d": np.float64([2**40 + 1.5, 1 - 1e-12])}
+    assert_equals_onnxruntime(model, inputs)
+
+
 # ---- Integers
 
 LARGE_INTEGERS = {

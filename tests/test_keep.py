@@ -12,7 +12,8 @@ BODY = """
     padded = Pad(same_input, pads)  raw = Conv(padded, turned)
     normal = BatchNormalization(raw, gain, shift, shift, gain)  h = Relu(normal)
     same = Identity(h)  dropped = Dropout(same)  cast = Cast<to=1>(dropped)  shape = Shape(cast)
-    reshaped = Reshape(cast, shape)  one = Constant<value_float=1.0>()  times_one = Mul(reshaped, one)
+    reshaped = Reshape(cast, shape)
+    one = Constant<value_float=1.0>()  times_one = Mul(reshaped, one)
     first = Sigmoid(times_one)  second = Sigmoid(times_one)  both = Add(first, second)
     last = Conv(both, mix)  y = Identity(last)"""
 

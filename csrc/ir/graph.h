@@ -1,8 +1,9 @@
 // The graph. Every node is a primitive with exactly one result, so a node is also a value.
 //
 // Real numbers are float32 everywhere inside: float16, bfloat16 and float64 appear only on a graph
-// input, read by a cast, and on the cast that feeds a graph output. Axes keep their ONNX order.
-// A quantized graph is a float graph with marks: `grid` on activations, `weights` on constants.
+// input, read by a cast, and on a cast that feeds a graph output or another cast. Axes keep their
+// ONNX order. A quantized graph is a float graph with marks: `grid` on activations, `weights` on
+// constants.
 #pragma once
 
 #include "base/bytes.h"

@@ -18,7 +18,8 @@ static void add_outputs(nnk_importer *importer, const nnk_scope *scope) {
     nnk_onnx_value value = nnk_look_up(importer, scope, name);
     if (value.node) {
       b->origin = value.node->origin;
-      nnk_add_output(b, name, nnk_cast(b, value.node, value.declared));
+      nnk_node *node = value.unrounded ? value.unrounded : value.node;
+      nnk_add_output(b, name, nnk_cast(b, node, value.declared));
       b->origin = (nnk_origin){0};
     } else if (!value.failed) {
       nnk_refuse(b, NNK_UNSUPPORTED,

@@ -183,7 +183,8 @@ static nnk_node *fixed_value(nnk_builder *b, const model_input *input, const nnk
   return choice->fill ? nnk_fill_with(b, constant, shape) : constant;
 }
 
-static nnk_node *make_input(binder *bind, const model_input *input) {
+// Sets `*port` unless the input is fixed.
+static nnk_node *make_input(binder *bind, const model_input *input, nnk_node **port) {
   nnk_builder *b = bind->b;
   if (!input->chosen && input->declared.rank < 0)
     return nnk_refuse(
@@ -192,8 +193,8 @@ static nnk_node *make_input(binder *bind, const model_input *input) {
         input->name);
   nnk_shape shape = input->chosen ? *input->chosen : shape_of(bind, input);
   if (input->fixed) return fixed_value(b, input, &shape);
-  nnk_node *port = nnk_add_input(b, input->name, input->dtype, &shape);
-  return nnk_cast(b, port, nnk_inner_dtype(input->dtype));
+  *port = nnk_add_input(b, input->name, input->dtype, &shape);
+  return nnk_cast(b, *port, nnk_inner_dtype(input->dtype));
 }
 
 // Blames the builder's failure on an input, and reports it. Returns whether there was one.
@@ -263,7 +264,9 @@ void nnk_bind_inputs(nnk_importer *importer, nnk_scope *scope) {
   for (int64_t i = 0; i < bind.count && bind.b->status == NNK_OK; i++) {
     const model_input *input = &bind.inputs[i];
     if (scope->values[i].failed || (!is_fed(input) && !input->fixed)) continue;
-    scope->values[i] = (nnk_onnx_value){make_input(&bind, input), input->dtype};
+    nnk_node *port = NULL;
+    scope->values[i] = (nnk_onnx_value){make_input(&bind, input, &port), input->dtype};
+    if (input->dtype == NNK_F64) scope->values[i].unrounded = port;
     scope->values[i].failed = blame(&bind, input);
   }
 }

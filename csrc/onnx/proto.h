@@ -13,7 +13,8 @@ typedef struct nnk_onnx_value {
   bool failed;         // its producer could not be imported
   const struct nnk_onnx_value *items;
   int64_t item_count;
-  nnk_node *rounded;  // of integers: the same as float32, if that is cheaper than a cast; or NULL
+  nnk_node *unrounded;  // of float64 values: a float64 node that holds them exactly; or NULL
+  nnk_node *rounded;    // of integers: the same as float32, if that is cheaper than a cast; or NULL
 } nnk_onnx_value;
 
 typedef struct nnk_tensor_proto {

@@ -85,28 +85,40 @@ NNK_KERNEL bool has_fainter_window(const nnk_screen_job *job, int size, int64_t 
   return false;
 }
 
-// Every window holds one of the middle pixels of its tile, so those alone clear most tiles. A tile
-// takes the energy of its first two columns from the tile before.
-NNK_INLINE void screen(int size, const nnk_screen_job *job) {
+NNK_INLINE bool is_wild(const nnk_screen_job *job, int size, int64_t tile, vf32 whole,
+                        const vf32 *by_middle, int middles) {
+  float least = sum_of_lanes(whole) * (1 / MOST_CONTRAST);
+  if (!(least <= FLT_MAX)) return true;
+  bool clear = true;
+  NNK_UNROLL
+  for (int i = 0; i < middles * middles; i++) clear &= sum_of_lanes(by_middle[i]) >= least;
+  return !clear && has_fainter_window(job, size, tile * size, least);
+}
+
+// Every window holds one of the middle pixels of its tile, so those alone clear most tiles, and
+// mostly by the least of them in each lane. A tile takes the energy of its first two columns from
+// the tile before.
+NNK_INLINE void screen(int size, const nnk_screen_job *given) {
+  nnk_spread_job tiles = *given->tiles;  // copies, which no store can change
+  nnk_screen_job job = *given;
+  job.tiles = &tiles;
   int middles = size / 2;
   vf32 by_column[4], by_middle[4];
-  measure_columns(job, 0, size + 2, 2, 0, by_column, by_middle);
+  measure_columns(&job, 0, size + 2, 2, 0, by_column, by_middle);
   vf32 shared = by_column[0] + by_column[1];
-  for (int64_t tile = 0; tile < job->tiles->tiles; tile++) {
-    measure_columns(job, tile * size + 2, size + 2, size, middles, by_column, by_middle);
-    vf32 middle = by_column[0] + by_column[1];
-    float faintest = INFINITY;
+  for (int64_t tile = 0; tile < tiles.tiles; tile++) {
+    measure_columns(&job, tile * size + 2, size + 2, size, middles, by_column, by_middle);
+    vf32 middle = by_column[0] + by_column[1], faintest = by_middle[0];
     NNK_UNROLL
     for (int i = 0; i < middles * middles; i++) {
-      float energy = sum_of_lanes(by_middle[i]);
-      faintest = energy < faintest ? energy : faintest;
+      faintest = vf_min(by_middle[i], faintest);
       middle += by_middle[i];
     }
     vf32 whole = shared + middle;
     shared = size == 2 ? middle : by_column[2] + by_column[3];
-    float least = sum_of_lanes(size == 2 ? whole : whole + shared) * (1 / MOST_CONTRAST);
-    job->wild[tile] = !(least <= FLT_MAX) ||
-                      (faintest < least && has_fainter_window(job, size, tile * size, least));
+    if (size > 2) whole += shared;
+    bool clear = sum_of_lanes(vf_madd(whole, vf_splat(-1 / MOST_CONTRAST), faintest)) >= 0;
+    job.wild[tile] = !clear && is_wild(given, size, tile, whole, by_middle, middles);
   }
 }
 

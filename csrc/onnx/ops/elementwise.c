@@ -236,9 +236,14 @@ static nnk_node *bit_shift(nnk_call *c) {
 static nnk_node *cast(nnk_call *c) {
   nnk_dtype to = c->input_count > 1 ? c->inputs[1].declared : nnk_attr_dtype(c, "to", NNK_NO_DTYPE);
   c->outputs[0].declared = to;
-  if (c->inputs[0].rounded && nnk_dtype_is_float(to))
-    return nnk_convert(c->b, c->inputs[0].rounded, to);
-  return to == c->inputs[0].declared ? c->x : nnk_convert(c->b, c->x, to);
+  const nnk_onnx_value *from = &c->inputs[0];
+  if (to == NNK_F64) {
+    bool from_integers = c->x->dtype != NNK_F32 && !nnk_is_known(c->x);
+    c->outputs[0].unrounded = from_integers ? nnk_cast(c->b, c->x, NNK_F64) : from->unrounded;
+  }
+  if (from->unrounded && !nnk_dtype_is_float(to)) return nnk_cast(c->b, from->unrounded, to);
+  if (from->rounded && nnk_dtype_is_float(to)) return nnk_convert(c->b, from->rounded, to);
+  return to == from->declared ? c->x : nnk_convert(c->b, c->x, to);
 }
 
 #define NUMBERS "float, integer"
