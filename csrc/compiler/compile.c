@@ -37,7 +37,7 @@ static nnk_status simplify(compilation *c, nnk_diag *diag) {
 }
 
 static nnk_status quantize(compilation *c, nnk_diag *diag) {
-  if (!c->options.quantize || nnk_graph_is_quantized(c->graph)) return NNK_OK;
+  if (!c->options.quantize) return NNK_OK;
   NNK_TRY(nnk_quantize_graph(c->graph, c->options.quantize, &c->target, &c->env, diag));
   return nnk_dump_graph(&c->dump, "quantize", c->graph, diag);
 }

@@ -16,6 +16,7 @@ typedef struct group {
 } group;
 
 bool nnk_is_suspect(const nnk_quantizer *q, const nnk_site *site) {
+  if (!site->is_weights && nnk_notes_of(q, site->node)->given.dtype != NNK_NO_DTYPE) return false;
   return site->bits == 8 || (site->bits == 16 && !site->is_weights &&
                              nnk_choice_has_range(&nnk_notes_of(q, site->node)->choice));
 }

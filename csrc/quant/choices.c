@@ -143,7 +143,7 @@ static nnk_status attach(nnk_quantizer *q, const match *m) {
   return NNK_OK;
 }
 
-nnk_status nnk_read_choices(nnk_quantizer *q) {
+static nnk_status attach_all(nnk_quantizer *q) {
   size_t count = q->options.choice_count;
   if (count == 0) return NNK_OK;
   match *matches = NNK_NEW(&q->arena, match, count);
@@ -163,6 +163,26 @@ nnk_status nnk_read_choices(nnk_quantizer *q) {
     m.choice = &q->options.choices[i];
     NNK_TRY(attach(q, &m));
   }
+  return NNK_OK;
+}
+
+// A grid that the model came with is a choice that wins over the caller's.
+static void keep_given_grid(const nnk_quantizer *q, const nnk_node *node) {
+  nnk_notes *notes = nnk_notes_of(q, node);
+  if (notes->given.dtype == NNK_NO_DTYPE) return;
+  int bits = nnk_grid_bits(notes->given);
+  if (notes->choice.bits && notes->choice.bits != bits) {
+    nnk_log(q->env, NNK_LOG_WARNING, "'%s' is quantized already, and keeps its %d bits",
+            nnk_layer_name(node), bits);
+  }
+  nnk_range range = nnk_grid_range(notes->given);
+  notes->choice = (nnk_tensor_choice){
+      .bits = bits, .weight_bits = notes->choice.weight_bits, .low = range.low, .high = range.high};
+}
+
+nnk_status nnk_read_choices(nnk_quantizer *q) {
+  NNK_TRY(attach_all(q));
+  NNK_FOR_NODES(node, q->graph) keep_given_grid(q, node);
   return NNK_OK;
 }
 

@@ -116,8 +116,7 @@ static nnk_status add_passage(equalizer *e, nnk_node *node) {
 }
 
 static bool weights_absorb(const equalizer *e, const nnk_node *reader, int index) {
-  if (!nnk_is_layer(reader) || reader->keep_float || !nnk_has_weights(reader)) return false;
-  if (nnk_shares_weights(reader)) return false;
+  if (!nnk_has_float_weights(reader) || nnk_shares_weights(reader)) return false;
   nnk_weight_layout layout = nnk_weight_layout_of(reader);
   return !layout.batched && nnk_notes_of(e->q, reader->inputs[index])->axis == layout.channel_axis;
 }

@@ -108,6 +108,12 @@ static void place_roundings(nnk_quantizer *q, wishes *wish, nnk_builder *b) {
       nnk_node *copy = wish[node->inputs[i]->id].rounded_copy;
       if (copy && needs_grid(q, wish, node, i)) node->inputs[i] = copy;
     }
+    if (!node->keep_float && nnk_grid_of(node).dtype != NNK_NO_DTYPE) {
+      nnk_notes *notes = nnk_notes_of(q, node);
+      notes->rounded = node->grid.dtype != NNK_NO_DTYPE || nnk_is(node, concat);
+      if (notes->rounded) notes->given = nnk_grid_of(node);
+      continue;
+    }
     if (!wish[node->id].grid) continue;
     if (wish[node->id].exact || node->keep_float || nnk_is_known(node)) {
       b->before = next;
@@ -185,7 +191,7 @@ nnk_status nnk_mark_roundings(nnk_quantizer *q) {
   place_roundings(q, wish, &b);
   NNK_TRY(b.status);
   NNK_FOR_NODES(node, q->graph) {
-    if (nnk_is_layer(node) && !node->keep_float && nnk_has_weights(node)) {
+    if (nnk_has_float_weights(node)) {
       NNK_TRY(own_constants(q, &b, node, first_readers));
     }
     for (int i = 0; i < node->input_count; i++) nnk_notes_of(q, node->inputs[i])->reader = node;

@@ -9,11 +9,37 @@ static const double mending_budget = 5e11, naming_budget = 2e10;
 // Below this many dB a picture is visibly ruined.
 static const double least_usable_psnr = 30;
 
-bool nnk_graph_is_quantized(const nnk_graph *graph) {
+static bool is_on_grid(const nnk_node *operand) {
+  return operand->weights.bits || nnk_grid_of(operand).dtype != NNK_NO_DTYPE;
+}
+
+// What this quantizer left in float, it was told to. Any other model with a float layer among its
+// quantized tensors is only partly done.
+static bool is_quantized(const nnk_graph *graph) {
+  bool marked = false, has_float_layer = false;
+  bool ours = graph->quality.psnr > 0 || graph->quality.placeholders;
   NNK_FOR_NODES(node, graph) {
-    if (node->weights.bits || (node->grid.dtype != NNK_NO_DTYPE && !node->keep_float)) return true;
+    if (node->keep_float) continue;
+    marked |= node->weights.bits || node->grid.dtype != NNK_NO_DTYPE;
+    ours |= node->gains != NULL;
+    has_float_layer |= nnk_is_layer(node) && nnk_node_macs(node) > 0 &&
+                       !(is_on_grid(node->inputs[0]) && is_on_grid(node->inputs[1]));
   }
-  return false;
+  return marked && (ours || !has_float_layer);
+}
+
+static void say_what_is_ignored(const nnk_quantizer *q) {
+  static const char kept[] = "the model is quantized already; it keeps its scales";
+  bool has_narrow = false;
+  NNK_FOR_NODES(node, q->graph) has_narrow |= node->grid.dtype == NNK_U8 && !node->keep_float;
+  if (q->options.choice_count > 0) {
+    nnk_log(q->env, NNK_LOG_WARNING,
+            "%s, whatever `scheme` and `overrides` say. Give the float model", kept);
+  } else if (q->options.precision == NNK_QUANT_INT16 && has_narrow) {
+    nnk_log(q->env, NNK_LOG_WARNING, "%s, and is not int16", kept);
+  } else {
+    nnk_log(q->env, NNK_LOG_INFO, "%s", kept);
+  }
 }
 
 static nnk_status read_options(nnk_quantizer *q, const nnk_quantize_options *given) {
@@ -192,8 +218,8 @@ static nnk_status quantize(nnk_quantizer *q) {
 
 static nnk_status run_quantizer(nnk_quantizer *q, const nnk_quantize_options *options) {
   NNK_TRY(read_options(q, options));
-  if (nnk_graph_is_quantized(q->graph)) {
-    nnk_log(q->env, NNK_LOG_INFO, "the model is quantized already, and keeps its scales");
+  if (is_quantized(q->graph)) {
+    say_what_is_ignored(q);
     return NNK_OK;
   }
   NNK_TRY(nnk_graph_expect_static(q->graph, q->diag));

@@ -7,8 +7,8 @@
 
 // `target` steers the choice of precisions. The PSNR reached goes in graph->quality. Falling short
 // of min_psnr is logged as NNK_LOG_WARNING, with the worst layers; NNK_QUANT_AUTO fails if it is
-// also under 30 dB. A graph that
-// is quantized already is left as it is. After a failure the graph is fit only to be destroyed.
+// also under 30 dB. The scales that a graph came with are kept. After a failure the graph is fit
+// only to be destroyed.
 nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
                               const nnk_target *target, const nnk_env *env, nnk_diag *diag);
 
@@ -16,9 +16,6 @@ nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *opti
 // output channel's extremes. The 8-bit weights come out on those steps, and unmarked.
 nnk_status nnk_quantize_spanning(nnk_graph *graph, const nnk_quantize_options *options,
                                  const nnk_target *target, const nnk_env *env, nnk_diag *diag);
-
-// Whether any weights, or any tensor outside the image stages, have a grid.
-bool nnk_graph_is_quantized(const nnk_graph *graph);
 
 typedef NNK_LIST(nnk_tensor_choice) nnk_choices;
 

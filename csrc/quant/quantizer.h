@@ -25,6 +25,7 @@ typedef struct nnk_judged nnk_judged;
 typedef struct nnk_notes {
   nnk_node *reader;  // the last
   bool rounded;      // it gets a grid of its own
+  nnk_format given;  // that grid, if the model came with it
   bool summary;      // it is small, and made only of reductions: a squeeze-and-excite gate, say
   int axis;          // of its channels, or -1
   nnk_tensor_choice choice;
@@ -110,6 +111,12 @@ typedef struct nnk_quantizer {
 
 static inline nnk_notes *nnk_notes_of(const nnk_quantizer *q, const nnk_node *node) {
   return &q->notes[nnk_min(node->id, q->note_count)];
+}
+
+// Whether a node is a layer whose weights are the quantizer's to round and to scale.
+static inline bool nnk_has_float_weights(const nnk_node *node) {
+  return nnk_is_layer(node) && !node->keep_float && nnk_has_weights(node) &&
+         !node->inputs[1]->weights.bits;
 }
 
 // After marking: whether other layers have the same weights. Those then have one site, and no

@@ -27,6 +27,10 @@ static void set_narrow(const nnk_quantizer *q, nnk_site *site, nnk_range range) 
 // Returns false if the site's range is settled, and true if a histogram could improve it.
 static bool set_plain_range(nnk_quantizer *q, nnk_site *site) {
   const nnk_notes *notes = nnk_notes_of(q, site->node);
+  if (notes->given.dtype != NNK_NO_DTYPE) {
+    site->narrow = site->wide = notes->given;
+    return false;
+  }
   if (nnk_choice_has_range(&notes->choice)) {
     nnk_range chosen = {notes->choice.low, notes->choice.high};
     site->narrow = nnk_grid_over(chosen, 8);

@@ -55,7 +55,7 @@ static bool passes_gain(const nnk_expr *expr, int operand) {
 }
 
 static bool layer_takes_gains(const nnk_node *node) {
-  if (!nnk_is_layer(node) || node->keep_float || !nnk_has_weights(node)) return false;
+  if (!nnk_has_float_weights(node)) return false;
   nnk_bounds bounds = nnk_layer_bounds(node);
   return is_scale_free(bounds.low) && is_scale_free(bounds.high) && !nnk_shares_weights(node) &&
          !nnk_weight_layout_of(node).batched;

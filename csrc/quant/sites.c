@@ -75,10 +75,6 @@ typedef struct weights_readers {
   nnk_node *exact;  // for the layers among them that stay in float
 } weights_readers;
 
-static bool takes_weights(const nnk_node *node) {
-  return nnk_is_layer(node) && !node->keep_float && nnk_has_weights(node);
-}
-
 static nnk_status give_weight_site(nnk_quantizer *q, nnk_node *layer, nnk_site **site) {
   nnk_notes *notes = nnk_notes_of(q, layer);
   int chosen = notes->choice.weight_bits;
@@ -117,11 +113,11 @@ static nnk_status make_weight_sites(nnk_quantizer *q) {
   weights_readers *of = NNK_NEW(&q->arena, weights_readers, q->graph->id_count);
   if (!of) return nnk_out_of_memory(q->diag);
   NNK_FOR_NODES(node, q->graph) {
-    const nnk_site *x = takes_weights(node) ? nnk_notes_of(q, node->inputs[0])->site : NULL;
+    const nnk_site *x = nnk_has_float_weights(node) ? nnk_notes_of(q, node->inputs[0])->site : NULL;
     if (x && x->bits != 32) NNK_TRY(give_weight_site(q, node, &of[node->inputs[1]->id].site));
   }
   NNK_FOR_NODES(node, q->graph) {
-    if (!takes_weights(node) || nnk_notes_of(q, node)->weight_site) continue;
+    if (!nnk_has_float_weights(node) || nnk_notes_of(q, node)->weight_site) continue;
     weights_readers *readers = &of[node->inputs[1]->id];
     if (readers->site) NNK_TRY(keep_weights_exact(q, node, &readers->exact));
   }

@@ -14,7 +14,7 @@ from nnkit._arguments import as_whole, by_name
 from nnkit._arrays import Array, Inputs
 from nnkit._display import Summarized, Summary
 from nnkit._errors import InputError
-from nnkit._frames import model_inputs, with_pictures_read
+from nnkit._frames import model_inputs, with_files_read
 from nnkit._graph import Graph
 from nnkit._model import Constants, Model, is_module
 from nnkit._program import Program
@@ -154,7 +154,7 @@ def compare(
     if samples is None:
         samples = inputs if _are_several(inputs, len(program.inputs)) else [inputs]
     final = program._final_graph()
-    source = Samples(with_pictures_read(samples, final), program.inputs, again=False)
+    source = Samples(with_files_read(samples, final), program.inputs, again=False)
     tensors = model_inputs(final)
     judge = None
     if is_module(model):

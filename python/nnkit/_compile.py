@@ -13,8 +13,9 @@ from nnkit._frames import Specs, load_framed
 from nnkit._graph import Graph
 from nnkit._listing import listed
 from nnkit._model import Constants, Model, Shapes
+from nnkit._observer import logger
 from nnkit._program import Program
-from nnkit._quantize import Tuning, expect_known, quantize_options, warn_if_quantized
+from nnkit._quantize import Tuning, expect_known, quantize_options
 from nnkit._samples import Calibration
 from nnkit._target import Target, TargetLike, target_file
 
@@ -67,7 +68,8 @@ def compile(
     expect_one_of("optimize", optimize, GOALS)
     expect_one_of("precision", "auto" if precision is None else precision, PRECISIONS)
     graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
-    warn_if_quantized(graph, precision, tuning)
+    if precision == "float32" and any(x.bits != 32 for x in graph.scheme.values()):
+        logger.warning("the model is quantized already; it keeps its scales, and is not float32")
     calibration = listed(calibration)
     sources = sources_of(model, graph, target, calibration, tuning, tunes=precision != "float32")
     sources.expect_room(dump_dir=dump_dir)

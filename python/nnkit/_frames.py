@@ -169,7 +169,7 @@ def _bound_arrays(path: Path, infos: Sequence[TensorInfo]) -> Inputs:
         raise InputError(f"'{path}': {error}", error.node) from None
 
 
-def with_pictures_read(samples: Any, graph: _core.Graph) -> Any:
+def with_files_read(samples: Any, graph: _core.Graph) -> Any:
     """Return samples as they are, or read from files if they are paths of those or of folders."""
     paths = listed(samples)
     if not isinstance(paths, Listing):

@@ -9,10 +9,9 @@ from nnkit import _core
 from nnkit._arguments import as_flag, as_real, expect_one_of
 from nnkit._arrays import Inputs
 from nnkit._errors import InputError
-from nnkit._frames import Specs, load_framed, with_pictures_read
+from nnkit._frames import Specs, load_framed, with_files_read
 from nnkit._graph import Graph, wrap_graph
 from nnkit._model import Constants, Model, Shapes
-from nnkit._observer import logger
 from nnkit._samples import Calibration, Samples
 from nnkit._scheme import Overrides, choices
 from nnkit._target import Target, TargetLike
@@ -73,7 +72,6 @@ def quantize(
         raise InputError("quantize needs `calibration` samples, or a `scheme`")
     graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
     options = quantize_options(graph, calibration, precision, min_psnr, tuning)
-    warn_if_quantized(graph, precision, tuning)
     return wrap_graph(_core.quantize(graph._handle, machine, options))
 
 
@@ -109,20 +107,10 @@ def quantize_options(
     )
 
 
-def warn_if_quantized(graph: Graph, precision: str | None, tuning: Tuning) -> None:
-    """Say what a model that keeps its scales does not get."""
-    kept = "the model is quantized already; it keeps its scales"
-    if precision in ("float32", "int16") and any(x.bits == 8 for x in graph.scheme.values()):
-        logger.warning("%s, and is not %s", kept, precision)
-    chosen = tuning.get("scheme") is not None or tuning.get("overrides") is not None
-    if chosen and any(x.bits != 32 or x.weight_bits for x in graph.scheme.values()):
-        logger.warning("%s, whatever `scheme` and `overrides` say. Give the float model", kept)
-
-
 def expect_known(tuning: Tuning) -> None:
     if unknown := [key for key in tuning if key not in Tuning.__annotations__]:
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
 
 
 def calibration_samples(graph: Graph, calibration: Calibration) -> Samples:
-    return Samples(with_pictures_read(calibration, graph._handle), graph.inputs)
+    return Samples(with_files_read(calibration, graph._handle), graph.inputs)
