@@ -5,6 +5,7 @@
 
 typedef struct decoder {
   nnk_reader in;
+  int64_t version;
   nnk_graph *graph;
   nnk_source *sources;
   int64_t source_count;
@@ -239,11 +240,11 @@ static nnk_status take_ports(decoder *d, bool outputs) {
 }
 
 static nnk_status take_graph(decoder *d) {
-  int64_t version = nnk_take_integer(&d->in);
-  if (version != NNK_GRAPH_VERSION)
+  d->version = nnk_take_integer(&d->in);
+  if (!within(d->version, 1, NNK_GRAPH_VERSION))
     return nnk_fail(d->diag, NNK_BAD_PROGRAM,
                     "it has version %lld, and this nnkit reads version %d; upgrade nnkit",
-                    (long long)version, NNK_GRAPH_VERSION);
+                    (long long)d->version, NNK_GRAPH_VERSION);
   d->graph->source_count = nnk_take_integer(&d->in);
   NNK_TRY(expect(d, within(d->graph->source_count, 0, INT32_MAX), "the number of sources"));
   NNK_TRY(take_symbols(d));
@@ -254,14 +255,21 @@ static nnk_status take_graph(decoder *d) {
   return nnk_graph_verify(d->graph, d->diag);
 }
 
-static nnk_status take_original(const decoder *of) {
+static nnk_status take_original(decoder *of) {
   decoder d = {of->in, .earlier_nodes = of->nodes, .earlier_count = of->graph->id_count,
                .diag = of->diag};
   NNK_TRY(nnk_graph_make(of->graph->arena.allocator, &d.graph, d.diag));
   of->graph->original = d.graph;
   of->graph->owns_original = true;
   NNK_TRY(take_graph(&d));
-  return expect(&d, d.in.next == d.in.end, "its length");
+  of->in = d.in;
+  return NNK_OK;
+}
+
+static nnk_status take_all(decoder *d) {
+  NNK_TRY(take_graph(d));
+  if (d->version > 1 && nnk_take_integer(&d->in)) NNK_TRY(take_original(d));
+  return expect(d, d->in.next == d->in.end, "its length");
 }
 
 nnk_status nnk_graph_decode(const void *bytes, size_t size, nnk_allocator allocator,
@@ -270,8 +278,7 @@ nnk_status nnk_graph_decode(const void *bytes, size_t size, nnk_allocator alloca
   decoder d = {{start, start + size, false}, .diag = diag};
   *graph = NULL;
   NNK_TRY(nnk_graph_make(allocator, &d.graph, diag));
-  nnk_status status = take_graph(&d);
-  if (status == NNK_OK && d.in.next != d.in.end) status = take_original(&d);
+  nnk_status status = take_all(&d);
   if (status == NNK_OK) {
     *graph = d.graph;
     return NNK_OK;

@@ -150,6 +150,7 @@ static void put_graph(encoder *e, const nnk_graph *graph) {
 void nnk_graph_encode(const nnk_graph *graph, nnk_bytes *out) {
   encoder e = {out, nnk_arena_make(out->allocator)};
   put_graph(&e, graph);
+  nnk_put_integer(out, graph->original != NULL);
   if (graph->original) put_graph(&e, graph->original);
   nnk_arena_release(&e.scratch);
 }

@@ -6,14 +6,13 @@
 //   nodes:   list of (primitive's name, list of earlier nodes' positions, attributes, marks,
 //                     name?, list of sources' positions, expression?, gains?, scales?, data?)
 //   inputs, outputs: each a list of (name, node's position)
-//
-// The graph's original may follow, in the same form.
+//   from version 2: 1 and the graph's original, in the form above; or 0
 #pragma once
 
 #include "base/record.h"
 #include "ir/internal.h"
 
-enum { NNK_GRAPH_VERSION = 1 };
+enum { NNK_GRAPH_VERSION = 2 };
 
 // A record.
 typedef struct nnk_stored_marks {
