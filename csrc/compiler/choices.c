@@ -42,7 +42,9 @@ static nnk_node *constant_for(nnk_builder *b, const nnk_node *input,
   int64_t element = 0;  // room for one of any type
   if (choice->fill) {
     nnk_cast_array(&element, input->dtype, choice->value, choice->dtype, 1);
-    return nnk_fill(b, held, &input->shape, nnk_get_real(&element, input->dtype, 0));
+    int64_t kept = 0;
+    nnk_cast_array(&kept, held, &element, input->dtype, 1);
+    return nnk_fill_with(b, nnk_constant(b, held, &(nnk_shape){0}, &kept, NULL), &input->shape);
   }
   void *room = NULL;
   nnk_node *constant = nnk_constant(b, held, &input->shape, NULL, &room);

@@ -4,6 +4,7 @@
 #include "compiler/dump.h"
 #include "passes/pass.h"
 #include "quant/quantize.h"
+#include "runtime/program.h"
 #include "tiling/schedule.h"
 
 typedef struct compilation {
@@ -105,8 +106,10 @@ static nnk_status compile_and_attach(nnk_graph *graph, const nnk_compile_options
   nnk_program_release(bare);
   if (status == NNK_OK) status = nnk_program_load_memory(file.data, file.size, env, program, diag);
   nnk_bytes_release(&file);
-  if (status == NNK_OK && graph->quality.placeholders)
+  if (status == NNK_OK && graph->quality.placeholders) {
     nnk_log(env, NNK_LOG_WARNING, "%s", NNK_UNCALIBRATED);
+    (*program)->refusal = NNK_UNCALIBRATED;
+  }
   return status;
 }
 

@@ -24,6 +24,7 @@ static nnk_status check_binding(const nnk_program *program, nnk_memory memory, i
 
 nnk_status nnk_check_bindings(const nnk_program *program, const nnk_binding *inputs,
                               const nnk_binding *outputs, nnk_diag *diag) {
+  if (program->refusal) return nnk_fail(diag, NNK_BAD_INPUT, "%s", program->refusal);
   if ((program->inputs.count && !inputs) || (program->outputs.count && !outputs))
     return nnk_fail(diag, NNK_BAD_INPUT, "the program needs %lld input and %lld output bindings",
                     (long long)program->inputs.count, (long long)program->outputs.count);

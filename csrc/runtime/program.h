@@ -151,6 +151,7 @@ struct nnk_program {
   int64_t constant_bytes;
   const void *attachment;
   size_t attachment_bytes;
+  const char *refusal;  // NULL, or why it may be estimated but not run
 
   // Set by nnk_program_finish.
   nnk_isa isa;

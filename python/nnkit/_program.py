@@ -102,12 +102,12 @@ class Program(Summarized):
             self._handle, arrays, results, as_flag("watch_finite", watch_finite)
         )
         outputs = Outputs(results, self._output_names)
-        return make_simulation(timing, self.target, self.layers, outputs, tensors)
+        return make_simulation(timing, self.target, self.layers, outputs, tensors, self._sources)
 
     def estimate(self) -> Simulation:
         """Return a simulation's figures without computing anything."""
         timing = _core.estimate(self._handle)
-        return make_simulation(timing, self.target, self.layers, Outputs([], ()), {})
+        return make_simulation(timing, self.target, self.layers, Outputs([], ()), {}, self._sources)
 
     def profile(self, inputs: Inputs = None, *, repeats: int = 5) -> Profile:
         """Time each layer on one thread of this machine."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from nnkit import _core
 from nnkit._arrays import Array, Outputs
 from nnkit._display import Summarized, Summary, duration, kibibytes, quantity
-from nnkit._files import write_file
+from nnkit._files import Sources
 from nnkit._layers import Layer, label, operators, placement_notes, tile_text
 from nnkit._target import Target
 
@@ -64,6 +64,7 @@ class Simulation(Summarized):
     layers: tuple[SimulatedLayer, ...]
     first_not_finite: SimulatedLayer | None
     _timing: _core.Timing
+    _sources: Sources
 
     @property
     def fps(self) -> float:
@@ -71,7 +72,7 @@ class Simulation(Summarized):
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write Chrome's trace JSON, which Perfetto opens."""
-        write_file(path, self._timing["trace"].encode())
+        self._sources.write(path, self._timing["trace"].encode())
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures, without any tensor, as ``json.dumps`` takes them."""
@@ -126,6 +127,7 @@ def make_simulation(
     layers: Sequence[Layer],
     outputs: Outputs,
     tensors: Mapping[str, Array],
+    sources: Sources,
 ) -> Simulation:
     costed = tuple(
         SimulatedLayer(
@@ -150,4 +152,5 @@ def make_simulation(
         layers=costed,
         first_not_finite=costed[first] if first >= 0 else None,
         _timing=timing,
+        _sources=sources,
     )
