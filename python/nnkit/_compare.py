@@ -158,7 +158,7 @@ def compare(
     tensors = model_inputs(final)
     judge = None
     if is_module(model):
-        from nnkit._torch_reference import TorchReference
+        from nnkit._torch.reference import TorchReference
 
         judge = TorchReference(model, tensors, by_name("constants", constants))
         graph = judge.graph

@@ -18,16 +18,19 @@ from nnkit._errors import InputError
 if TYPE_CHECKING:
     from nnkit._core import InputSpec, ModelSource
 
-#: A ``torch.nn.Module``, an ONNX path, ``bytes``, a ``ModelProto`` or a ``Graph``.
+#: A ``torch.nn.Module``, an ``ExportedProgram``, the path of an ONNX or .pt2 file, ONNX ``bytes``,
+#: a ``ModelProto`` or a ``Graph``.
 Model: TypeAlias = Any
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 Constants: TypeAlias = Mapping[str, Any]
 
 
 def is_module(model: Model) -> bool:
-    """Return whether ``model`` is a torch module, without importing torch."""
+    """Return whether ``model`` is one of torch's, in any form, without importing torch."""
+    if isinstance(model, (str, os.PathLike)):
+        return as_path("model", model).suffix.lower() == ".pt2"
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(model, torch.nn.Module)
+    return torch is not None and isinstance(model, (torch.nn.Module, torch.export.ExportedProgram))
 
 
 def checked_choices(
@@ -59,8 +62,8 @@ def model_source(
     if hasattr(model, "SerializeToString"):
         return None, model.SerializeToString(), None, specs
     raise InputError(
-        "a model is a torch.nn.Module, an ONNX path, bytes, a ModelProto or a Graph, "
-        f"not {type(model).__name__}"
+        "a model is a torch.nn.Module, an ExportedProgram, the path of an ONNX or .pt2 file, "
+        f"bytes, a ModelProto or a Graph, not {type(model).__name__}"
     )
 
 

@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
-from nnkit import _torch
 from nnkit._arrays import Array, TensorInfo, as_array, dense
 from nnkit._errors import ModelError
 from nnkit._graph import Graph
-from nnkit._model import Constants
+from nnkit._model import Constants, Model
 from nnkit._observer import logger
-from nnkit._torch_values import tensors_in
+from nnkit._torch import export, sources
+from nnkit._torch.calls import Call, named_examples, parameters
+from nnkit._torch.copying import evaluating_copy
 
 
 class TorchReference:
-    """Exports a module for nnkit to run by layer, and runs it in torch for the outputs."""
+    """Exports a model for nnkit to run by layer, and runs it in torch for the outputs."""
 
-    def __init__(
-        self, module: torch.nn.Module, inputs: Sequence[TensorInfo], constants: Constants
-    ) -> None:
-        self._module, self._constants = module, constants
-        blanks = {info.name: np.zeros(info.shape, info.dtype) for info in inputs}
+    def __init__(self, model: Model, inputs: Sequence[TensorInfo], constants: Constants) -> None:
+        self._module, self._own_examples = sources.opened(model)
+        self._constants = constants
+        blanks = {x.name: np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in inputs}
         # A program may skip optional parameters, or come from a file that has other names.
-        named = blanks.keys() <= {x.name for x in _torch._parameters(module)}
-        self._exported = _torch.export(
-            module, blanks if named else [*blanks.values()], {}, constants
-        )
+        named = blanks.keys() <= {x.name for x in parameters(self._module)}
+        self._exported = export(self._module, blanks if named else [*blanks.values()], {}, constants)
         self.graph = Graph.load(self._exported, constants=constants)
-        self._feeds: dict[str, Any] = {}
+        self._twin = evaluating_copy(self._module)
+        self._feeds: Mapping[str, Any] = {}
         self._outputs: tuple[Array, ...] = ()
 
     def run(self, inputs: Sequence[bytearray]) -> tuple[Array, ...]:
@@ -40,10 +38,10 @@ class TorchReference:
             info.name: np.frombuffer(data, info.dtype).reshape(info.shape)
             for info, data in zip(self.graph.inputs, inputs, strict=True)
         }
-        self._feeds = _torch._named_examples(self._module, arrays, {}, self._constants)
-        args, kwargs = _torch._arguments(self._module, _torch._tensors(self._module, self._feeds))
-        with _torch.evaluating(self._module):
-            results = [as_array(x) for x in tensors_in(self._module(*args, **kwargs))]
+        named = named_examples(self._module, arrays, {}, self._constants, self._own_examples)
+        call = Call.of(self._module, named, self._constants)
+        self._feeds = call.tensors
+        results = [as_array(x) for x in call.run(self._twin, call.tensors)]
         infos = self.graph.outputs
         found, exported = [x.shape for x in results], [info.shape for info in infos]
         if found != exported:

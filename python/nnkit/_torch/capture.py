@@ -1,0 +1,192 @@
+"""A module as an ExportedProgram, each of whose nodes has its place."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from nnkit._errors import Error, ModelError, UnsupportedError
+from nnkit._torch import quantizers
+from nnkit._torch.calls import Call
+from nnkit._torch.copying import evaluating_copy
+from nnkit._torch.known import Known, untraced
+from nnkit._torch.places import ANNOTATION, Place, gist, place_in, recorded_place
+from nnkit._torch.sources import is_exported
+
+READS_VALUES = (
+    "a branch, a size or a Python number depends on an input's values, and a program cannot follow "
+    "that. Stay in tensors, as with torch.where in place of `if` or of a mask as an index, or fix "
+    "the input with constants="
+)
+#: What the paths of the weights start with, in the program.
+PREFIX = "model."
+_TO_PYTHON = {"numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "is_nonzero"}
+_TO_PYTHON |= {"equal", "allclose", "__contains__"}
+_TO_SYMBOLS = {"item", "tolist", "_local_scalar_dense"}  # which torch.export can often follow
+
+
+def capture(call: Call, *, explain: bool = True) -> torch.export.ExportedProgram:
+    """``explain`` runs the module if the export fails, to tell whether torch can at all."""
+    root = _Root(call)
+    blanks = tuple(x.new_empty(x.shape) for x in call.tensors.values())
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):  # it prints the graph so far if it fails
+            return torch.export.export(root, blanks, strict=False)
+    except Error:
+        raise
+    except Exception as error:
+        frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+        place = root.watcher.failed_at or place_in(frames, root.watcher.paths)
+        if isinstance(error, GuardOnDataDependentSymNode):
+            raise UnsupportedError(f"{place}: {READS_VALUES}") from error
+        if explain:
+            _expect_to_run(call)
+        raise UnsupportedError(
+            f"{place}: torch.export cannot capture this: {gist(error)}. "
+            "Write it with torch's own operators on tensors"
+        ) from error
+
+
+def _expect_to_run(call: Call) -> None:
+    twin = evaluating_copy(call.module)
+    try:
+        call.run(twin, call.tensors)
+    except Exception as error:
+        raise ModelError(f"torch cannot run the module on {call.shapes}: {gist(error)}") from error
+
+
+class _Root(torch.nn.Module):
+    """Takes and gives flat tensors, around a copy of the user's module."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__()
+        self.model = twin = evaluating_copy(call.module)
+        quantizers.expect_none_converted(twin)
+        self.watcher = _Watcher({id(part): path for path, part in twin.named_modules()})
+        weights = self._weights()
+        # In a closure, because torch.export replaces the tensors among a module's attributes.
+        self.context = lambda: (call, weights)
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        every = self.named_parameters(remove_duplicate=False)
+        return dict(itertools.chain(every, self.named_buffers(remove_duplicate=False)))
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        call, weights = self.context()
+        inputs = dict(zip(call.tensors, tensors, strict=True))
+        for name, traced in self._weights().items():
+            self.watcher.known.add(traced, weights[name])
+        for name in call.constants.keys() & inputs.keys():
+            self.watcher.known.add(inputs[name], call.tensors[name])
+        function = _Replay(self.model, self.watcher) if is_exported(self.model) else self.model
+        with self.watcher:
+            outputs = call.apply(function, inputs)
+        if not outputs:
+            raise ModelError("the module returns no tensors")
+        return tuple(outputs)
+
+
+class _Replay(torch.fx.Interpreter):
+    """Runs an exported program, with the places that it recorded."""
+
+    def __init__(self, module: Any, watcher: _Watcher) -> None:
+        super().__init__(module)
+        self.extra_traceback, self._watcher = False, watcher
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, *kwargs.values(), enable_io_processing=False)
+
+    def run_node(self, n: torch.fx.Node) -> Any:
+        self._watcher.recorded = recorded_place(n)
+        return super().run_node(n)
+
+
+class _Watcher(torch.overrides.TorchFunctionMode):
+    """Sees each of the module's calls to torch before torch.export does."""
+
+    def __init__(self, paths: dict[int, str]) -> None:
+        self.paths, self.known = paths, Known()
+        self.recorded: Place | None = None
+        self.failed_at: Place | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", "").partition(".")[0], kwargs or {}
+        if getattr(func, "__self__", None) is torch.Tensor.data:  # which torch.export loses
+            func = torch.Tensor.detach if name == "__get__" else _set_data
+            name = "detach" if name == "__get__" else "copy_"
+        if name in ("__repr__", "__format__"):
+            return "tensor(...)"
+        place = self.recorded or place_in(traceback.walk_stack(sys._getframe()), self.paths)
+        try:
+            with torch.fx.traceback.annotate({ANNOTATION: tuple(place)}):
+                return self._call(place, name, func, args, kwargs)
+        except Exception:
+            self.failed_at = place
+            raise
+
+    def _call(self, place: Place, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        known = self.known
+        if name in _TO_PYTHON | _TO_SYMBOLS and known.can_compute(name, args, kwargs):
+            return known.compute(func, args, kwargs)
+        if name in _TO_PYTHON:
+            raise UnsupportedError(f"{place}: {READS_VALUES}")
+        if name in quantizers.FUNCTIONS:
+            return quantizers.traced(place, name, args, kwargs, known)
+        if name in ("__getitem__", "__setitem__"):
+            args = (args[0], self._fixed_index(args[1]), *args[2:])
+        result = self._traced(name, func, args, kwargs)
+        known.follow(name, func, args, kwargs, result)
+        return result
+
+    def _traced(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Where a size depends on known values, as in ``x.view(self.count, -1)``, use those."""
+        try:
+            result = func(*args, **kwargs)
+            if not any(map(_has_open_size, tree_leaves(result))):
+                return result
+        except GuardOnDataDependentSymNode:
+            pass
+        if self.known.can_compute(name, args, kwargs):
+            return self.known.compute(func, args, kwargs)
+        args, kwargs = tree_map(self._as_number, (args, kwargs))
+        return func(*args, **kwargs)
+
+    def _as_number(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor) and not value.ndim and self.known.get(value) is not None:
+            return self.known.compute(torch.Tensor.item, (value,), {})
+        return value
+
+    def _fixed_index(self, index: Any) -> tuple[Any, ...]:
+        """Return an index with numbers for known bounds, and positions for known masks."""
+        if isinstance(index, list):
+            return index  # type: ignore[return-value]
+        fixed: list[Any] = []
+        for part in index if isinstance(index, tuple) else (index,):
+            value = self.known.get(part) if isinstance(part, torch.Tensor) else None
+            if isinstance(part, slice):
+                fixed.append(slice(*map(self._as_number, (part.start, part.stop, part.step))))
+            elif value is not None and value.dtype == torch.bool and value.ndim:
+                with untraced():
+                    fixed += [x.clone() for x in value.nonzero(as_tuple=True)]
+            else:
+                fixed.append(self._as_number(part))
+        return tuple(fixed)
+
+
+def _has_open_size(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not all(isinstance(x, int) for x in value.shape)
+
+
+def _set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
+    if (tensor.shape, tensor.dtype) != (value.shape, value.dtype):
+        raise TypeError("an assignment to `.data` changes a shape or a type")
+    tensor.copy_(value)

@@ -1,0 +1,120 @@
+"""Operators that torch's translation to ONNX gets wrong or lacks, in terms of ones that it has.
+
+Each returns NotImplemented for the arguments that need no correction.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+aten = torch.ops.aten
+Correction = Callable[..., Any]
+CORRECTIONS: dict[Any, Correction] = {}
+
+
+def _corrects(*operators: Any) -> Callable[[Correction], Correction]:
+    def register(function: Correction) -> Correction:
+        CORRECTIONS.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def _promoted(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    dtype = torch.result_type(a, b)
+    device = (a if isinstance(a, Tensor) else b).device
+    a, b = (
+        x.to(dtype) if isinstance(x, Tensor) else torch.full((), x, dtype=dtype, device=device)
+        for x in (a, b)
+    )
+    return a, b
+
+
+@_corrects(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+def _remainder(a: Any, b: Any) -> Any:
+    a, b = _promoted(a, b)
+    rest = torch.fmod(a, b)
+    return torch.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+@_corrects(aten.floor_divide.default, aten.floor_divide.Scalar)
+def _floor_divide(a: Any, b: Any) -> Any:
+    """The floor of a rounded quotient is not enough: 1 // 0.1 is 9."""
+    exact = not isinstance(b, Tensor) and abs(math.frexp(b)[0]) == 0.5
+    a, b = _promoted(a, b)
+    if a.is_floating_point() and exact:
+        return torch.floor(a / b)
+    rest = torch.fmod(a, b)
+    whole = torch.round((a - rest) / b) if a.is_floating_point() else _truncated(a, b)
+    return whole - ((rest != 0) & ((rest < 0) != (b < 0))).to(a.dtype)
+
+
+@torch.library.custom_op("nnkit::divide_integers", mutates_args=())
+def _truncated(a: Tensor, b: Tensor) -> Tensor:
+    """ONNX's Div. torch's translation passes through float32."""
+    return torch.div(a, b, rounding_mode="trunc")
+
+
+_truncated.register_fake(lambda a, b: a + b)
+
+
+@_corrects(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def _divide(a: Any, b: Any, *, rounding_mode: str | None = None) -> Any:
+    if rounding_mode is None:
+        return a / b
+    if rounding_mode == "floor":
+        return _floor_divide(a, b)
+    a, b = _promoted(a, b)
+    return torch.trunc(a / b) if a.is_floating_point() else _truncated(a, b)
+
+
+@_corrects(aten.__rshift__.Scalar, aten.bitwise_right_shift.Tensor_Scalar)
+def _shift_right(a: Tensor, count: int) -> Any:
+    fits = 0 <= count < torch.iinfo(a.dtype).max.bit_length()
+    return _floor_divide(a, 1 << count) if fits else -(a < 0).to(a.dtype)
+
+
+@_corrects(aten.softplus.default)
+def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Any:
+    """From 20 up, the curve and the line are the same in float32."""
+    if (beta, threshold) == (1, 20):
+        return NotImplemented
+    curve = F.softplus(x) if beta == 1 else F.softplus(x * beta) / beta
+    return curve if threshold >= 20 else torch.where(x * beta > threshold, x, curve)
+
+
+@_corrects(aten.index_add.default)
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Any:
+    along = [-1 if axis == dim % x.ndim else 1 for axis in range(x.ndim)]
+    places = index.long().reshape(along).expand(source.shape)
+    return x.scatter_add(dim, places, source if alpha == 1 else source * alpha)
+
+
+@_corrects(aten.avg_pool2d.default)
+def _average_pool(
+    x: Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Any:
+    """With a divisor it is a sum, for which a window's overhang is padding like any other."""
+    if divisor_override is None:
+        return NotImplemented
+    kernel, stride, padding = ((each[0], each[-1]) for each in (kernel, stride or kernel, padding))
+    pads: list[int] = []
+    for size, k, s, p in zip(x.shape[-2:], kernel, stride, padding, strict=True):
+        steps = (size + 2 * p - k + (s - 1 if ceil_mode else 0)) // s
+        if steps * s >= size + p:  # no window starts in the padding after the image
+            steps -= 1
+        pads = [p, max(steps * s + k - size - p, 0), *pads]
+    means = F.avg_pool2d(F.pad(x, pads) if any(pads) else x, kernel, stride)
+    return means * (math.prod(kernel) / divisor_override)

@@ -1,0 +1,102 @@
+"""The values, while torch.export runs, of the tensors that do not depend on the inputs.
+
+torch.export gives a module tensors with no values, weights too. Real models read theirs: a gain's
+``item()``, a flag in a buffer, NumPy on anchors. So each such tensor has a real twin here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
+
+from nnkit._torch.calls import tensors_in
+from nnkit._torch.copying import lazy_clone
+
+_MOST_ELEMENTS = 1 << 24
+_RANDOM = re.compile("rand|bernoulli|multinomial|normal_?$|poisson|uniform")
+_IN_PLACE = re.compile(r"[^_]_$|__setitem__|__i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift)__")
+_LIKE_SECOND = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
+class Known:
+    def __init__(self) -> None:
+        self._values: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+
+    def add(self, traced: torch.Tensor, value: torch.Tensor) -> None:
+        with untraced():
+            self._values[traced] = lazy_clone(value)
+
+    def get(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        if tensor not in self._values and not isinstance(tensor, FakeTensor):
+            self.add(tensor, tensor)
+        value: torch.Tensor | None = self._values.get(tensor)
+        return value
+
+    def can_compute(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        read = [x for index, x in enumerate(args) if index != _only_shape(name)]
+        known = all(self.get(x) is not None for x in tensors_in((read, kwargs)))
+        return known and not _RANDOM.search(name)
+
+    def compute(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call a function on the values. Only where ``can_compute``."""
+
+        def value(tensor: torch.Tensor) -> torch.Tensor:
+            if (found := self.get(tensor)) is not None:
+                return found
+            return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+
+        with untraced():
+            args, kwargs = tree_map_only(torch.Tensor, value, (args, kwargs))
+            return func(*args, **kwargs)
+
+    def follow(
+        self, name: str, func: Callable[..., Any], args: Any, kwargs: Any, result: Any
+    ) -> None:
+        """Do to the values what was just done to the traced tensors, or forget them."""
+        made = list(tensors_in(result))
+        written = list(tensors_in((args[:1] if _IN_PLACE.search(name) else (), kwargs.get("out"))))
+        if not made and not written:
+            return
+        cheap = all(x in self._values or x._is_view() or _is_small(x) for x in made)
+        if cheap and self.can_compute(name, args, kwargs):
+            values = tensors_in(self.compute(func, args, kwargs))
+            self._values.update(zip(made, values, strict=False))
+            return
+        for tensor in written:
+            self._forget(tensor)
+
+    def _forget(self, tensor: torch.Tensor) -> None:
+        """Forget its views too."""
+        if (value := self.get(tensor)) is None:
+            return
+        with untraced():
+            storage = value.untyped_storage()._cdata
+            for key, other in list(self._values.items()):
+                if other is not None and other.untyped_storage()._cdata == storage:
+                    self._values[key] = None
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    count = tensor.numel()
+    return isinstance(count, int) and count <= _MOST_ELEMENTS
+
+
+def _only_shape(name: str) -> int | None:
+    """Return the position of an argument that gives just a shape or a type."""
+    if name.startswith("new") or name.endswith("_like"):
+        return 0
+    return 1 if name in _LIKE_SECOND else None

@@ -1,0 +1,83 @@
+"""The inputs on which an export is checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+
+from nnkit._torch.calls import Call
+
+_LARGE = 1 << 19  # elements of all inputs
+_SIDE = 128
+_ALIGNMENT = 64  # models pad or crop to a divisor of this
+
+
+class Probe(NamedTuple):
+    description: str
+    tensors: dict[str, torch.Tensor]
+
+
+def is_large(call: Call) -> bool:
+    return sum(x.numel() for x in call.tensors.values()) > _LARGE
+
+
+def probes(call: Call) -> Iterator[Probe]:
+    """Yield the example, then inputs of other scales and signs: the same ones every time."""
+    generator = torch.Generator().manual_seed(0)
+
+    def unlike(example: torch.Tensor, mean: float, spread: float, signed: bool) -> torch.Tensor:
+        shape = example.shape
+        if example.is_floating_point():
+            noise = (torch.randn if signed else torch.rand)(shape, generator=generator)
+            return (mean + spread * noise).to(example)
+        if example.dtype in (torch.bool, torch.uint8):
+            count = 2 if example.dtype == torch.bool else 256
+            return torch.randint(count, shape, generator=generator).to(example)
+        if not example.numel():
+            return example
+        # Other integers may be indices or sizes, so they stay among the example's values.
+        picks = torch.randint(example.numel(), shape, generator=generator)
+        return example.flatten()[picks.to(example.device)]
+
+    yield Probe("the example", dict(call.tensors))
+    kinds = [
+        ("noise around 0", 0.0, 3.0, True),
+        ("noise from 0 to 1", 0.0, 1.0, False),
+        ("noise from -0.02 to 0", -0.02, 0.02, False),
+        ("noise around 40", 40.0, 100.0, True),
+    ]
+    for description, *kind in kinds[:1] if is_large(call) else kinds:
+        tensors = {
+            name: x if name in call.constants else unlike(x, *kind)  # type: ignore[arg-type]
+            for name, x in call.tensors.items()
+        }
+        yield Probe(description, tensors)
+
+
+def smaller_calls(call: Call) -> Iterator[Call]:
+    """Yield the call on crops of its examples, cut in ways that models are likely to accept."""
+    sides = {size for x in call.tensors.values() for size in x.shape[1:] if size > 2 * _SIDE}
+    if not sides:
+        return
+    if len({x.shape[-2:] for x in call.tensors.values() if sides & set(x.shape)}) == 1:
+        yield _cropped(call, lambda size: _SIDE + size % _ALIGNMENT)
+    # Inputs at several resolutions must keep their ratios.
+    common = math.gcd(*sides)
+    factors = [n for n in range(2, min(sides) // 32 + 1) if common % n == 0]
+    aligned = [n for n in factors if common // n % 8 == 0]
+    for factor in dict.fromkeys([*aligned[-1:], *factors[-1:]]):
+        yield _cropped(call, factor.__rfloordiv__)
+
+
+def _cropped(call: Call, shrink: Callable[[int], int]) -> Call:
+    def crop(x: torch.Tensor) -> torch.Tensor:
+        sizes = [shrink(n) if axis and n > 2 * _SIDE else n for axis, n in enumerate(x.shape)]
+        return x[tuple(map(slice, sizes))]
+
+    tensors = {name: crop(x) for name, x in call.tensors.items()}
+    constants = {name: tensors.get(name, x) for name, x in call.constants.items()}
+    return dataclasses.replace(call, tensors=tensors, constants=constants)

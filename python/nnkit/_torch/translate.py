@@ -1,0 +1,144 @@
+"""A captured program as ONNX."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from onnx_ir.passes.common import InlinePass
+from onnxscript import opset18 as op
+from onnxscript import version_converter
+
+# torch.onnx.export has these steps, but builds its tables again for every module.
+from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registration
+
+from nnkit._errors import UnsupportedError
+from nnkit._torch import quantizers
+from nnkit._torch.calls import Call
+from nnkit._torch.capture import PREFIX, READS_VALUES
+from nnkit._torch.corrections import CORRECTIONS
+from nnkit._torch.places import Place, gist, place_of
+
+_OPSET = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """``values`` has the ONNX tensor that stands for a node of ``program``, by the node's name."""
+
+    call: Call
+    program: torch.export.ExportedProgram
+    model: ir.Model
+    values: dict[str, ir.Value]
+
+    def onnx(self, nodes: Sequence[torch.fx.Node] = ()) -> bytes:
+        """Return the model; with ``nodes``, one that gives their results in place of its own."""
+        proto = ir.to_proto(self.model)
+        del proto.graph.value_info[:]
+        if nodes:
+            del proto.graph.output[:]
+        for index, node in enumerate(nodes):
+            name = f"nnkit.probe.{index}"
+            proto.graph.node.add(
+                op_type="Identity", input=[self.values[node.name].name], output=[name]
+            )
+            proto.graph.output.add(name=name)
+        return bytes(proto.SerializeToString())
+
+    def operations(self) -> set[tuple[Any, Place]]:
+        nodes = self.program.graph.nodes
+        return {(x.target, place_of(x)) for x in nodes if x.op == "call_function"}
+
+
+def translate(program: torch.export.ExportedProgram, call: Call) -> Export:
+    registry, decompositions = _tables()
+    try:
+        program = program.run_decompositions(decompositions)
+        program.graph.eliminate_dead_code()
+        _fx_passes.remove_assertion_nodes(program.graph_module)
+        _expect_fixed_sizes(program)
+        _fx_passes.insert_type_promotion_nodes(program.graph_module)
+        _write_places(program)
+        model = _core._exported_program_to_onnx_program(program, registry=registry).model
+        InlinePass()(model)
+        version_converter.convert_version(model, _OPSET)
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        raise _explained(error, program) from error
+    values = {x.name: x for node in model.graph for x in node.outputs if x.name}
+    values |= zip(program.graph_signature.user_inputs, model.graph.inputs, strict=True)  # type: ignore[arg-type]
+    _name(model.graph, list(call.tensors))
+    return Export(call, program, model, values)
+
+
+@functools.cache
+def _tables() -> tuple[Any, dict[Any, Any]]:
+    registry = _registration.ONNXRegistry.from_torchlib(_OPSET)
+    registry.register_op(torch.ops.nnkit.fake_quantize.default, quantizers.to_onnx)
+    registry.register_op(torch.ops.nnkit.divide_integers.default, _divide)
+    translated = set(_decomp.get_onnx_implemented_overloads(registry))
+    return registry, _decomp.create_onnx_friendly_decomposition_table(translated) | CORRECTIONS
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return op.Div(a, b)
+
+
+def _expect_fixed_sizes(program: torch.export.ExportedProgram) -> None:
+    for node in program.graph.nodes:
+        value = node.meta.get("val")
+        if isinstance(value, torch.Tensor) and not all(isinstance(x, int) for x in value.shape):
+            raise UnsupportedError(f"{place_of(node)}: {READS_VALUES}")
+
+
+def _write_places(program: torch.export.ExportedProgram) -> None:
+    """Put each place where the translation reads it, in the form that the importer reads."""
+    for node in program.graph.nodes:
+        module, file, line = place_of(node)
+        node.meta["nn_module_stack"] = {"": ("", ""), module: (module, "")}
+        node.meta["stack_trace"] = f'File "{file}", line {line}' if file else ""
+
+
+def _explained(error: BaseException, program: torch.export.ExportedProgram) -> UnsupportedError:
+    text = str(error)
+    while error.__cause__:
+        error = error.__cause__
+    for node in program.graph.nodes:
+        if f"%{node.name} :" in text.partition("\n")[0] or f"executing %{node.name} :" in text:
+            return UnsupportedError(
+                f"{place_of(node)}: torch cannot write {node.target} as ONNX: {gist(error)}. "
+                "Write it with other operators"
+            )
+    return UnsupportedError(f"torch cannot write the module as ONNX: {gist(error)}")
+
+
+def _name(graph: ir.Graph, inputs: Sequence[str]) -> None:
+    """Name the inputs, the weights, and the outputs: "output", or "output_0" and so on."""
+    count = len(graph.outputs)
+    outputs = [f"output_{index}" for index in range(count)] if count > 1 else ["output"]
+    outputs = [f"{name}_" if name in inputs else name for name in outputs]
+    for index, value in enumerate(list(graph.outputs)):
+        if value.producer() is None or value in graph.outputs[:index]:
+            alias = ir.node("Identity", [value])
+            graph.append(alias)
+            graph.outputs[index] = alias.outputs[0]
+    ports = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True))
+    taken = set(ports.values())
+    weights = list(graph.initializers.values())
+    graph.initializers.clear()
+    for value in (*ports, *weights, *(x for node in graph for x in node.outputs)):
+        name = ports.get(value)
+        if name is None:
+            name = (value.name or "unused").removeprefix(PREFIX)
+            while name in taken:
+                name += "_"
+            taken.add(name)
+        value.name = name
+    for value in weights:
+        if value.uses():
+            graph.register_initializer(value)
