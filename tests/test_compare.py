@@ -147,7 +147,9 @@ def test_another_model_is_refused(program, samples):
 def test_an_export_error_is_told_from_an_nnkit_error(samples):
     class Misexported(torch.nn.Conv2d):
         def forward(self, x):
-            return super().forward(x.flip(-1) if torch.jit.is_tracing() else x)
+            if torch.compiler.is_exporting():  # only for a value that no check comes upon
+                x = torch.where(x == 7, 0, x)
+            return super().forward(x)
 
     sound, unsound = torch.nn.Conv2d(3, 4, 3), Misexported(3, 4, 3)
     x = samples[0]
@@ -156,7 +158,7 @@ def test_an_export_error_is_told_from_an_nnkit_error(samples):
     np.testing.assert_array_equal(
         comparison.outputs[0].reference, sound(torch.from_numpy(x)).detach()
     )
-    comparison = nnkit.compare(nnkit.compile(unsound, x), unsound, x)
+    comparison = nnkit.compare(nnkit.compile(unsound, x), unsound, np.where(x > 0.5, 7, x))
     assert (comparison.fault, comparison.psnr < 30) == ("export", True)
     assert "export differs" in str(comparison)
 

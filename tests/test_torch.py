@@ -1,7 +1,9 @@
 """Torch modules as models, and torch tensors as arrays."""
 
 import copy
+import functools
 import gc
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import torch
 from torch import nn
 
 import nnkit
+from nnkit.cli import main
 from support import assert_close
 
 
@@ -96,7 +99,7 @@ def test_tensors_go_in_and_can_be_filled():
     assert torch.equal(out, x.relu())
 
 
-def test_what_tracing_cannot_export_goes_through_torch_export(capfd):
+def test_a_norm_is_exported_in_silence(capfd):
     module, x = nn.RMSNorm(6, eps=1e-5), torch.linspace(-1, 2, 24).reshape(4, 6)
     assert_close(nnkit.compile(module, x).run(x), [module(x).detach().numpy()], 1e-5)
     assert capfd.readouterr() == ("", "")
@@ -110,45 +113,127 @@ def test_a_module_that_does_not_run_is_explained():
     assert not nnkit.check(nn.Conv2d(3, 4, 3), np.zeros((1, 4, 8, 8))).ok
 
 
-class Applying(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function, self.gain = function, nn.Parameter(torch.ones(()))
-
-    def forward(self, x):
-        return self.function(x * self.gain, self.gain)
-
-
-@pytest.mark.parametrize(
-    ("function", "fixed"),
-    [
-        (lambda x, gain: x / x.max().item(), True),
-        (lambda x, gain: x * 2 if x.mean() < 0.1 else x, True),
-        (lambda x, gain: x * float(x.std()), True),
-        (lambda x, gain: x + torch.from_numpy(np.sqrt(x.numpy())), True),
-        (lambda x, gain: x * float(torch.cat([x, x]).max(1).values.int().sum()), True),
-        (lambda x, gain: x - x.data.mean(), True),
-        (lambda x, gain: x.view(x.data.size(0), -1) * gain.data, False),
-        (lambda x, gain: setattr(x, "data", x * 2) or x, True),
-        (lambda x, gain: x.data.__setitem__(0, 1) or x, True),
-        (lambda x, gain: x + x.data.new_ones(x.shape) + torch.ones_like(x.data), False),
-        (lambda x, gain: x * gain.item(), False),
-        (lambda x, gain: x[..., : int(x.shape[3] / 2)] if x.shape[2] % 2 == 0 else x, False),
-    ],
-)
-def test_values_that_a_trace_fixes_are_reported_by_line(function, fixed, caplog):
-    nnkit.compile(Applying(function), torch.rand(1, 3, 4, 6))
-    assert (f"{__file__}:{function.__code__.co_firstlineno}: Python reads" in caplog.text) == fixed
-    assert len(caplog.records) == fixed
-
-
-def test_a_module_that_returns_data_is_refused_with_the_way_out():
-    with pytest.raises(nnkit.UnsupportedError, match="detach"):
-        nnkit.compile(Applying(lambda x, gain: (x * 2).data), torch.rand(1, 3, 4, 6))
-
-
 def test_a_lazy_module_is_refused_and_stays_lazy():
     module = nn.Sequential(nn.LazyConv2d(3, 3), nn.LazyBatchNorm2d())
     with pytest.raises(nnkit.ModelError, match="run it once"):
         nnkit.compile(module, torch.rand(1, 3, 4, 6))
     assert module[0].has_uninitialized_params()
+
+
+class Hoarder(nn.Module):
+    """Holds what deepcopy refuses or shares, and changes all that it holds."""
+
+    def __init__(self):
+        super().__init__()
+        with pytest.warns(FutureWarning):
+            self.conv = nn.utils.weight_norm(nn.Conv2d(3, 3, 1))
+        self.norm, self.lock, self.library = nn.BatchNorm2d(3), threading.Lock(), torch
+        self.through = lambda x: self.norm(x)  # noqa: PLW0108
+        self.notes, self.calls = {"seen": []}, torch.zeros(())
+        self.table = nn.Parameter(torch.full((600, 600), 2.0))  # large enough to be shared
+
+    def train(self, mode=True):
+        self.norm.bias.data += 1
+        return super().train(mode)
+
+    def forward(self, x):
+        self.notes["seen"].append(x)
+        self.calls += 1
+        self.table.data.clamp_(0, 0.5)
+        return self.through(self.conv(x)) * self.table[0, 0]
+
+
+def test_nothing_that_a_module_holds_changes():
+    module, x = Hoarder(), torch.randn(2, 3, 4, 4)
+    weights = {name: value.clone() for name, value in module.state_dict().items()}
+    program = nnkit.compile(module, x)
+    assert nnkit.compare(program, module, x).psnr > 100
+    torch.testing.assert_close(module.state_dict(), weights, rtol=0, atol=0)
+    assert (module.notes, module.calls, module.norm.training) == ({"seen": []}, 0, True)
+    assert_close(program.run(x), [module.eval()(x).detach().numpy()], 1e-5)
+
+
+def test_a_global_cache_is_left_with_real_tensors():
+    ramp = functools.cache(lambda width: torch.arange(width).view(1, -1))
+
+    class Ramped(nn.Module):
+        def forward(self, x):
+            return x + ramp(x.shape[-1])
+
+    nnkit.compile(Ramped(), torch.zeros(2, 3))
+    assert ramp(3).tolist() == [[0, 1, 2]]
+
+
+def small_net():
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU()).eval()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("form", ["script", "trace"])
+def test_a_script_module_is_a_model(form):
+    module, x = small_net(), torch.randn(1, 3, 6, 6)
+    scripted = torch.jit.script(module) if form == "script" else torch.jit.trace(module, x)
+    program = nnkit.compile(scripted, x)
+    assert program.inputs[0].name == "input_0"
+    assert_close(program.run(x), [module(x).detach().numpy()], 1e-5)
+
+
+class Guided(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = small_net()
+
+    def forward(self, image, gain, *, guide):
+        return self.body(image * gain - guide)
+
+
+@pytest.mark.parametrize("form", ["program", "module", "file"])
+def test_an_exported_program_is_a_model_and_a_reference(form, tmp_path):
+    module, (x, guide) = Guided().eval(), torch.randn(2, 1, 3, 6, 6)
+    exported = torch.export.export(module, (x, 3), {"guide": guide})
+    torch.export.save(exported, tmp_path / "model.pt2")
+    path = (tmp_path / "model.pt2").rename(tmp_path / "MODEL.PT2")
+    model = {"program": exported, "module": exported.module(), "file": path}[form]
+    program = nnkit.compile(model)
+    assert [info.name for info in program.inputs] == ["image", "guide"]
+    assert [layer.module for layer in program.layers if layer.macs] == ["body.0"]
+    assert_close(program.run([guide, x]), [module(guide, 3, guide=x).detach().numpy()], 1e-5)
+    assert nnkit.compare(program, model, (guide, x)).psnr > 100
+
+
+def test_an_exported_program_takes_the_sizes_that_it_left_open(tmp_path):
+    module, x = small_net(), torch.randn(1, 3, 9, 6)
+    open_height = ({2: torch.export.Dim.AUTO},)
+    exported = torch.export.export(module, (x[:, :, :6].clone(),), dynamic_shapes=open_height)
+    torch.export.save(exported, tmp_path / "model.pt2")
+    assert not main(["compile", str(tmp_path / "model.pt2"), "--shape", "input=1x3x9x6"])
+    assert_close(nnkit.load(tmp_path / "model.nnk").run(x), [module(x).detach().numpy()], 1e-5)
+    with pytest.raises(nnkit.ModelError, match=r"\(1, 3, 9, 7\)"):
+        nnkit.compile(exported, torch.zeros(1, 3, 9, 7))
+
+
+def test_a_bad_pt2_file_is_refused_by_name(tmp_path):
+    with pytest.raises(nnkit.FileError, match="model.pt2"):
+        nnkit.compile(tmp_path / "model.pt2")
+    torch.save({}, tmp_path / "model.pt2")
+    with pytest.raises(nnkit.ModelError, match="model.pt2.*torch.export.save"):
+        nnkit.compile(tmp_path / "model.pt2")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("backend", "version"), [("fbgemm", 0), ("qnnpack", 1)])
+def test_fake_quantizers_keep_their_scales(backend, version):
+    qat = torch.ao.quantization
+    module = nn.Sequential(qat.QuantStub(), nn.Conv2d(3, 8, 3), nn.Conv2d(8, 3, 1))
+    module.qconfig = qat.get_default_qat_qconfig(backend, version)
+    module = qat.prepare_qat(module)
+    module(torch.randn(4, 3, 8, 8))
+    x = 2 * torch.randn(1, 3, 8, 8)  # which an observer would widen its range for
+    program = nnkit.compile(module, x)
+    assert {layer.precision for layer in program.layers if layer.macs} == {"int8"}
+    want = module.eval().apply(qat.disable_observer)(x).detach().numpy()
+    steps = np.abs(program.run(x)[0] - want) / module[2].activation_post_process.scale.item()
+    assert steps.max() < 1.01
+    assert steps.mean() < 0.1
+    with pytest.raises(nnkit.UnsupportedError, match="before `convert`"):
+        nnkit.compile(qat.convert(module), x)

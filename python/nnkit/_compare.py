@@ -118,8 +118,8 @@ class Comparison(Summarized):
 
 
 FAULTS = {
-    "export": "torch's ONNX export differs from the module, before nnkit reads it. Export with the "
-    "other setting of `dynamo` and compile that file, or rewrite the operator.",
+    "export": "torch's ONNX export differs from the module on these inputs, before nnkit reads it. "
+    "Compile with one of them as the example, and the error will name the line.",
     "nnkit": "torch's ONNX export matches the module, but nnkit's float32 does not. That is a "
     "fault in nnkit: please report it, with the model.",
     "unknown": "nnkit's float32 differs from the module, and ONNX's reference evaluator cannot run "
@@ -137,7 +137,7 @@ def compare(
 ) -> Comparison:
     """Compare a program with a model, at the outputs and layer by layer.
 
-    A torch module is run by torch. Any other model, and the layers, are run by nnkit as imported.
+    A torch model is run by torch. Any other model, and the layers, are run by nnkit as imported.
     Image stages are left out: it is the model's own tensors that are compared.
 
     Args:

@@ -22,11 +22,12 @@ import torch
 from nnkit._torch import sources
 from nnkit._torch.calls import Call, named_examples
 from nnkit._torch.capture import capture
-from nnkit._torch.probes import is_large, smaller_calls
+from nnkit._torch.probes import smaller_calls
 from nnkit._torch.translate import Export, translate
 from nnkit._torch.verify import verify
 
 _EXPORTING = threading.RLock()  # torch.export keeps global state
+_CHEAP = 1 << 24  # elements of all results: checking so many costs about as much as an export
 
 
 def export(model: Model, examples: Inputs, shapes: Shapes, constants: Constants) -> bytes:
@@ -57,7 +58,7 @@ def input_names(model: Model, count: int, shapes: Shapes, constants: Constants) 
 
 def _smaller(exported: Export) -> tuple[Export, Graph] | None:
     """Return a cheap export to check in place of a large one, with all of its operations."""
-    for call in smaller_calls(exported.call) if is_large(exported.call) else ():
+    for call in smaller_calls(exported.call) if exported.elements() > _CHEAP else ():
         try:
             small = translate(capture(call, explain=False), call)
             graph = Graph.load(small.onnx(), constants=call.constants)

@@ -7,19 +7,19 @@ import io
 import itertools
 import sys
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from nnkit._errors import Error, ModelError, UnsupportedError
 from nnkit._torch import quantizers
+from nnkit._torch.assertions import answer_that_passes
 from nnkit._torch.calls import Call
 from nnkit._torch.copying import evaluating_copy
 from nnkit._torch.known import Known, untraced
-from nnkit._torch.places import ANNOTATION, Place, gist, place_in, recorded_place
+from nnkit._torch.places import ANNOTATION, Place, current_place, gist, place_in, recorded_place
 from nnkit._torch.sources import is_exported
 
 READS_VALUES = (
@@ -32,6 +32,7 @@ PREFIX = "model."
 _TO_PYTHON = {"numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "is_nonzero"}
 _TO_PYTHON |= {"equal", "allclose", "__contains__"}
 _TO_SYMBOLS = {"item", "tolist", "_local_scalar_dense"}  # which torch.export can often follow
+_CHECKED = ("linalg_", "inverse", "cholesky")  # their checks for errors stay in a graph, if traced
 
 
 def capture(call: Call, *, explain: bool = True) -> torch.export.ExportedProgram:
@@ -54,6 +55,8 @@ def capture(call: Call, *, explain: bool = True) -> torch.export.ExportedProgram
             f"{place}: torch.export cannot capture this: {gist(error)}. "
             "Write it with torch's own operators on tensors"
         ) from error
+    finally:
+        root.watcher.known.make_real()
 
 
 def _expect_to_run(call: Call) -> None:
@@ -69,30 +72,33 @@ class _Root(torch.nn.Module):
 
     def __init__(self, call: Call) -> None:
         super().__init__()
-        self.model = twin = evaluating_copy(call.module)
+        twin = evaluating_copy(call.module)
+        # torch.export cannot replace a ScriptModule's weights; unseen, they become constants.
+        if not any(isinstance(part, torch.jit.ScriptModule) for part in twin.modules()):
+            self.model = twin
         quantizers.expect_none_converted(twin)
         self.watcher = _Watcher({id(part): path for path, part in twin.named_modules()})
         weights = self._weights()
         # In a closure, because torch.export replaces the tensors among a module's attributes.
-        self.context = lambda: (call, weights)
+        self.context = lambda: (call, twin, weights)
 
     def _weights(self) -> dict[str, torch.Tensor]:
         every = self.named_parameters(remove_duplicate=False)
         return dict(itertools.chain(every, self.named_buffers(remove_duplicate=False)))
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        call, weights = self.context()
+        call, twin, weights = self.context()
         inputs = dict(zip(call.tensors, tensors, strict=True))
         for name, traced in self._weights().items():
             self.watcher.known.add(traced, weights[name])
         for name in call.constants.keys() & inputs.keys():
             self.watcher.known.add(inputs[name], call.tensors[name])
-        function = _Replay(self.model, self.watcher) if is_exported(self.model) else self.model
-        with self.watcher:
+        function = _Replay(twin, self.watcher) if is_exported(twin) else twin
+        with torch.fx.traceback.preserve_node_meta(), self.watcher:
             outputs = call.apply(function, inputs)
         if not outputs:
             raise ModelError("the module returns no tensors")
-        return tuple(outputs)
+        return tuple(map(self.watcher.known.traced, outputs))
 
 
 class _Replay(torch.fx.Interpreter):
@@ -125,7 +131,11 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             name = "detach" if name == "__get__" else "copy_"
         if name in ("__repr__", "__format__"):
             return "tensor(...)"
-        place = self.recorded or place_in(traceback.walk_stack(sys._getframe()), self.paths)
+        if name == "__bool__" and not self.known.can_compute(name, args, kwargs):
+            passing = answer_that_passes(sys._getframe(1))
+            if passing is not None:
+                return passing
+        place = self.recorded or current_place(self.paths)
         try:
             with torch.fx.traceback.annotate({ANNOTATION: tuple(place)}):
                 return self._call(place, name, func, args, kwargs)
@@ -141,24 +151,24 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             raise UnsupportedError(f"{place}: {READS_VALUES}")
         if name in quantizers.FUNCTIONS:
             return quantizers.traced(place, name, args, kwargs, known)
+        if name.startswith(_CHECKED) and known.can_compute(name, args, kwargs):
+            return known.constants(known.compute(func, args, kwargs))
+        args, kwargs = tree_map_only(torch.Tensor, known.traced, (args, kwargs))
         if name in ("__getitem__", "__setitem__"):
             args = (args[0], self._fixed_index(args[1]), *args[2:])
-        result = self._traced(name, func, args, kwargs)
-        known.follow(name, func, args, kwargs, result)
-        return result
-
-    def _traced(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Where a size depends on known values, as in ``x.view(self.count, -1)``, use those."""
         try:
             result = func(*args, **kwargs)
             if not any(map(_has_open_size, tree_leaves(result))):
-                return result
-        except GuardOnDataDependentSymNode:
+                return known.follow(name, func, args, kwargs, result)
+        except (RuntimeError, TypeError):
             pass
-        if self.known.can_compute(name, args, kwargs):
-            return self.known.compute(func, args, kwargs)
+        # It needs values, as nonzero does, or `x.view(self.count, -1)`. They may be known.
+        if known.can_compute(name, args, kwargs):
+            return known.constants(known.compute(func, args, kwargs))
+        if name in ("tensor", "as_tensor", "new_tensor"):
+            raise UnsupportedError(f"{place}: {READS_VALUES}, or use torch.stack")
         args, kwargs = tree_map(self._as_number, (args, kwargs))
-        return func(*args, **kwargs)
+        return known.follow(name, func, args, kwargs, func(*args, **kwargs))
 
     def _as_number(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and not value.ndim and self.known.get(value) is not None:

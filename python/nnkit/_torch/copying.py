@@ -17,7 +17,7 @@ from nnkit._torch.places import gist
 from nnkit._torch.sources import is_exported
 
 _SHARED_FROM_BYTES = 1 << 20
-_ATOMS = (str, bytes, int, float, type, type(None), types.ModuleType)
+_ATOMS = (str, bytes, int, float, type, type(None))
 
 
 def evaluating_copy(module: torch.nn.Module) -> torch.nn.Module:
@@ -91,6 +91,8 @@ def _reachable(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, (torch.jit.ScriptModule, torch.fx.Graph)):  # they copy themselves
         return [None]
+    if isinstance(value, types.ModuleType):
+        return []
     if isinstance(value, dict):
         return [None, *value.values()]
     if isinstance(value, (list, tuple, set)):

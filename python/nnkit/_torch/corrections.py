@@ -80,6 +80,76 @@ def _shift_right(a: Tensor, count: int) -> Any:
     return _floor_divide(a, 1 << count) if fits else -(a < 0).to(a.dtype)
 
 
+@_corrects(aten.__rshift__.Tensor)
+def _shift_each_right(a: Tensor, counts: Tensor) -> Any:
+    return torch.bitwise_right_shift(*_promoted(a, counts))
+
+
+@_corrects(aten.__lshift__.Tensor)
+def _shift_each_left(a: Tensor, counts: Tensor) -> Any:
+    return torch.bitwise_left_shift(*_promoted(a, counts))
+
+
+@_corrects(aten._convolution.default)
+def _traced_convolution(*args: Any) -> Any:
+    """What torch.jit.trace records. The last four arguments choose an algorithm."""
+    return torch.convolution(*args[:9])
+
+
+@_corrects(aten.log_sigmoid.default)
+def _log_sigmoid(x: Tensor) -> Any:
+    return -F.softplus(-x)
+
+
+@_corrects(aten.logaddexp.default)
+def _log_add_exp(a: Tensor, b: Tensor) -> Any:
+    return torch.maximum(a, b) + F.softplus(-(a - b).abs())
+
+
+@_corrects(aten.hypot.default)
+def _hypot(a: Tensor, b: Tensor) -> Any:
+    return (a * a + b * b).sqrt()
+
+
+@_corrects(aten.rrelu_with_noise_functional.default)
+def _rrelu(
+    x: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = False
+) -> Any:
+    return NotImplemented if training else (F.leaky_relu(x, (low + high) / 2), noise)
+
+
+@_corrects(aten.amax.default)
+def _largest(x: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+    return NotImplemented if dim or not x.ndim else x.amax(tuple(range(x.ndim)), keepdim)
+
+
+@_corrects(aten.amin.default)
+def _least(x: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+    return NotImplemented if dim or not x.ndim else x.amin(tuple(range(x.ndim)), keepdim)
+
+
+@_corrects(aten._cdist_forward.default)
+def _distances(a: Tensor, b: Tensor, p: float, compute_mode: int | None = None) -> Any:
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+@_corrects(aten.index_put.default)
+def _fill_by_mask(
+    x: Tensor, indices: Sequence[Tensor | None], value: Tensor, accumulate: bool = False
+) -> Any:
+    """`x[mask] = 0` needs no list of positions, whose length would depend on the data."""
+    *skipped, mask = indices
+    if mask is None or mask.dtype != torch.bool or any(each is not None for each in skipped):
+        return NotImplemented
+    after = x.ndim - len(skipped) - mask.ndim
+    if any(size != 1 for size in value.shape[: max(value.ndim - after, 0)]):
+        return NotImplemented
+    value = value.reshape(value.shape[max(value.ndim - after, 0) :]).to(x.dtype)
+    return torch.where(
+        mask.reshape(*mask.shape, *[1] * after), x + value if accumulate else value, x
+    )
+
+
 @_corrects(aten.softplus.default)
 def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Any:
     """From 20 up, the curve and the line are the same in float32."""

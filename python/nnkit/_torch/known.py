@@ -20,7 +20,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from nnkit._torch.calls import tensors_in
 from nnkit._torch.copying import lazy_clone
 
-_MOST_ELEMENTS = 1 << 24
+_FEW_ELEMENTS = 1 << 12
+_MOST_ELEMENTS = 1 << 27
 _RANDOM = re.compile("rand|bernoulli|multinomial|normal_?$|poisson|uniform")
 _IN_PLACE = re.compile(r"[^_]_$|__setitem__|__i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift)__")
 _LIKE_SECOND = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
@@ -35,14 +36,43 @@ def untraced() -> Iterator[None]:
 class Known:
     def __init__(self) -> None:
         self._values: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._given: set[int] = set()
+        self._stand_ins: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
 
     def add(self, traced: torch.Tensor, value: torch.Tensor) -> None:
         with untraced():
             self._values[traced] = lazy_clone(value)
+        self._given.add(id(traced))
+
+    def make_real(self) -> None:
+        """Give their values to the traced tensors that outlive the export.
+
+        A global cache of grids, or one under ``functools.cache``, would break the user's module.
+        """
+        for traced, value in list(self._values.items()):
+            if (
+                isinstance(traced, FakeTensor)
+                and value is not None
+                and id(traced) not in self._given
+            ):
+                with untraced(), contextlib.suppress(RuntimeError):
+                    torch._C._swap_tensor_impl(traced, value.detach())  # type: ignore[attr-defined]
+                    traced.__class__ = torch.Tensor  # type: ignore[assignment]
+                    vars(traced).clear()
+        self._values.clear()
+
+    def traced(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Return a traced copy for a real tensor, since torch.export lets none be written."""
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if tensor not in self._stand_ins:
+            self._stand_ins[tensor] = self.constants(self.get(tensor))
+        return self._stand_ins[tensor]  # type: ignore[no-any-return]
 
     def get(self, tensor: torch.Tensor) -> torch.Tensor | None:
         if tensor not in self._values and not isinstance(tensor, FakeTensor):
-            self.add(tensor, tensor)
+            with untraced():
+                self._values[tensor] = lazy_clone(tensor)
         value: torch.Tensor | None = self._values.get(tensor)
         return value
 
@@ -65,29 +95,62 @@ class Known:
 
     def follow(
         self, name: str, func: Callable[..., Any], args: Any, kwargs: Any, result: Any
-    ) -> None:
-        """Do to the values what was just done to the traced tensors, or forget them."""
+    ) -> Any:
+        """Do to the values what was just done to the traced tensors, or forget them.
+
+        Returns the result. One that is new and not much larger than its operands is a constant
+        from here on, so ONNX need not have the operator that made it.
+        """
         made = list(tensors_in(result))
         written = list(tensors_in((args[:1] if _IN_PLACE.search(name) else (), kwargs.get("out"))))
         if not made and not written:
-            return
+            return result
         cheap = all(x in self._values or x._is_view() or _is_small(x) for x in made)
-        if cheap and self.can_compute(name, args, kwargs):
-            values = tensors_in(self.compute(func, args, kwargs))
-            self._values.update(zip(made, values, strict=False))
-            return
-        for tensor in written:
-            self._forget(tensor)
+        if not (cheap and self.can_compute(name, args, kwargs)):
+            for tensor in written:
+                self._forget(tensor)
+            return result
+        computed = self.compute(func, args, kwargs)
+        values = list(tensors_in(computed))
+        operands = [y for x in tensors_in((args, kwargs)) if (y := self.get(x)) is not None]
+        if values and not written and _are_worth_fixing(values, operands):
+            return self.constants(computed)
+        self._values.update(zip(made, values, strict=False))
+        return result
+
+    def constants(self, computed: Any) -> Any:
+        """Return traced tensors, which the module may write to, for real ones."""
+
+        def traced(value: torch.Tensor) -> torch.Tensor:
+            with untraced():
+                fixed = lazy_clone(value)
+            tensor = fixed.clone()
+            self._values[tensor] = value
+            return tensor
+
+        return tree_map_only(torch.Tensor, traced, computed)
 
     def _forget(self, tensor: torch.Tensor) -> None:
         """Forget its views too."""
         if (value := self.get(tensor)) is None:
             return
         with untraced():
-            storage = value.untyped_storage()._cdata
+            storage = _storage(value)
             for key, other in list(self._values.items()):
-                if other is not None and other.untyped_storage()._cdata == storage:
+                if other is not None and _storage(other) == storage:
                     self._values[key] = None
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+
+
+def _are_worth_fixing(values: list[torch.Tensor], operands: list[torch.Tensor]) -> bool:
+    with untraced():
+        if {*map(_storage, values)} & {*map(_storage, operands)}:
+            return False  # a view, through which its operand may be written
+        room = _FEW_ELEMENTS + sum(x.numel() for x in operands)
+        return all(x.numel() <= room and x.layout == torch.strided for x in values)
 
 
 def _is_small(tensor: torch.Tensor) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import operator
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,8 +18,7 @@ from nnkit._program import Program
 from nnkit._torch.calls import tensors_in
 from nnkit._torch.closeness import are_close, difference, shaken
 from nnkit._torch.copying import evaluating_copy
-from nnkit._torch.places import Place, place_in, place_of
-from nnkit._torch.state import start_of
+from nnkit._torch.places import Place, current_place, place_of, start_of
 from nnkit._torch.translate import Export
 
 Tensors = Mapping[str, torch.Tensor]
@@ -89,7 +87,7 @@ def first_miscaptured(exported: Export, inputs: Tensors, noise: float) -> Place:
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             result = func(*args, **kwargs or {})
-            place = place_in(traceback.walk_stack(None), paths)
+            place = current_place(paths)
             for made in tensors_in(result) if place.file and captured[place] else ():
                 digest = [_digest(made)]
                 if not any(are_close([x], digest, noise) for x in captured[place]):
@@ -100,7 +98,7 @@ def first_miscaptured(exported: Export, inputs: Tensors, noise: float) -> Place:
         Recorder(exported)(inputs)
         with Comparer():
             exported.call.run(twin, inputs)
-    return strays[0] if strays else start_of(twin, "")
+    return strays[0] if strays else start_of(twin)
 
 
 def _digest(tensor: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import FrameType
@@ -37,6 +39,17 @@ def place_in(frames: Iterable[tuple[FrameType, int]], paths: Mapping[int, str]) 
         if file and module is not None:
             break
     return Place(module or "", file, line)
+
+
+def current_place(paths: Mapping[int, str]) -> Place:
+    return place_in(traceback.walk_stack(sys._getframe()), paths)
+
+
+def start_of(module: torch.nn.Module, path: str = "") -> Place:
+    code = getattr(getattr(module, "forward", None), "__code__", None)
+    if code is None or not is_users(code.co_filename):
+        return Place(path)
+    return Place(path, code.co_filename, code.co_firstlineno)
 
 
 def is_users(file: str) -> bool:

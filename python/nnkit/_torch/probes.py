@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 
 from nnkit._torch.calls import Call
+from nnkit._torch.copying import evaluating_copy
+from nnkit._torch.sources import drop_guards, is_exported
 
-_LARGE = 1 << 19  # elements of all inputs
-_SIDE = 128
-_ALIGNMENT = 64  # models pad or crop to a divisor of this
+_SHORT = 128  # a side that is never cropped
 
 
 class Probe(NamedTuple):
@@ -21,11 +21,7 @@ class Probe(NamedTuple):
     tensors: dict[str, torch.Tensor]
 
 
-def is_large(call: Call) -> bool:
-    return sum(x.numel() for x in call.tensors.values()) > _LARGE
-
-
-def probes(call: Call) -> Iterator[Probe]:
+def probes(call: Call, *, few: bool) -> Iterator[Probe]:
     """Yield the example, then inputs of other scales and signs: the same ones every time."""
     generator = torch.Generator().manual_seed(0)
 
@@ -50,7 +46,7 @@ def probes(call: Call) -> Iterator[Probe]:
         ("noise from -0.02 to 0", -0.02, 0.02, False),
         ("noise around 40", 40.0, 100.0, True),
     ]
-    for description, *kind in kinds[:1] if is_large(call) else kinds:
+    for description, *kind in kinds[:1] if few else kinds:
         tensors = {
             name: x if name in call.constants else unlike(x, *kind)  # type: ignore[arg-type]
             for name, x in call.tensors.items()
@@ -60,11 +56,17 @@ def probes(call: Call) -> Iterator[Probe]:
 
 def smaller_calls(call: Call) -> Iterator[Call]:
     """Yield the call on crops of its examples, cut in ways that models are likely to accept."""
-    sides = {size for x in call.tensors.values() for size in x.shape[1:] if size > 2 * _SIDE}
+    pictures = {tuple(x.shape[axis] for axis in _long_axes(x)) for x in call.tensors.values()}
+    sides = {side for picture in pictures for side in picture}
     if not sides:
         return
-    if len({x.shape[-2:] for x in call.tensors.values() if sides & set(x.shape)}) == 1:
-        yield _cropped(call, lambda size: _SIDE + size % _ALIGNMENT)
+    if is_exported(call.module):
+        call = dataclasses.replace(call, module=drop_guards(evaluating_copy(call.module)))
+    if len(pictures - {()}) == 1:
+        # Models pad or crop to a power of two, so each side keeps its remainder.
+        yield _cropped(call, lambda side: 64 + side % 64)
+        if max(sides) >= 512:
+            yield _cropped(call, lambda side: min(side, 256 + side % 256))
     # Inputs at several resolutions must keep their ratios.
     common = math.gcd(*sides)
     factors = [n for n in range(2, min(sides) // 32 + 1) if common % n == 0]
@@ -73,10 +75,18 @@ def smaller_calls(call: Call) -> Iterator[Call]:
         yield _cropped(call, factor.__rfloordiv__)
 
 
+def _long_axes(x: torch.Tensor) -> list[int]:
+    """Return the long sides of a picture, whose channels come first or, if they are few, last."""
+    channels_last = x.ndim >= 3 and x.shape[-1] <= 4
+    last_two = range(x.ndim - channels_last)[-2:]
+    return [axis for axis in last_two if x.shape[axis] > _SHORT]
+
+
 def _cropped(call: Call, shrink: Callable[[int], int]) -> Call:
     def crop(x: torch.Tensor) -> torch.Tensor:
-        sizes = [shrink(n) if axis and n > 2 * _SIDE else n for axis, n in enumerate(x.shape)]
-        return x[tuple(map(slice, sizes))]
+        for axis in _long_axes(x):
+            x = x.narrow(axis, 0, shrink(x.shape[axis]))
+        return x
 
     tensors = {name: crop(x) for name, x in call.tensors.items()}
     constants = {name: tensors.get(name, x) for name, x in call.constants.items()}

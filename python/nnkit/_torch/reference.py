@@ -26,7 +26,9 @@ class TorchReference:
         blanks = {x.name: np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in inputs}
         # A program may skip optional parameters, or come from a file that has other names.
         named = blanks.keys() <= {x.name for x in parameters(self._module)}
-        self._exported = export(self._module, blanks if named else [*blanks.values()], {}, constants)
+        self._exported = export(
+            self._module, blanks if named else [*blanks.values()], {}, constants
+        )
         self.graph = Graph.load(self._exported, constants=constants)
         self._twin = evaluating_copy(self._module)
         self._feeds: Mapping[str, Any] = {}

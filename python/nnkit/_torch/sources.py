@@ -32,6 +32,15 @@ def is_exported(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.fx.GraphModule) and hasattr(module, "_in_spec")
 
 
+def drop_guards(module: Any) -> torch.nn.Module:
+    """Let our copy of an exported module take other shapes than it was exported with."""
+    for node in module.graph.find_nodes(op="call_module", target="_guards_fn"):
+        module.graph.erase_node(node)
+    module.validate_inputs = False
+    module.recompile()
+    return module  # type: ignore[no-any-return]
+
+
 def _load(name: str | os.PathLike[str]) -> torch.export.ExportedProgram:
     path = as_path("model", name)
     try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ import torch
 
 from nnkit._torch.calls import Call, tensors_in
 from nnkit._torch.copying import evaluating_copy, lazy_clone
-from nnkit._torch.places import Place, place_in
+from nnkit._torch.places import Place, current_place, start_of
 
 _TORCHS_OWN = vars(torch.nn.Module()).keys() - {"_parameters", "_buffers"}
 _DEEPEST = 4
@@ -101,15 +100,10 @@ def place_of_change(call: Call, slot: Slot, inputs: Mapping[str, torch.Tensor]) 
         ) -> Any:
             held = {id(x) for x in tensors_in(getattr(part, slot.attribute, None))}
             if not places and any(id(x) in held for x in tensors_in((args, kwargs))):
-                places.append(place_in(traceback.walk_stack(None), paths))
+                places.append(current_place(paths))
             return func(*args, **kwargs or {})
 
     with contextlib.suppress(Exception), Finder():
         call.run(twin, inputs)
         call.run(twin, inputs)
     return places[0] if places else start_of(part, slot.path)
-
-
-def start_of(module: torch.nn.Module, path: str) -> Place:
-    code = getattr(module.forward, "__code__", None)
-    return Place(path, code.co_filename, code.co_firstlineno) if code else Place(path)

@@ -18,7 +18,7 @@ from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registrat
 
 from nnkit._errors import UnsupportedError
 from nnkit._torch import quantizers
-from nnkit._torch.calls import Call
+from nnkit._torch.calls import Call, tensors_in
 from nnkit._torch.capture import PREFIX, READS_VALUES
 from nnkit._torch.corrections import CORRECTIONS
 from nnkit._torch.places import Place, gist, place_of
@@ -49,6 +49,11 @@ class Export:
             proto.graph.output.add(name=name)
         return bytes(proto.SerializeToString())
 
+    def elements(self) -> int:
+        """Return the size of all results together, as a measure of what a run costs."""
+        nodes = (x for x in self.program.graph.nodes if x.op == "call_function")
+        return sum(x.numel() for node in nodes for x in tensors_in(node.meta.get("val")))
+
     def operations(self) -> set[tuple[Any, Place]]:
         nodes = self.program.graph.nodes
         return {(x.target, place_of(x)) for x in nodes if x.op == "call_function"}
@@ -58,8 +63,9 @@ def translate(program: torch.export.ExportedProgram, call: Call) -> Export:
     registry, decompositions = _tables()
     try:
         program = program.run_decompositions(decompositions)
-        program.graph.eliminate_dead_code()
         _fx_passes.remove_assertion_nodes(program.graph_module)
+        program.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
+        program.graph_module.recompile()
         _expect_fixed_sizes(program)
         _fx_passes.insert_type_promotion_nodes(program.graph_module)
         _write_places(program)
@@ -108,13 +114,19 @@ def _explained(error: BaseException, program: torch.export.ExportedProgram) -> U
     text = str(error)
     while error.__cause__:
         error = error.__cause__
+    if "is mutated" in str(error):
+        return UnsupportedError(
+            "the module keeps state: a call changes a buffer of a ScriptModule. A program keeps "
+            "nothing between runs, so take it as an input and return its new value"
+        )
+    cause = "it has no translation" if "No ONNX function" in str(error) else gist(error)
     for node in program.graph.nodes:
         if f"%{node.name} :" in text.partition("\n")[0] or f"executing %{node.name} :" in text:
             return UnsupportedError(
-                f"{place_of(node)}: torch cannot write {node.target} as ONNX: {gist(error)}. "
+                f"{place_of(node)}: torch cannot write {node.target} as ONNX: {cause}. "
                 "Write it with other operators"
             )
-    return UnsupportedError(f"torch cannot write the module as ONNX: {gist(error)}")
+    return UnsupportedError(f"torch cannot write the module as ONNX: {cause}")
 
 
 def _name(graph: ir.Graph, inputs: Sequence[str]) -> None:

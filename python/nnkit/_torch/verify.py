@@ -16,11 +16,12 @@ from nnkit._torch.calls import Call, tensors_in
 from nnkit._torch.closeness import are_close, difference, noise_level
 from nnkit._torch.copying import evaluating_copy
 from nnkit._torch.locate import Captured, Translation, first_miscaptured, run_program
-from nnkit._torch.places import gist, place_of
+from nnkit._torch.places import gist, place_of, start_of
 from nnkit._torch.probes import Probe, probes
 from nnkit._torch.translate import Export
 
 _COARSE_NOISE = 2e-3  # of integer arithmetic, and of a GPU's
+_COSTLY = 1 << 27  # elements of all results, above which there are only two probes
 
 
 def verify(exported: Export, graph: Graph) -> None:
@@ -30,7 +31,7 @@ def verify(exported: Export, graph: Graph) -> None:
     program = compile(graph)
     twin = evaluating_copy(call.module)
     fresh = state.snapshot(twin)
-    answers = _answers(call, twin)
+    answers = _answers(call, twin, exported.elements() > _COSTLY)
     _expect_no_state(call, twin, *answers[0], answers[-1][0])
     doubtful = []
     for probe, want in answers:
@@ -69,10 +70,12 @@ def _noise(exported: Export) -> float:
     return max(noise, _COARSE_NOISE) if quantized or not all(x.is_cpu for x in tensors) else noise
 
 
-def _answers(call: Call, twin: torch.nn.Module) -> list[tuple[Probe, list[torch.Tensor]]]:
+def _answers(
+    call: Call, twin: torch.nn.Module, few: bool
+) -> list[tuple[Probe, list[torch.Tensor]]]:
     """Return the module's outputs for each probe that it accepts."""
     answers, failures = [], []
-    for probe in probes(call):
+    for probe in probes(call, few=few):
         try:
             answers.append((probe, call.run(twin, probe.tensors)))
         except Exception as error:
@@ -104,7 +107,7 @@ def _expect_no_state(
         if changed:
             raise _keeps_state(call, changed[0], last)
         raise UnsupportedError(
-            f"{state.start_of(twin, '')}: two calls on {probe.description} differ, so the module "
+            f"{start_of(twin)}: two calls on {probe.description} differ, so the module "
             "draws random numbers or keeps state outside itself. Pass those in as inputs"
         )
     for slot in changed:
