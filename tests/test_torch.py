@@ -154,7 +154,7 @@ def test_nothing_that_a_module_holds_changes():
 
 
 def test_a_global_cache_is_left_with_real_tensors():
-    ramp = functools.cache(lambda width: torch.arange(width).view(1, -1))
+    ramp = functools.cache(lambda width: torch.from_numpy(np.arange(width)).view(1, -1))
 
     class Ramped(nn.Module):
         def forward(self, x):

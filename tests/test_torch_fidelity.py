@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import nnkit
-from nnkit._torch import corrections, translate
+from nnkit._torch.translate import _tables
 from support import assert_close
 
 SHAPE = (1, 4, 8, 8)
@@ -73,7 +73,14 @@ def test_operators_that_torch_mistranslates_come_out_right():
             *(n >> 2, n.int() >> PICKS.int().view(4, 1, 1)),
             torch.div(n * 1000003, 7, rounding_mode="trunc") % 10,
             *(F.softplus(x, 2, 1), F.logsigmoid(50 * x), torch.logaddexp(50 * x, x)),
-            *(x.index_add(1, PICKS, x, alpha=2), x.amax(), x.hypot(x + 1), F.rrelu(x)),
+            *(
+                x.index_add(1, PICKS, x, alpha=2),
+                x.amax(),
+                (x > 1) + (x < 0),
+                x.clamp(0, 0.5),
+                x.hypot(x + 1),
+                F.rrelu(x),
+            ),
             F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, divisor_override=2),
             torch.cdist(x, x + 1),
         )
@@ -95,7 +102,7 @@ def test_python_may_read_what_does_not_depend_on_the_inputs():
             x.view(self.count + 1, -1) * math.sqrt(self.gain) + torch.tensor([self.gain]),
             x[:, PICKS > 0] + x[:, torch.nonzero(PICKS)[:, 0]],
             x @ torch.linalg.inv(2 * torch.eye(8)) + torch.hann_window(8),
-            x / x.max().item(),
+            x / x.max().item() * float(torch.FloatTensor([1, 2]).sum()),
         )
 
     assert_matches_torch(Applying(reads))
@@ -133,12 +140,14 @@ def slow_average(self, x):
 
 
 def previous_frame(self, x):
-    last, self.last = x if self.last is None else self.last.clone(), x
-    return x - last
+    change = x if self.last is None else x - self.last
+    self.last = x
+    return change
 
 
 def first_frame(self, x):
-    self.last = x.mean() if self.last is None else self.last.clone()
+    if self.last is None:
+        self.last = x.mean()
     return x - self.last
 
 
@@ -148,11 +157,11 @@ def warm_up(self, x):
 
 
 @pytest.mark.parametrize(
-    ("function", "attribute"),
-    [(slow_average, "memory"), (previous_frame, "last"), (first_frame, "last")],
+    ("function", "attribute", "below"),
+    [(slow_average, "memory", 1), (previous_frame, "last", 1), (first_frame, "last", 3)],
 )
-def test_state_is_refused_by_name(function, attribute):
-    assert_refused(function, f"'{attribute}' is state", below=1)
+def test_state_is_refused_by_name(function, attribute, below):
+    assert_refused(function, f"'{attribute}' is state", below=below)
 
 
 def test_a_counter_that_matters_later_and_random_numbers_are_refused():
@@ -174,7 +183,7 @@ def test_a_capture_that_differs_is_refused_at_its_line():
 @pytest.fixture
 def uncorrected(monkeypatch):
     """Leave avg_pool2d to torch's translation, which ignores `divisor_override`."""
-    monkeypatch.delitem(translate._tables()[1], corrections.aten.avg_pool2d.default)
+    monkeypatch.delitem(_tables()[1], torch.ops.aten.avg_pool2d.default)
 
 
 def sum_pool(self, x):

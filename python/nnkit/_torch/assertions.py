@@ -9,7 +9,7 @@ from types import FrameType
 
 
 def answer_that_passes(frame: FrameType) -> bool | None:
-    """Return the truth that the frame's test must find, if the other one leads straight to a raise.
+    """Return the truth that the frame's test must find, if the other one can only raise.
 
     Every input for which torch gives a result takes that branch.
     """
@@ -19,11 +19,20 @@ def answer_that_passes(frame: FrameType) -> bool | None:
     if not (jump.opname.startswith("POP_JUMP") and jump.opname.endswith(("TRUE", "FALSE"))):
         return None
     jumps_on = jump.opname.endswith("TRUE")
-    if _raises(rest):
+    if _raises(code, rest[0].offset):
         return jumps_on
-    return not jumps_on if _raises([x for x in code if x.offset >= jump.argval]) else None
+    return not jumps_on if _raises(code, jump.argval) else None
 
 
-def _raises(code: Sequence[dis.Instruction]) -> bool:
-    ends = (x for x in code if x.opcode in dis.hasjrel or x.opname.startswith(("RAISE", "RETURN")))
-    return next(ends).opname.startswith("RAISE")
+def _raises(code: Sequence[dis.Instruction], start: int) -> bool:
+    """Return whether every path from an offset ends in a raise."""
+    reached, falls = {start}, False
+    for each in code:
+        if not (falls or each.offset in reached):
+            continue
+        if each.opname.startswith(("RETURN", "YIELD")) or "BACKWARD" in each.opname:
+            return False
+        if each.opcode in dis.hasjrel:
+            reached.add(each.argval)
+        falls = not each.opname.startswith(("RAISE", "RERAISE", "JUMP_FORWARD"))
+    return True

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nnkit._arrays import Inputs, as_array
+from nnkit._arrays import Inputs, as_array, dense
 from nnkit._errors import InputError
 from nnkit._model import Constants, Shapes, checked_shape
 from nnkit._torch.sources import is_exported, opened
@@ -100,7 +100,7 @@ def as_tensor(value: Any, module: torch.nn.Module) -> torch.Tensor:
         if array.dtype.name == "bfloat16":
             tensor = torch.from_numpy(array.astype(np.float32, order="C")).bfloat16()
         else:
-            tensor = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CAW"))
+            tensor = torch.from_numpy(np.require(dense(array), requirements=["W"]))
     weight = next(module.parameters(), torch.empty(0))
     narrowed = tensor.dtype == torch.float64 and weight.is_floating_point()
     return tensor.to(weight.device, weight.dtype if narrowed else tensor.dtype).expand(shape)

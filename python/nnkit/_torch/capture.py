@@ -10,6 +10,7 @@ import traceback
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -80,7 +81,7 @@ class _Root(torch.nn.Module):
         self.watcher = _Watcher({id(part): path for path, part in twin.named_modules()})
         weights = self._weights()
         # In a closure, because torch.export replaces the tensors among a module's attributes.
-        self.context = lambda: (call, twin, weights)
+        self.context: Any = lambda: (call, twin, weights)
 
     def _weights(self) -> dict[str, torch.Tensor]:
         every = self.named_parameters(remove_duplicate=False)
@@ -126,11 +127,18 @@ class _Watcher(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", "").partition(".")[0], kwargs or {}
+        if get_proxy_mode() is None:
+            # torch.export's own work on a call that went past this, as torch.from_numpy does.
+            result = func(*args, **kwargs)
+            if name.startswith("lift_fresh"):
+                self.known.add(result, args[0], made=True)
+            return result
         if getattr(func, "__self__", None) is torch.Tensor.data:  # which torch.export loses
             func = torch.Tensor.detach if name == "__get__" else _set_data
             name = "detach" if name == "__get__" else "copy_"
         if name in ("__repr__", "__format__"):
-            return "tensor(...)"
+            is_known = self.known.can_compute(name, args, kwargs)
+            return self.known.compute(func, args, kwargs) if is_known else "tensor(...)"
         if name == "__bool__" and not self.known.can_compute(name, args, kwargs):
             passing = answer_that_passes(sys._getframe(1))
             if passing is not None:

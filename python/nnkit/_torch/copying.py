@@ -52,8 +52,9 @@ def _deep_copy(module: torch.nn.Module) -> torch.nn.Module:
     """Copy as ``copy.deepcopy`` does, having first settled what it refuses or would share."""
     memo: dict[Any, Any] = {}
     storages: dict[int, torch.UntypedStorage] = {}
-    by_attributes, closures = [], []
-    everything = list(_reachable(module, {}))
+    by_attributes: list[Any] = []
+    closures = []
+    everything = list(_reachable(module))
     for value in everything:
         if isinstance(value, torch.Tensor):
             memo[id(value)] = _copy_tensor(value, storages)
@@ -78,7 +79,8 @@ def _deep_copy(module: torch.nn.Module) -> torch.nn.Module:
     return twin
 
 
-def _reachable(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
+def _reachable(value: Any) -> Iterator[Any]:
+    seen: dict[int, Any] = {}
     pending = [value]
     while pending:
         value = pending.pop()

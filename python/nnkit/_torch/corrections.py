@@ -96,6 +96,12 @@ def _traced_convolution(*args: Any) -> Any:
     return torch.convolution(*args[:9])
 
 
+@_corrects(aten.add.Tensor)
+def _either(a: Any, b: Any, *, alpha: float = 1) -> Any:
+    are_masks = all(isinstance(x, Tensor) and x.dtype == torch.bool for x in (a, b))
+    return a | b if are_masks and alpha else NotImplemented
+
+
 @_corrects(aten.log_sigmoid.default)
 def _log_sigmoid(x: Tensor) -> Any:
     return -F.softplus(-x)

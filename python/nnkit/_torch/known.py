@@ -35,14 +35,17 @@ def untraced() -> Iterator[None]:
 
 class Known:
     def __init__(self) -> None:
-        self._values: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._values: Any = WeakIdKeyDictionary()
         self._given: set[int] = set()
-        self._stand_ins: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._stand_ins: Any = WeakIdKeyDictionary()
 
-    def add(self, traced: torch.Tensor, value: torch.Tensor) -> None:
-        with untraced():
-            self._values[traced] = lazy_clone(value)
-        self._given.add(id(traced))
+    def add(self, traced: torch.Tensor, value: torch.Tensor, *, made: bool = False) -> None:
+        """``made`` says that the module made the tensor, and torch.export did not give it."""
+        if not isinstance(value, FakeTensor):
+            with untraced():
+                self._values[traced] = lazy_clone(value)
+        if not made:
+            self._given.add(id(traced))
 
     def make_real(self) -> None:
         """Give their values to the traced tensors that outlive the export.
@@ -56,7 +59,7 @@ class Known:
                 and id(traced) not in self._given
             ):
                 with untraced(), contextlib.suppress(RuntimeError):
-                    torch._C._swap_tensor_impl(traced, value.detach())  # type: ignore[attr-defined]
+                    torch._C._swap_tensor_impl(traced, value.detach())
                     traced.__class__ = torch.Tensor  # type: ignore[assignment]
                     vars(traced).clear()
         self._values.clear()

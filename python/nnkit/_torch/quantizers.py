@@ -63,7 +63,10 @@ def traced(place: Place, name: str, args: Any, kwargs: Any, known: Known) -> tor
         return x.clone()
     scales, zeros = numbers("scale"), [round(zero) for zero in numbers("zero_point")]
     axis = given["axis"] % x.ndim if len(scales) > 1 else 0
-    return fake_quantize(x, scales, zeros, axis, given["quant_min"], given["quant_max"])  # type: ignore[no-any-return]
+    grid = scales, zeros, axis, given["quant_min"], given["quant_max"]
+    if known.get(x) is not None:  # weights, whose largest is often a tie, are rounded by torch
+        x = known.constants(known.compute(fake_quantize, (x, *grid), {}))
+    return fake_quantize(x, *grid)  # type: ignore[no-any-return]
 
 
 def _listed(tensor: torch.Tensor, known: Known) -> list[Any]:
@@ -76,7 +79,7 @@ def to_onnx(x: Any, scales: list[float], zeros: list[int], axis: int, low: int, 
     scale, zero = np.array(scales, np.float32), np.array(zeros, kind)
 
     def constant(array: Any, shape: tuple[int, ...]) -> Any:
-        return op.Constant(value=ir.tensor(array.reshape(shape)))
+        return op.Constant(value=ir.tensor(array.reshape(shape)))  # type: ignore[arg-type]
 
     dtype = x.dtype
     along = (-1, *[1] * (len(x.shape) - axis - 1)) if len(scales) > 1 else ()

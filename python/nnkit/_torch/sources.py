@@ -63,7 +63,7 @@ def _examples(program: torch.export.ExportedProgram) -> dict[str, Any]:
     if not program.example_inputs:
         return blanks
     args, kwargs = program.example_inputs
-    return blanks | dict(zip(blanks, args, strict=False)) | kwargs
+    return {**blanks, **dict(zip(blanks, args, strict=False)), **kwargs}
 
 
 def _blanks(module: Any) -> dict[str, Any]:

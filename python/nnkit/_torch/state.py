@@ -88,7 +88,7 @@ def hasten(slot: Slot) -> None:
 
 
 def place_of_change(call: Call, slot: Slot, inputs: Mapping[str, torch.Tensor]) -> Place:
-    """Return the first line that uses the slot's tensor, or else where its module starts."""
+    """Return the line at which a second call uses the slot's tensor, or where its module starts."""
     twin = evaluating_copy(call.module)
     part = dict(twin.named_modules()).get(slot.path, twin)
     paths = {id(each): path for path, each in twin.named_modules()}
@@ -103,7 +103,8 @@ def place_of_change(call: Call, slot: Slot, inputs: Mapping[str, torch.Tensor]) 
                 places.append(current_place(paths))
             return func(*args, **kwargs or {})
 
-    with contextlib.suppress(Exception), Finder():
+    with contextlib.suppress(Exception):
         call.run(twin, inputs)
-        call.run(twin, inputs)
+        with Finder():
+            call.run(twin, inputs)
     return places[0] if places else start_of(part, slot.path)

@@ -24,6 +24,7 @@ from nnkit._torch.corrections import CORRECTIONS
 from nnkit._torch.places import Place, gist, place_of
 
 _OPSET = 20
+_MOST_BYTES = 2**31 - 2**24  # of weights, in one protobuf message
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Export:
 
     def onnx(self, nodes: Sequence[torch.fx.Node] = ()) -> bytes:
         """Return the model; with ``nodes``, one that gives their results in place of its own."""
+        weights = (x.const_value for x in self.model.graph.initializers.values())
+        if sum(x.nbytes for x in weights if x is not None) >= _MOST_BYTES:
+            raise UnsupportedError(
+                "the module has over 2 GiB of weights. Export it with torch.onnx.export, which "
+                "writes them as external data, and compile that file"
+            )
         proto = ir.to_proto(self.model)
         del proto.graph.value_info[:]
         if nodes:
@@ -65,8 +72,8 @@ def translate(program: torch.export.ExportedProgram, call: Call) -> Export:
         program = program.run_decompositions(decompositions)
         _fx_passes.remove_assertion_nodes(program.graph_module)
         program.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
-        program.graph_module.recompile()
         _expect_fixed_sizes(program)
+        _make_scalars_float(program)
         _fx_passes.insert_type_promotion_nodes(program.graph_module)
         _write_places(program)
         model = _core._exported_program_to_onnx_program(program, registry=registry).model
@@ -77,7 +84,7 @@ def translate(program: torch.export.ExportedProgram, call: Call) -> Export:
     except Exception as error:
         raise _explained(error, program) from error
     values = {x.name: x for node in model.graph for x in node.outputs if x.name}
-    values |= zip(program.graph_signature.user_inputs, model.graph.inputs, strict=True)  # type: ignore[arg-type]
+    values |= zip(program.graph_signature.user_inputs, model.graph.inputs, strict=True)
     _name(model.graph, list(call.tensors))
     return Export(call, program, model, values)
 
@@ -100,6 +107,13 @@ def _expect_fixed_sizes(program: torch.export.ExportedProgram) -> None:
         value = node.meta.get("val")
         if isinstance(value, torch.Tensor) and not all(isinstance(x, int) for x in value.shape):
             raise UnsupportedError(f"{place_of(node)}: {READS_VALUES}")
+
+
+def _make_scalars_float(program: torch.export.ExportedProgram) -> None:
+    """torch's type promotion fails on a mix of numbers, as in ``x.clamp(0, 0.5)``."""
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
+        if node.meta["val"].is_floating_point():
+            node.args = tuple(float(x) if isinstance(x, int) else x for x in node.args)
 
 
 def _write_places(program: torch.export.ExportedProgram) -> None:
