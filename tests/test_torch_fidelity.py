@@ -90,8 +90,7 @@ def test_operators_that_torch_mistranslates_come_out_right():
 
 def test_python_may_read_what_does_not_depend_on_the_inputs():
     def reads(self, x):
-        assert not x.isnan().any()
-        if x.max() > 1e6:
+        if not x.isfinite().all() or x.max() > 1e6:
             raise ValueError("too bright")
         if self.last is None:
             self.last = torch.from_numpy(np.sqrt(torch.arange(x.shape[3]).numpy())).to(x)
@@ -205,9 +204,10 @@ def test_a_large_input_is_checked_on_a_crop(uncorrected, exported, caplog):
     assert "(1, 3, 96, 64)" in caplog.text
 
 
-def test_a_branch_for_large_inputs_is_checked_too(uncorrected):
-    module = Applying(lambda self, x: sum_pool(self, x) if x.shape[3] > 2000 else x)
-    assert not nnkit.check(module, shapes={"x": (1, 2, 2048, 2048)}).ok
+def test_a_branch_for_large_inputs_is_checked_too(uncorrected, monkeypatch):
+    monkeypatch.setattr("nnkit._torch._CHEAP", 0)
+    module = Applying(lambda self, x: sum_pool(self, x) if x.shape[3] > 200 else x)
+    assert not nnkit.check(module, shapes={"x": (1, 2, 256, 256)}).ok
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])

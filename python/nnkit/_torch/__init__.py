@@ -27,7 +27,7 @@ from nnkit._torch.translate import Export, translate
 from nnkit._torch.verify import verify
 
 _EXPORTING = threading.RLock()  # torch.export keeps global state
-_CHEAP = 1 << 24  # elements of all results: checking so many costs about as much as an export
+_CHEAP = 1 << 23  # elements of all results: checking so many costs about as much as an export
 
 
 def export(model: Model, examples: Inputs, shapes: Shapes, constants: Constants) -> bytes:

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import types
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,8 @@ _ATOMS = (str, bytes, int, float, type, type(None))
 def evaluating_copy(module: torch.nn.Module) -> torch.nn.Module:
     """Return a deep copy in evaluation mode, whose fake quantizers keep the scales they have."""
     try:
-        twin = _deep_copy(module)
+        with warnings.catch_warnings(action="ignore"):
+            twin = _deep_copy(module)
     except Exception as error:
         raise ModelError(f"the module cannot be copied: {gist(error)}") from error
     for part in twin.modules():

@@ -85,8 +85,18 @@ def translate(program: torch.export.ExportedProgram, call: Call) -> Export:
         raise _explained(error, program) from error
     values = {x.name: x for node in model.graph for x in node.outputs if x.name}
     values |= zip(program.graph_signature.user_inputs, model.graph.inputs, strict=True)
+    for weight in model.graph.initializers.values():
+        if isinstance(held := weight.const_value, _core.TorchTensor):
+            weight.const_value = _copied_when_read(held)
     _name(model.graph, list(call.tensors))
     return Export(call, program, model, values)
+
+
+def _copied_when_read(weight: Any) -> ir.LazyTensor:
+    """Reading a tensor's bytes would end its sharing of memory with the user's, for good."""
+    return ir.LazyTensor(
+        lambda: _core.TorchTensor(weight.raw.clone()), weight.dtype, weight.shape, name=weight.name
+    )
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from nnkit._compile import compile
-from nnkit._errors import Error, ModelError, UnsupportedError
+from nnkit._errors import InputError, ModelError, UnsupportedError
 from nnkit._graph import Graph
 from nnkit._observer import logger
 from nnkit._torch import state
@@ -35,10 +35,10 @@ def verify(exported: Export, graph: Graph) -> None:
     _expect_no_state(call, twin, *answers[0], answers[-1][0])
     doubtful = []
     for probe, want in answers:
-        with contextlib.suppress(Error):  # such as an index out of range, which is found below
-            if are_close(run_program(program, probe.tensors), want, noise):
-                continue
-        doubtful.append((probe, want))
+        with contextlib.suppress(InputError):  # such as one far outside a quantizer's range
+            if not are_close(run_program(program, probe.tensors), want, noise):
+                doubtful.append((probe, want))
+    del program
     for probe, want in doubtful:
         if found := _miscaptured(exported, probe, want, noise):
             first = evaluating_copy(call.module)
