@@ -212,6 +212,18 @@ def test_an_exported_program_takes_the_sizes_that_it_left_open(tmp_path):
         nnkit.compile(exported, torch.zeros(1, 3, 9, 7))
 
 
+def test_an_exported_module_may_be_part_of_another():
+    module, x = small_net(), torch.randn(1, 3, 6, 6)
+    outer = nn.Sequential(torch.export.export(module, (x,)).module(), nn.Tanh())
+    assert_close(nnkit.compile(outer, x).run(x), [module(x).tanh().detach().numpy()], 1e-5)
+
+
+def test_a_program_exported_in_training_mode_is_refused():
+    exported = torch.export.export(small_net().train(), (torch.randn(1, 3, 6, 6),))
+    with pytest.raises(nnkit.UnsupportedError, match=r"module 1.*eval\(\)"):
+        nnkit.compile(exported)
+
+
 def test_a_bad_pt2_file_is_refused_by_name(tmp_path):
     with pytest.raises(nnkit.FileError, match="model.pt2"):
         nnkit.compile(tmp_path / "model.pt2")

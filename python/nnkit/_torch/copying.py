@@ -72,7 +72,7 @@ def _deep_copy(module: torch.nn.Module) -> torch.nn.Module:
                 by_attributes.append(value)
         elif not _parts(value) and not _can_copy(value):
             memo[id(value)] = value  # a lock, a file, a generator
-    for value in by_attributes:
+    for value in reversed(by_attributes):  # a GraphModule looks at its parts as it copies them
         vars(memo[id(value)]).update(copy.deepcopy(vars(value), memo))
         vars(memo[id(value)]).pop("_compiled_call_impl", None)
     twin = copy.deepcopy(module, memo)

@@ -32,7 +32,7 @@ def place_in(frames: Iterable[tuple[FrameType, int]], paths: Mapping[int, str]) 
     module, file, line = None, "", 0
     for frame, number in frames:
         code = frame.f_code
-        generated = frame.f_globals.get("__name__", "").startswith("torch.")
+        generated = code.co_filename == "<string>" and frame.f_globals.get("__name__") != "__main__"
         if not file and is_users(code.co_filename) and not generated:
             file, line = code.co_filename, number
         if module is None and code.co_name == "_call_impl":

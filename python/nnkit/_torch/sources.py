@@ -22,8 +22,11 @@ def opened(model: Model) -> tuple[torch.nn.Module, dict[str, Any]]:
             model = _load(model)
         if isinstance(model, torch.export.ExportedProgram):
             return model.module(), _examples(model)
-    if any(map(torch.nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+    weights = (*model.parameters(), *model.buffers())
+    if any(map(torch.nn.parameter.is_lazy, weights)):
         raise ModelError("the module has lazy layers with no weights yet; run it once first")
+    if any(x.is_meta for x in weights):
+        raise ModelError("the module's weights are on the meta device, and have no values")
     return model, _blanks(model) if is_exported(model) else {}
 
 

@@ -55,10 +55,12 @@ def verify(exported: Export, graph: Graph) -> None:
     if inputs and (wrong := Translation(exported, noise).first_wrong(inputs)):
         node, found, index = wrong
         operator = node.all_input_nodes[0] if "getitem" in str(node.target) else node
+        advice = "Write it with other operators or arguments"
+        if operator.target is torch.ops.aten._native_batch_norm_legit_functional.default:
+            advice = "It is in training mode: call eval() before torch.export.export"
         raise UnsupportedError(
             f"{place_of(node)}: {operator.target} differs from torch once it is translated to "
-            f"ONNX: it gives {found} on {doubtful[index][0].description}. Write it with other "
-            "operators or arguments"
+            f"ONNX: it gives {found} on {doubtful[index][0].description}. {advice}"
         )
 
 
