@@ -79,7 +79,7 @@ nnk_library(nnkit-runtime runtime "Runs programs compiled by nnkit" $<TARGET_OBJ
 set(objects runtime_objects)
 
 if(NNK_COMPILER)
-  nnk_objects(compiler_objects sim ir onnx passes tiling quant compiler)
+  nnk_objects(compiler_objects arrays sim ir onnx passes tiling quant compare vendors compiler)
   list(APPEND objects compiler_objects)
   nnk_library(nnkit nnkit "A neural-network compiler, NPU simulator and kernel library"
               $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>)

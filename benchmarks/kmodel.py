@@ -29,7 +29,7 @@ import numpy as np
 import onnx
 
 import nnkit
-from nnkit._nncase import Job, Runner
+from nnkit._vendors.nncase.runner import Job, Runner
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from support import DATA, NO_DATA, ZooModel, parse, psnr, reference, zoo

@@ -2,7 +2,7 @@
 
     python benchmarks/probe_nncase.py [PATTERN ...] [--results FILE]
 
-The rules in csrc/target/nncase.c name the probes that they rest on. Each probe ends as one of:
+The rules in csrc/vendors/nncase/rules name the probes that they rest on. Each probe ends as one of:
 "ok"; "wrong" (under 32 dB against onnxruntime); "float" (over 90 dB, so nothing ran on the NPU);
 "refused" (the compiler aborts); "unrunnable" (the simulator aborts); "slow" (over two minutes).
 nnkit plays no part. Probes already in the results file are not run again. Needs nncase,

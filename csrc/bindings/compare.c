@@ -1,9 +1,9 @@
 // Comparing a program with a model, and keeping its inner tensors.
-#include "quant/compare.h"
+#include "compare/compare.h"
 
 #include "bindings/quant.h"
-#include "quant/keep.h"
-#include "quant/part.h"
+#include "compare/keep.h"
+#include "quant/observe/part.h"
 
 // Borrowed Python functions, as _core.pyi describes them.
 typedef struct callbacks {

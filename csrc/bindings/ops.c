@@ -1,6 +1,6 @@
 // nnkit.ops: one elementwise operation on NumPy views.
+#include "arrays/strided.h"
 #include "bindings/binding.h"
-#include "kernels/strided.h"
 
 static const char *const OPERATIONS[NNK_STRIDED_OP_COUNT] = {
     "add", "add_scaled", "sub", "mul", "greater", "greater_equal", "copy"};

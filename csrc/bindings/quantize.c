@@ -2,7 +2,7 @@
 #include "quant/quantize.h"
 
 #include "bindings/quant.h"
-#include "quant/part.h"
+#include "quant/observe/part.h"
 
 static const char CAPSULE[] = "nnk_quantize_options";
 

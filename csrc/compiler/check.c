@@ -1,7 +1,7 @@
 // Everything that stands between a model and a target, in one go.
 #include "compiler/compiler.h"
-#include "compiler/nncase.h"
 #include "runtime/file.h"
+#include "vendors/nncase/scheme/scheme.h"
 
 typedef struct checker {
   nnk_finding_fn *found;

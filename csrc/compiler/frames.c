@@ -98,9 +98,9 @@ static nnk_node *fit(staging *s, nnk_node *x, const int64_t *from, const int64_t
 }
 
 static nnk_node *convert(staging *s, const nnk_op *op, nnk_node *x) {
-  nnk_node draft = {.op = op, .inputs = &x, .input_count = 1};
-  draft.attrs.frame = s->frame;
-  return x ? nnk_emit(&s->b, &draft) : NULL;
+  nnk_node prototype = {.op = op, .inputs = &x, .input_count = 1};
+  prototype.attrs.frame = s->frame;
+  return x ? nnk_emit(&s->b, &prototype) : NULL;
 }
 
 static void keep_in_float(nnk_graph *graph, int first_id) {
@@ -114,11 +114,11 @@ nnk_status nnk_graph_preprocess(nnk_graph *graph, const char *input, const nnk_i
   NNK_TRY(begin(&s, "preprocess", spec, diag));
   nnk_node *old = s.port->node;
   nnk_frame_layout layout = nnk_frame_layout_of(&s.frame);
-  nnk_node draft = {.op = &nnk_op_input};
-  draft.attrs.type = (nnk_type_attrs){layout.dtype, layout.rank};
-  memcpy(draft.attrs.type.dims, layout.shape, (size_t)layout.rank * sizeof *layout.shape);
+  nnk_node prototype = {.op = &nnk_op_input};
+  prototype.attrs.type = (nnk_type_attrs){layout.dtype, layout.rank};
+  memcpy(prototype.attrs.type.dims, layout.shape, (size_t)layout.rank * sizeof *layout.shape);
   int first_id = graph->id_count;
-  nnk_node *stored = nnk_emit(&s.b, &draft);
+  nnk_node *stored = nnk_emit(&s.b, &prototype);
   nnk_node *x = fit(&s, convert(&s, &nnk_op_decode_frame, stored), s.frame_size, s.tensor_size);
   x = nnk_cast(&s.b, x, old->dtype);
   keep_in_float(graph, first_id);

@@ -1,9 +1,9 @@
 // Legalizing and checking for nncase, and cutting out the steps that it fails on.
-#include "passes/legalize.h"
+#include "vendors/nncase/legalize.h"
 
 #include <string.h>
 
-#include "compiler/nncase.h"
+#include "vendors/nncase/scheme/scheme.h"
 
 nnk_status nnk_legalize(const nnk_graph *graph, const nnk_target *target, const nnk_env *env,
                         nnk_graph **legal, nnk_diag *diag) {

@@ -1,10 +1,10 @@
 // The public face of csrc/quant.
+#include "compare/compare.h"
+#include "compare/keep.h"
 #include "compiler/attachment.h"
 #include "compiler/compiler.h"
 #include "passes/pass.h"
-#include "quant/compare.h"
-#include "quant/keep.h"
-#include "quant/part.h"
+#include "quant/observe/part.h"
 #include "quant/quantize.h"
 
 static nnk_status simplify_and_quantize(nnk_graph *graph, const nnk_quantize_options *options,

@@ -24,8 +24,8 @@ nnk_node *nnk_refuse(nnk_builder *b, nnk_status status, const char *format, ...)
 void *nnk_check_memory(nnk_builder *b, void *memory);
 
 // The general form: copies op, inputs, attrs, expr and data (not what `data` points to) from
-// `draft`, then infers and folds. A draft with a grid is not folded.
-nnk_node *nnk_emit(nnk_builder *b, const nnk_node *draft);
+// `prototype`, then infers and folds. A prototype with a grid is not folded.
+nnk_node *nnk_emit(nnk_builder *b, const nnk_node *prototype);
 // Folds a small expand or tile of constants too, and what was computed from one. Returns `x` if it
 // is not constant, or is a fill.
 nnk_node *nnk_materialize(nnk_builder *b, nnk_node *x);

@@ -1,7 +1,7 @@
 
 #include "base/limits.h"
 #include "ir/encoding.h"
-#include "kernels/host_walk.h"
+#include "kernels/host/walk.h"
 
 typedef struct decoder {
   nnk_reader in;

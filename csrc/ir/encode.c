@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "ir/encoding.h"
-#include "kernels/host_walk.h"
+#include "kernels/host/walk.h"
 
 static void put_symbols(const nnk_symbols *symbols, nnk_bytes *out) {
   nnk_put_integer(out, symbols->count);

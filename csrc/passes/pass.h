@@ -31,7 +31,7 @@ typedef struct nnk_pass {
 // the nodes that this leaves unread go to the replacement too, when the walk ends.
 nnk_status nnk_replace(nnk_rewriter *rw, nnk_node *old, nnk_node *replacement);
 // Makes a node from an edited copy of another, with that one's origin and marks but not its name.
-nnk_node *nnk_rebuild(nnk_rewriter *rw, const nnk_node *draft);
+nnk_node *nnk_rebuild(nnk_rewriter *rw, const nnk_node *prototype);
 // The same, for a copy that differs only in one input. Either node may be NULL after a failure.
 nnk_node *nnk_rebuild_with(nnk_rewriter *rw, const nnk_node *node, int slot, nnk_node *input);
 // x's values on `grid`, which may be none: x itself if it is there already or is new and unread.

@@ -18,28 +18,28 @@ nnk_node *nnk_rounded(nnk_rewriter *rw, nnk_node *x, nnk_format grid) {
   return x;
 }
 
-nnk_node *nnk_rebuild(nnk_rewriter *rw, const nnk_node *draft) {
+nnk_node *nnk_rebuild(nnk_rewriter *rw, const nnk_node *prototype) {
   nnk_origin in_hand = rw->build.origin;
   int first_id = rw->build.graph->id_count;
-  rw->build.origin = draft->origin;
-  nnk_node *node = nnk_emit(&rw->build, draft);
+  rw->build.origin = prototype->origin;
+  nnk_node *node = nnk_emit(&rw->build, prototype);
   if (node && node->id >= first_id) {
-    node->keep_float = draft->keep_float;
-    if (draft->weights.bits) node->weights = draft->weights;
+    node->keep_float = prototype->keep_float;
+    if (prototype->weights.bits) node->weights = prototype->weights;
   }
-  node = nnk_rounded(rw, node, draft->grid);
+  node = nnk_rounded(rw, node, prototype->grid);
   rw->build.origin = in_hand;
   return node;
 }
 
 nnk_node *nnk_rebuild_with(nnk_rewriter *rw, const nnk_node *node, int slot, nnk_node *input) {
   if (!node || !input) return NULL;
-  nnk_node draft = *node;
-  draft.inputs = nnk_arena_copy(rw->scratch, (const void *)node->inputs,
-                                (size_t)node->input_count * sizeof(nnk_node *));
-  if (!draft.inputs) return nnk_refuse(&rw->build, NNK_NO_MEMORY, "out of memory");
-  draft.inputs[slot] = input;
-  return nnk_rebuild(rw, &draft);
+  nnk_node prototype = *node;
+  prototype.inputs = nnk_arena_copy(rw->scratch, (const void *)node->inputs,
+                                    (size_t)node->input_count * sizeof(nnk_node *));
+  if (!prototype.inputs) return nnk_refuse(&rw->build, NNK_NO_MEMORY, "out of memory");
+  prototype.inputs[slot] = input;
+  return nnk_rebuild(rw, &prototype);
 }
 
 // Takes back the reads of `old`, and of every node that this leaves unread. Each of those points at

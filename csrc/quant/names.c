@@ -9,11 +9,11 @@ static int by_name(const void *a, const void *b) {
   return strcmp(((const nnk_named *)a)->name, ((const nnk_named *)b)->name);
 }
 
-void nnk_names_sort(nnk_names *names) {
+void nnk_name_index_sort(nnk_name_index *names) {
   if (names->count > 0) qsort(names->items, (size_t)names->count, sizeof *names->items, by_name);
 }
 
-void *nnk_names_find(const nnk_names *sorted, const char *name) {
+void *nnk_name_index_find(const nnk_name_index *sorted, const char *name) {
   if (!name || sorted->count == 0) return NULL;
   const nnk_named *found = bsearch(&(nnk_named){name}, sorted->items, (size_t)sorted->count,
                                    sizeof *sorted->items, by_name);
@@ -29,7 +29,7 @@ nnk_node *nnk_inside_output(nnk_node *node) {
   return node;
 }
 
-nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_names *names,
+nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_name_index *names,
                             nnk_diag *diag) {
   bool room = true;
   NNK_FOR_NODES(node, graph) {
@@ -41,6 +41,6 @@ nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_names 
     if (port.node->name && strcmp(port.node->name, port.name) == 0) continue;
     room = room && NNK_PUSH(arena, names, (nnk_named){port.name, port.node});
   }
-  nnk_names_sort(names);
+  nnk_name_index_sort(names);
   return room ? NNK_OK : nnk_out_of_memory(diag);
 }

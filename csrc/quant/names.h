@@ -8,13 +8,14 @@ typedef struct nnk_named {
   void *item;
 } nnk_named;
 
-typedef NNK_LIST(nnk_named) nnk_names;
+typedef NNK_LIST(nnk_named) nnk_name_index;
 
-void nnk_names_sort(nnk_names *names);
-void *nnk_names_find(const nnk_names *sorted, const char *name);  // NULL for none, or a NULL name
+void nnk_name_index_sort(nnk_name_index *names);
+void *nnk_name_index_find(const nnk_name_index *sorted,
+                          const char *name);  // NULL for none, or a NULL name
 
 // The graph's nodes by the names of their tensors and ports, sorted.
-nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_names *names,
+nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_name_index *names,
                             nnk_diag *diag);
 // The model's own output: `node`, or what the image stage that ends in it reads.
 nnk_node *nnk_inside_output(nnk_node *node);

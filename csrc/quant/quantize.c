@@ -3,7 +3,7 @@
 
 #include "quant/quantizer.h"
 
-// The work, in MACs, that finding the sites at fault may take: to mend them, or only to name them.
+// The work, in MACs, that finding the points at fault may take: to mend them, or only to name them.
 static const double mending_budget = 5e11, naming_budget = 2e10;
 
 // Below this many dB a picture is visibly ruined.
@@ -69,12 +69,12 @@ static nnk_status read_options(nnk_quantizer *q, const nnk_quantize_options *giv
 // Never 0, which stands for no measurement, nor infinite.
 static double psnr_of(double error) { return fmin(fmax(-10 * log10(error), 0.01), 200); }
 
-// Takes the site with the most error off the list of suspects, and returns it; or NULL.
-static const nnk_site *take_worst(const nnk_quantizer *q) {
-  nnk_site *worst = NULL;
-  for (int64_t i = 0; i < q->sites.count; i++) {
-    nnk_site *site = q->sites.items[i];
-    if (nnk_is_suspect(q, site) && site->error > (worst ? worst->error : 0)) worst = site;
+// Takes the point with the most error off the list of suspects, and returns it; or NULL.
+static const nnk_quant_point *take_worst(const nnk_quantizer *q) {
+  nnk_quant_point *worst = NULL;
+  for (int64_t i = 0; i < q->points.count; i++) {
+    nnk_quant_point *point = q->points.items[i];
+    if (nnk_is_suspect(q, point) && point->error > (worst ? worst->error : 0)) worst = point;
   }
   if (worst) worst->error = 0;
   return worst;
@@ -89,8 +89,8 @@ static bool is_measurable(const nnk_quantizer *q) {
 }
 
 static bool has_wide_suspect(const nnk_quantizer *q) {
-  for (int64_t i = 0; i < q->sites.count; i++) {
-    if (q->sites.items[i]->bits == 16 && nnk_is_suspect(q, q->sites.items[i])) return true;
+  for (int64_t i = 0; i < q->points.count; i++) {
+    if (q->points.items[i]->bits == 16 && nnk_is_suspect(q, q->points.items[i])) return true;
   }
   return false;
 }
@@ -115,7 +115,7 @@ static void describe_shortfall(const nnk_quantizer *q, const nnk_trial_error *er
   }
   nnk_bytes_printf(text, ", short of %g dB", q->options.min_psnr);
   for (int i = 0; i < MOST_NAMED; i++) {
-    const nnk_site *worst = take_worst(q);
+    const nnk_quant_point *worst = take_worst(q);
     if (!worst) break;
     nnk_bytes_printf(text, "%s the %s of '%s'", i ? "," : ". Most is lost in",
                      worst->is_weights ? "weights" : "values", nnk_layer_name(worst->node));
@@ -129,7 +129,7 @@ static nnk_status judge(nnk_quantizer *q, const nnk_trial_error *error) {
   if (psnr >= q->options.min_psnr && psnr_of(error->hardest_error) >= usable) return NNK_OK;
   bool refused = psnr < usable && is_automatic(&q->options);
   // It may have been measured before it was widened.
-  if (has_wide_suspect(q)) NNK_TRY(nnk_measure_sites(q, naming_budget));
+  if (has_wide_suspect(q)) NNK_TRY(nnk_measure_points(q, naming_budget));
   nnk_bytes text = nnk_bytes_make(q->arena.allocator);
   describe_shortfall(q, error, &text);
   if (refused) {
@@ -162,9 +162,9 @@ static double margin(const nnk_quantizer *q) {
 
 static nnk_status mend(nnk_quantizer *q, double goal, nnk_trial_error *error) {
   if (error->worst <= goal) return NNK_OK;
-  if (q->options.precision != NNK_QUANT_AUTO) return nnk_measure_sites(q, naming_budget);
-  NNK_TRY(nnk_measure_sites(q, mending_budget));
-  NNK_TRY(nnk_widen_sites(q, goal, error));
+  if (q->options.precision != NNK_QUANT_AUTO) return nnk_measure_points(q, naming_budget);
+  NNK_TRY(nnk_measure_points(q, mending_budget));
+  NNK_TRY(nnk_widen_points(q, goal, error));
   return error->worst > goal ? nnk_attempt_wide(q, error) : NNK_OK;
 }
 
@@ -202,7 +202,7 @@ static nnk_status reach_quality(nnk_quantizer *q) {
 static nnk_status quantize(nnk_quantizer *q) {
   q->inputs = NNK_NEW(&q->arena, const void *, q->graph->inputs.count);
   if (!q->inputs) return nnk_out_of_memory(q->diag);
-  NNK_TRY(nnk_mark_roundings(q));
+  NNK_TRY(nnk_place_roundings(q));
   nnk_find_channel_axes(q);
   NNK_TRY(nnk_read_choices(q));
   if (q->options.samples.read) {
@@ -212,7 +212,7 @@ static nnk_status quantize(nnk_quantizer *q) {
     NNK_TRY(nnk_plan_trials(q));
   }
   NNK_TRY(reach_quality(q));
-  NNK_TRY(nnk_apply_sites(q, q->graph));
+  NNK_TRY(nnk_apply_points(q, q->graph));
   return nnk_graph_verify(q->graph, q->diag);
 }
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "ir/build.h"
-#include "quant/histogram.h"
-#include "quant/probe.h"
+#include "quant/observe/histogram.h"
+#include "quant/observe/probe.h"
 #include "quant/quantize.h"
-#include "quant/weights.h"
+#include "quant/round/weights.h"
 
 typedef struct nnk_channel {
   nnk_range range;               // over all samples; includes zero
@@ -18,7 +18,7 @@ static inline double nnk_typical_size(const nnk_channel *channel) {
   return channel->active > 0 ? channel->magnitude / channel->active : 0;
 }
 
-typedef struct nnk_site nnk_site;
+typedef struct nnk_quant_point nnk_quant_point;
 typedef struct nnk_judged nnk_judged;
 
 // What is known about one node.
@@ -31,21 +31,21 @@ typedef struct nnk_notes {
   nnk_tensor_choice choice;
   // The last choice to reach its rounding, if that named another tensor.
   const nnk_tensor_choice *indirect_choice;
-  nnk_channel *channels;  // of a rounded node, if there are samples
-  double spacing;         // as from nnk_common_spacing
-  double floor;           // values below this make no difference to its readers
-  nnk_site *site;         // of the grid that its values lie on, or NULL
-  nnk_site *weight_site;  // of a layer that has weights
+  nnk_channel *channels;          // of a rounded node, if there are samples
+  double spacing;                 // as from nnk_common_spacing
+  double floor;                   // values below this make no difference to its readers
+  nnk_quant_point *point;         // of the grid that its values lie on, or NULL
+  nnk_quant_point *weight_point;  // of a layer that has weights
   nnk_judged *judged;
 } nnk_notes;
 
 // One choice of precision: a layer's weights, or the activations that share a grid.
-struct nnk_site {
+struct nnk_quant_point {
   nnk_node *node;  // the layer, or the last of the activations
   int bits;        // 8, 16, or 32 for not rounded
   bool fixed;      // `bits` may not change
   bool is_weights;
-  int64_t index;  // in the list of sites
+  int64_t index;  // in the list of points
 
   nnk_range seen, unseen;
   nnk_format narrow, wide;   // the grids for 8 and 16 bits
@@ -93,7 +93,7 @@ typedef struct nnk_quantizer {
 
   nnk_notes *notes;  // by node id, and one more for the constants that are made later
   int note_count;
-  NNK_LIST(nnk_site *) sites;
+  NNK_LIST(nnk_quant_point *) points;
   double work;  // of one run, in MACs or the like
 
   NNK_LIST(nnk_node) snapshot;  // the nodes before equalization
@@ -119,7 +119,7 @@ static inline bool nnk_has_float_weights(const nnk_node *node) {
          !node->inputs[1]->weights.bits;
 }
 
-// After marking: whether other layers have the same weights. Those then have one site, and no
+// After marking: whether other layers have the same weights. Those then have one point, and no
 // gains.
 static inline bool nnk_shares_weights(const nnk_node *layer) { return layer->inputs[1]->uses > 1; }
 
@@ -127,8 +127,8 @@ static inline bool nnk_choice_has_range(const nnk_tensor_choice *choice) {
   return choice->low != 0 || choice->high != 0;
 }
 
-// ---- mark.c: decides which results are rounded, and gives each layer constants of its own.
-nnk_status nnk_mark_roundings(nnk_quantizer *q);
+// ---- placement.c: decides which results are rounded, and gives each layer constants of its own.
+nnk_status nnk_place_roundings(nnk_quantizer *q);
 
 // ---- axes.c
 // The axis of `node` that is axis `axis` of its inputs, if the node keeps those channels apart and
@@ -150,8 +150,8 @@ nnk_status nnk_take_sample(nnk_quantizer *q, const nnk_sample *sample);  // into
 // ---- observe.c
 // The first pass over the samples: the extremes of channels and outputs, and each one's extent.
 nnk_status nnk_observe_channels(nnk_quantizer *q);
-// The second: the histograms and covariances that the sites have made room for.
-nnk_status nnk_observe_sites(nnk_quantizer *q);
+// The second: the histograms and covariances that the points have made room for.
+nnk_status nnk_observe_points(nnk_quantizer *q);
 
 // Which values a range is to hold.
 typedef struct nnk_coverage {
@@ -169,14 +169,14 @@ bool nnk_can_scale_result(const nnk_quantizer *q, const nnk_node *node, bool *co
 int nnk_spare_multiplies(const nnk_node *node);  // by new operands, that a map has room for
 nnk_status nnk_apply_gains(nnk_quantizer *q);
 
-// ---- sites.c
-nnk_status nnk_make_sites(nnk_quantizer *q);
-// The sites of a layer's two operands; either may be NULL.
-void nnk_operand_sites(const nnk_quantizer *q, const nnk_node *layer, nnk_site *sites[2]);
+// ---- points.c
+nnk_status nnk_make_points(nnk_quantizer *q);
+// The points of a layer's two operands; either may be NULL.
+void nnk_operand_points(const nnk_quantizer *q, const nnk_node *layer, nnk_quant_point *points[2]);
 // Whether the target can run a layer whose operands have these numbers of bits.
 bool nnk_target_multiplies(const nnk_target *target, int x_bits, int w_bits);
-// Marks `graph`, which is q->graph or a clone of it, as the sites now say.
-nnk_status nnk_apply_sites(nnk_quantizer *q, nnk_graph *graph);
+// Marks `graph`, which is q->graph or a clone of it, as the points now say.
+nnk_status nnk_apply_points(nnk_quantizer *q, nnk_graph *graph);
 
 // ---- ranges.c: min-max grids with room for histograms, and then the grids that those suggest.
 nnk_status nnk_set_plain_ranges(nnk_quantizer *q);
@@ -191,11 +191,11 @@ nnk_status nnk_plan_trials(nnk_quantizer *q);
 // Makes `sample` the first trial sample, in place of the last.
 nnk_status nnk_add_trial(nnk_quantizer *q, const nnk_sample *sample);
 
-// Runs the graph as the sites now say, on the first `samples` trial samples.
+// Runs the graph as the points now say, on the first `samples` trial samples.
 nnk_status nnk_run_trial(nnk_quantizer *q, int64_t samples, nnk_trial_error *error);
 // The same on every sample.
 nnk_status nnk_review_samples(nnk_quantizer *q, nnk_trial_error *error);
-// The target's cycles for the graph as the sites now say.
+// The target's cycles for the graph as the points now say.
 nnk_status nnk_time_trial(nnk_quantizer *q, double *cycles);
 
 // ---- attempt.c: all of the above, from equalization on. It tries harder while above `goal`.
@@ -204,10 +204,10 @@ nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *erro
 nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error);
 
 // ---- blame.c
-// Whether a site may lose much: it has 8 bits, or a range of the caller's, which may clip.
-bool nnk_is_suspect(const nnk_quantizer *q, const nnk_site *site);
+// Whether a point may lose much: it has 8 bits, or a range of the caller's, which may clip.
+bool nnk_is_suspect(const nnk_quantizer *q, const nnk_quant_point *point);
 // Sets the `error` of each suspect, within a budget of work.
-nnk_status nnk_measure_sites(nnk_quantizer *q, double budget);
+nnk_status nnk_measure_points(nnk_quantizer *q, double budget);
 
-// ---- widen.c: widens the cheapest set of sites that brings `*error` down to `goal`.
-nnk_status nnk_widen_sites(nnk_quantizer *q, double goal, nnk_trial_error *error);
+// ---- widen.c: widens the cheapest set of points that brings `*error` down to `goal`.
+nnk_status nnk_widen_points(nnk_quantizer *q, double goal, nnk_trial_error *error);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "kernels/copy.h"
-#include "tiling/tiler.h"
+#include "tiling/plan/tiler.h"
 
 #define STREAMING_GROUP_BYTES 16e6
 

@@ -3,7 +3,7 @@
 
 #include "ir/op.h"
 #include "runtime/stage.h"
-#include "tiling/space.h"
+#include "tiling/lower/space.h"
 
 typedef struct nnk_draft nnk_draft;
 

@@ -1,5 +1,5 @@
 #include "passes/pass.h"
-#include "tiling/tiler.h"
+#include "tiling/plan/tiler.h"
 
 // Tensors that stay on chip save traffic but leave less room for tiles, so the search is repeated
 // with these shares of the scratchpad set aside for them.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nnkit import _core
-from nnkit._arrays import Inputs
-from nnkit._display import Summarized, Summary
 from nnkit._errors import ModelError, UnsupportedError
-from nnkit._model import Constants, Model, Shapes, model_source
+from nnkit._inputs.arrays import Inputs
+from nnkit._inputs.model import Constants, Model, Shapes, model_source
+from nnkit._results.display import Summarized, Summary
 from nnkit._target import Target, TargetLike
 
 

@@ -7,16 +7,16 @@ from typing import Literal, Unpack
 
 from nnkit import _core
 from nnkit._arguments import as_path, expect_one_of
-from nnkit._arrays import Inputs
 from nnkit._files import MODEL, SCHEME_IGNORED, SCHEME_IN_USE, Sources, graph_sources
-from nnkit._frames import Specs, load_framed
 from nnkit._graph import Graph
-from nnkit._listing import listed
-from nnkit._model import Constants, Model, Shapes
+from nnkit._inputs.arrays import Inputs
+from nnkit._inputs.frames import Specs, load_framed
+from nnkit._inputs.listing import listed
+from nnkit._inputs.model import Constants, Model, Shapes
+from nnkit._inputs.samples import Calibration
 from nnkit._observer import logger
-from nnkit._program import Program
 from nnkit._quantize import Tuning, expect_known, quantize_options
-from nnkit._samples import Calibration
+from nnkit._results.program import Program
 from nnkit._target import Target, TargetLike, target_file
 
 GOALS = ("time", "traffic", "memory")  # in nnk_optimize's order

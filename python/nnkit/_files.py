@@ -13,7 +13,7 @@ from typing import TypeAlias
 from nnkit import _core
 from nnkit._arguments import as_path
 from nnkit._errors import FileError, InputError
-from nnkit._listing import Listing, is_sample
+from nnkit._inputs.listing import Listing, is_sample
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

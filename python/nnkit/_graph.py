@@ -14,11 +14,11 @@ from numpy.typing import DTypeLike
 
 from nnkit import _core, _proto, ops
 from nnkit._arguments import as_whole, is_text, refuse
-from nnkit._arrays import Inputs, TensorInfo, as_array, dtype_named, tensor_infos
 from nnkit._errors import InputError
 from nnkit._files import MODEL, graph_sources
-from nnkit._model import Constants, Model, Shapes, model_source
-from nnkit._scheme import Scheme, scheme_of
+from nnkit._inputs.arrays import Inputs, TensorInfo, as_array, dtype_named, tensor_infos
+from nnkit._inputs.model import Constants, Model, Shapes, model_source
+from nnkit._results.scheme import Scheme, scheme_of
 from nnkit._target import Target, TargetLike
 
 _MOST_OUTPUTS = 200_000  # each is a primitive, and a graph has no more of those

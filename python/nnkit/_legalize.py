@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from nnkit import _core
-from nnkit._arrays import Inputs
-from nnkit._frames import Specs, load_framed
 from nnkit._graph import Graph, wrap_graph
-from nnkit._model import Constants, Model, Shapes
+from nnkit._inputs.arrays import Inputs
+from nnkit._inputs.frames import Specs, load_framed
+from nnkit._inputs.model import Constants, Model, Shapes
 from nnkit._target import Target, TargetLike
 
 

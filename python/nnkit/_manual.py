@@ -6,8 +6,8 @@ import difflib
 from collections.abc import Sequence
 
 from nnkit import _core
-from nnkit._display import Summary
 from nnkit._errors import InputError
+from nnkit._results.display import Summary
 from nnkit._target import Target
 
 _NO_WORK = {"input", "constant", "dims"}

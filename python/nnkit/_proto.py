@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, as_array, dense, is_tensor
 from nnkit._errors import InputError, UnsupportedError
+from nnkit._inputs.arrays import Array, as_array, dense, is_tensor
 
 _ELEMENT_TYPES = {
     "float32": 1,

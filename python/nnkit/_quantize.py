@@ -7,13 +7,13 @@ from typing import Literal, TypedDict, Unpack
 
 from nnkit import _core
 from nnkit._arguments import as_flag, as_real, expect_one_of
-from nnkit._arrays import Inputs
 from nnkit._errors import InputError
-from nnkit._frames import Specs, load_framed, with_files_read
 from nnkit._graph import Graph, wrap_graph
-from nnkit._model import Constants, Model, Shapes
-from nnkit._samples import Calibration, Samples
-from nnkit._scheme import Overrides, choices
+from nnkit._inputs.arrays import Inputs
+from nnkit._inputs.frames import Specs, load_framed, with_files_read
+from nnkit._inputs.model import Constants, Model, Shapes
+from nnkit._inputs.samples import Calibration, Samples
+from nnkit._results.scheme import Overrides, choices
 from nnkit._target import Target, TargetLike
 
 # Each in the order of its enumeration in nnkit_quant.h.

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkit._arguments import as_whole, refuse
-from nnkit._arrays import Array, Outputs, as_array
 from nnkit._compile import compile
 from nnkit._errors import InputError, UnsupportedError, require
-from nnkit._program import Program
+from nnkit._inputs.arrays import Array, Outputs, as_array
+from nnkit._results.program import Program
 
 if TYPE_CHECKING:
     from onnx import ModelProto, NodeProto

@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnkit import _core, _image_spec
+from nnkit import _core
 from nnkit._arguments import as_path, as_real, as_whole, expect_one_of
-from nnkit._arrays import Array, as_array, dense, describe, dtype_named, is_float
 from nnkit._errors import FileError, InputError
 from nnkit._files import write_file
-from nnkit._image_spec import ImageSpec
+from nnkit._inputs import image_spec
+from nnkit._inputs.arrays import Array, as_array, dense, describe, dtype_named, is_float
+from nnkit._inputs.image_spec import ImageSpec
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -54,15 +55,15 @@ def to_frame(
     A tensor that is far above white is refused, unless the spec has ``clip``.
     An int8, uint8 or int16 tensor needs ``scale``: q stands for ``(q - zero_point) * scale``.
     """
-    fields = _image_spec.to_fields(spec)
+    fields = image_spec.to_fields(spec)
     array = as_array(tensor)
     if array.ndim != 4 or array.shape[0] != 1:
         found = describe(array.dtype, array.shape)
         raise InputError(f"a picture's tensor has four axes and a batch of 1, but this is {found}")
     array = dense(array.astype(np.float32, copy=False) if is_float(array.dtype) else array)
     own_size = array.shape[2:] if spec.layout == "nchw" else array.shape[1:3]
-    shape = _image_spec.frame_shape(spec, spec.size or _image_spec.picture_size(own_size))
-    frame = np.empty(shape, _image_spec.frame_dtype(spec))
+    shape = image_spec.frame_shape(spec, spec.size or image_spec.picture_size(own_size))
+    frame = np.empty(shape, image_spec.frame_dtype(spec))
     _core.convert_image(fields, frame, array, *_grid(array, scale, zero_point), True)
     return frame
 
@@ -82,17 +83,17 @@ def to_tensor(
     ``channels`` is 3, or 1 for luma alone, which is the default for "gray". A ``dtype`` of int8,
     uint8 or int16 needs ``scale``, as for ``to_frame``.
     """
-    _image_spec.checked(spec)
+    image_spec.checked(spec)
     expect_one_of("channels", channels, (None, 1, 3))
     channels = None if channels is None else int(channels)
     array = as_array(frame)
-    wanted = _image_spec.frame_dtype(spec)
+    wanted = image_spec.frame_dtype(spec)
     if array.dtype.newbyteorder("=") != wanted:
         raise InputError(f"a frame in {spec.format} must be {wanted}, not {array.dtype}")
-    own_size = _image_spec.frame_size(spec, array.shape)
-    size = own_size if size is None else _image_spec.picture_size(size)
-    tensor = np.empty(_image_spec.tensor_shape(spec, size, channels), dtype_named(dtype))
-    fields = _image_spec.to_fields(spec, own_size)
+    own_size = image_spec.frame_size(spec, array.shape)
+    size = own_size if size is None else image_spec.picture_size(size)
+    tensor = np.empty(image_spec.tensor_shape(spec, size, channels), dtype_named(dtype))
+    fields = image_spec.to_fields(spec, own_size)
     _core.convert_image(fields, dense(array), tensor, *_grid(tensor, scale, zero_point), False)
     return tensor
 
@@ -144,7 +145,7 @@ def _grid(tensor: Array, scale: float | None, zero_point: int) -> tuple[float, i
 
 def _as_pixels(spec: ImageSpec) -> ImageSpec:
     return dataclasses.replace(
-        _image_spec.checked(spec), mean=0.0, std=1.0, order="rgb", layout="nhwc"
+        image_spec.checked(spec), mean=0.0, std=1.0, order="rgb", layout="nhwc"
     )
 
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from nnkit import _core
-from nnkit._arrays import Array, as_array, describe, dtype_named, is_tensor
 from nnkit._errors import InputError
+from nnkit._inputs.arrays import Array, as_array, describe, dtype_named, is_tensor
 
 __all__ = ["add", "fill", "greater", "greater_equal", "mul", "sub"]
 

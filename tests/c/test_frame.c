@@ -1,5 +1,5 @@
 // Frames: every instruction set gives scalar's bytes, any box gives the whole picture's values, and
-// a row stride changes nothing. The colour formulas are checked in tests/test_images.py.
+// a row stride changes nothing. The colour formulas are checked in tests/images/test_images.py.
 #include "kernels/frame.h"
 #include "tiles.h"
 

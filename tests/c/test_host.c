@@ -1,6 +1,6 @@
 // Host calls: the best k against counting, integer edge cases, and calls from a damaged file.
 #include "kernels/expr.h"
-#include "kernels/host_walk.h"
+#include "kernels/host/walk.h"
 #include "tiles.h"
 
 // In a heap block of exactly its size.

@@ -4,7 +4,7 @@
 
 #include "compiler/compiler.h"
 #include "harness.h"
-#include "onnx/wire.h"
+#include "onnx/read/wire.h"
 
 enum { DYNAMIC_SIZE = 8, MOST_INPUTS = 16, MOST_NODES = 400, MOST_DEPTH = 12 };
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import nnkit
-from nnkit._image_spec import FORMATS
+from nnkit._inputs.image_spec import FORMATS
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from field_cases import CASES

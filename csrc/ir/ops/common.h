@@ -4,13 +4,13 @@
 #pragma once
 
 #include "ir/build.h"
-#include "kernels/host_walk.h"
+#include "kernels/host/walk.h"
 
 enum { NNK_MAX_DIMS_ELEMENTS = 256 };  // in a `dims` node
 
 #define NNK_SHAPE_TEXT(graph, shape) (nnk_shape_format(&(graph)->symbols, shape).text)
 #define NNK_DIM_TEXT(graph, dim) (nnk_dim_format(&(graph)->symbols, dim).text)
-#define nnk_invalid(diag, node, ...) nnk_fail_at(diag, node, NNK_BAD_MODEL, __VA_ARGS__)
+#define nnk_bad_node(diag, node, ...) nnk_fail_at(diag, node, NNK_BAD_MODEL, __VA_ARGS__)
 
 static inline bool nnk_may_equal(nnk_dim x, nnk_dim y) {
   return x == y || nnk_is_symbolic(x) || nnk_is_symbolic(y);

@@ -4,21 +4,21 @@
 nnk_status nnk_expect_dtype(const nnk_node *node, int input, nnk_dtype dtype, nnk_diag *diag) {
   nnk_dtype found = node->inputs[input]->dtype;
   if (found == dtype) return NNK_OK;
-  return nnk_invalid(diag, node, "input %d has type %s, where %s is needed", input,
-                     nnk_dtype_name(found), nnk_dtype_name(dtype));
+  return nnk_bad_node(diag, node, "input %d has type %s, where %s is needed", input,
+                      nnk_dtype_name(found), nnk_dtype_name(dtype));
 }
 
 nnk_status nnk_expect_rank(const nnk_node *node, int input, int rank, nnk_diag *diag) {
   int found = node->inputs[input]->shape.rank;
   if (found == rank) return NNK_OK;
-  return nnk_invalid(diag, node, "input %d has rank %d, where %d is needed", input, found, rank);
+  return nnk_bad_node(diag, node, "input %d has rank %d, where %d is needed", input, found, rank);
 }
 
 nnk_status nnk_expect_axis(const nnk_node *node, int64_t axis, nnk_diag *diag) {
   int rank = node->inputs[0]->shape.rank;
   if (axis >= 0 && axis < rank) return NNK_OK;
-  return nnk_invalid(diag, node, "axis %lld is out of range for a tensor of rank %d",
-                     (long long)axis, rank);
+  return nnk_bad_node(diag, node, "axis %lld is out of range for a tensor of rank %d",
+                      (long long)axis, rank);
 }
 
 nnk_status nnk_expect_axes(const nnk_node *node, int64_t axes, nnk_diag *diag) {
@@ -28,8 +28,8 @@ nnk_status nnk_expect_axes(const nnk_node *node, int64_t axes, nnk_diag *diag) {
 nnk_status nnk_expect_within(const nnk_node *node, const char *what, int64_t value, int64_t least,
                              int64_t most, nnk_diag *diag) {
   if (value >= least && value <= most) return NNK_OK;
-  return nnk_invalid(diag, node, "%s is %lld, and must be from %lld to %lld", what,
-                     (long long)value, (long long)least, (long long)most);
+  return nnk_bad_node(diag, node, "%s is %lld, and must be from %lld to %lld", what,
+                      (long long)value, (long long)least, (long long)most);
 }
 
 nnk_status nnk_expect_computable(const nnk_node *node, nnk_diag *diag) {
@@ -42,10 +42,10 @@ nnk_status nnk_expect_bias(const nnk_graph *graph, const nnk_node *node, nnk_dim
   if (node->input_count < 3) return NNK_OK;
   const nnk_node *bias = node->inputs[2];
   NNK_TRY(nnk_expect_dtype(node, 2, node->inputs[0]->dtype, diag));
-  if (!nnk_is(bias, constant)) return nnk_invalid(diag, node, "the bias is not a constant");
+  if (!nnk_is(bias, constant)) return nnk_bad_node(diag, node, "the bias is not a constant");
   if (bias->shape.rank == 1 && nnk_may_equal(bias->shape.dims[0], channels)) return NNK_OK;
-  return nnk_invalid(diag, node, "the bias has shape %s, but there are %s output channels",
-                     NNK_SHAPE_TEXT(graph, &bias->shape), NNK_DIM_TEXT(graph, channels));
+  return nnk_bad_node(diag, node, "the bias has shape %s, but there are %s output channels",
+                      NNK_SHAPE_TEXT(graph, &bias->shape), NNK_DIM_TEXT(graph, channels));
 }
 
 nnk_status nnk_expect_host_axis(const nnk_node *node, nnk_host_kind kind, nnk_diag *diag) {
@@ -61,9 +61,9 @@ nnk_status nnk_expect_indices(const nnk_node *node, bool elementwise, nnk_diag *
   for (int axis = 0; axis < x->rank; axis++) {
     nnk_dim have = indices->dims[axis], most = x->dims[axis];
     if (axis != node->attrs.host.parameters[0] && !nnk_may_equal(have, most) && have > most)
-      return nnk_invalid(diag, node,
-                         "the indices have size %lld on axis %d, and the data only %lld",
-                         (long long)have, axis, (long long)most);
+      return nnk_bad_node(diag, node,
+                          "the indices have size %lld on axis %d, and the data only %lld",
+                          (long long)have, axis, (long long)most);
   }
   return NNK_OK;
 }
@@ -117,7 +117,7 @@ nnk_status nnk_infer_broadcast(nnk_graph *graph, nnk_node *node, nnk_diag *diag)
 static nnk_status expect_window_size(const nnk_node *node, const char *what, int64_t value,
                                      nnk_diag *diag) {
   if (value < 1)
-    return nnk_invalid(diag, node, "%s is %lld, and must be positive", what, (long long)value);
+    return nnk_bad_node(diag, node, "%s is %lld, and must be positive", what, (long long)value);
   if (value > NNK_MAX_WINDOW)
     return nnk_fail_at(diag, node, NNK_UNSUPPORTED, "%s is %lld, over the limit of %d", what,
                        (long long)value, NNK_MAX_WINDOW);
@@ -148,13 +148,13 @@ nnk_status nnk_expect_convolution(const nnk_node *node, nnk_diag *diag) {
                        "the kernel's size is dynamic. Fix it with `shapes`");
   NNK_TRY(nnk_expect_window(node, &conv->window, diag));
   if (conv->window.kernel[0] != w->dims[2] || conv->window.kernel[1] != w->dims[3])
-    return nnk_invalid(diag, node, "the kernel is %lldx%lld, but the weights are %lldx%lld",
-                       (long long)conv->window.kernel[0], (long long)conv->window.kernel[1],
-                       (long long)w->dims[2], (long long)w->dims[3]);
+    return nnk_bad_node(diag, node, "the kernel is %lldx%lld, but the weights are %lldx%lld",
+                        (long long)conv->window.kernel[0], (long long)conv->window.kernel[1],
+                        (long long)w->dims[2], (long long)w->dims[3]);
   NNK_TRY(nnk_expect_within(node, "the number of groups", conv->groups, 1, NNK_MAX_DIM, diag));
   if (!nnk_is_symbolic(w->dims[0]) && w->dims[0] % conv->groups)
-    return nnk_invalid(diag, node, "the weights' %lld channels do not divide into %lld groups",
-                       (long long)w->dims[0], (long long)conv->groups);
+    return nnk_bad_node(diag, node, "the weights' %lld channels do not divide into %lld groups",
+                        (long long)w->dims[0], (long long)conv->groups);
   return NNK_OK;
 }
 
@@ -168,7 +168,7 @@ nnk_status nnk_infer_window(nnk_graph *graph, nnk_node *node, const nnk_window *
     int64_t pads = window->pad_begin[i] + window->pad_end[i], reach = nnk_window_reach(window, i);
     nnk_dim room = nnk_dim_apply(&b, NNK_DIM_ADD, x->dims[2 + i], pads - reach);
     if (!nnk_is_symbolic(room) && room < 0)
-      return nnk_invalid(
+      return nnk_bad_node(
           diag, node,
           "the input is too small: its %s is %lld with padding, and the kernel spans %lld",
           i ? "width" : "height", (long long)(room + reach), (long long)reach);

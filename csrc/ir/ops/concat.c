@@ -14,10 +14,10 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
       if (axis == along)
         *total = nnk_dim_apply(&b, NNK_DIM_ADD, *total, size);
       else if (!nnk_may_equal(size, *total))
-        return nnk_invalid(diag, node,
-                           "input %d has size %lld on axis %d, where those before it have %lld; "
-                           "only axis %lld may differ",
-                           i, (long long)size, axis, (long long)*total, (long long)along);
+        return nnk_bad_node(diag, node,
+                            "input %d has size %lld on axis %d, where those before it have %lld; "
+                            "only axis %lld may differ",
+                            i, (long long)size, axis, (long long)*total, (long long)along);
       else if (!nnk_is_symbolic(size))
         *total = size;
     }

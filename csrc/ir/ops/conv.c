@@ -9,9 +9,9 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   nnk_dim want = nnk_dim_apply(&b, NNK_DIM_MUL, w->dims[1], conv->groups);
   NNK_TRY(b.status);
   if (!nnk_may_equal(have, want))
-    return nnk_invalid(diag, node,
-                       "the input has %lld channels, but the weights need %lld (group is %lld)",
-                       (long long)have, (long long)want, (long long)conv->groups);
+    return nnk_bad_node(diag, node,
+                        "the input has %lld channels, but the weights need %lld (group is %lld)",
+                        (long long)have, (long long)want, (long long)conv->groups);
   NNK_TRY(nnk_expect_bias(graph, node, w->dims[0], diag));
   return nnk_infer_window(graph, node, &conv->window, w->dims[0], diag);
 }

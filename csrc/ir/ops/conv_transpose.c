@@ -5,8 +5,8 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   const nnk_window *window = &node->attrs.conv.window;
   const nnk_shape *x = &node->inputs[0]->shape, *w = &node->inputs[1]->shape;
   if (!nnk_may_equal(x->dims[1], w->dims[0]))
-    return nnk_invalid(diag, node, "the input has %lld channels, but the weights need %lld",
-                       (long long)x->dims[1], (long long)w->dims[0]);
+    return nnk_bad_node(diag, node, "the input has %lld channels, but the weights need %lld",
+                        (long long)x->dims[1], (long long)w->dims[0]);
   nnk_builder b = nnk_sizes_for(graph, node, diag);
   nnk_dim channels = nnk_dim_apply(&b, NNK_DIM_MUL, w->dims[1], node->attrs.conv.groups);
   node->dtype = NNK_F32;

@@ -11,8 +11,8 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
     fits = from->dims[axis] == 1 ||
            nnk_may_equal(from->dims[axis], to->dims[to->rank - from->rank + axis]);
   if (fits) return NNK_OK;
-  return nnk_invalid(diag, node, "shape %s does not broadcast to %s", NNK_SHAPE_TEXT(graph, from),
-                     NNK_SHAPE_TEXT(graph, to));
+  return nnk_bad_node(diag, node, "shape %s does not broadcast to %s", NNK_SHAPE_TEXT(graph, from),
+                      NNK_SHAPE_TEXT(graph, to));
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {

@@ -16,13 +16,13 @@ static nnk_shape tensor_shape(const nnk_frame *f) {
 static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   const nnk_frame *frame = &node->attrs.frame;
   if (nnk_frame_check(frame, diag) != NNK_OK)
-    return nnk_invalid(diag, node, "%s", diag ? diag->message : "");
+    return nnk_bad_node(diag, node, "%s", diag ? diag->message : "");
   bool decoding = nnk_is(node, decode_frame);
   nnk_dtype stored = nnk_frame_layout_of(frame).dtype;
   nnk_shape from = decoding ? stored_shape(frame) : tensor_shape(frame);
   NNK_TRY(nnk_expect_dtype(node, 0, decoding ? stored : NNK_F32, diag));
   if (!nnk_shape_equal(&node->inputs[0]->shape, &from))
-    return nnk_invalid(diag, node, "its input must be %s", NNK_SHAPE_TEXT(graph, &from));
+    return nnk_bad_node(diag, node, "its input must be %s", NNK_SHAPE_TEXT(graph, &from));
   node->dtype = decoding ? NNK_F32 : stored;
   node->shape = decoding ? tensor_shape(frame) : stored_shape(frame);
   return NNK_OK;

@@ -28,7 +28,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   for (int i = 0; i < node->input_count && !real_exponent; i++)
     NNK_TRY(nnk_expect_dtype(node, i, i < first ? NNK_BOOL : dtype, diag));
   if (nnk_dtype_is_float(dtype))
-    return nnk_invalid(diag, node, "it takes integers, not type %s", nnk_dtype_name(dtype));
+    return nnk_bad_node(diag, node, "it takes integers, not type %s", nnk_dtype_name(dtype));
   node->dtype =
       call->kind == NNK_HOST_INTEGER && nnk_is_comparison(call->parameters[0]) ? NNK_BOOL : dtype;
   return nnk_infer_broadcast(graph, node, diag);

@@ -4,12 +4,12 @@
 
 static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   if (!node->expr || node->expr->operand_count != node->input_count || !nnk_expr_valid(node->expr))
-    return nnk_invalid(diag, node, "its expression is malformed");
+    return nnk_bad_node(diag, node, "its expression is malformed");
   for (int i = 0; i < node->input_count; i++)
     if (node->inputs[i]->dtype != NNK_BOOL) NNK_TRY(nnk_expect_dtype(node, i, NNK_F32, diag));
   NNK_TRY(nnk_infer_declared_dtype(node, diag));
   if (node->dtype != NNK_F32 && node->dtype != NNK_BOOL)
-    return nnk_invalid(diag, node, "an expression cannot give %s", nnk_dtype_name(node->dtype));
+    return nnk_bad_node(diag, node, "an expression cannot give %s", nnk_dtype_name(node->dtype));
   return nnk_infer_broadcast(graph, node, diag);
 }
 

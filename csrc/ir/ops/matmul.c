@@ -9,7 +9,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   NNK_TRY(nnk_expect_within(node, "the rank", rank, 2, NNK_MAX_RANK, diag));
   NNK_TRY(nnk_expect_rank(node, 1, rank, diag));
   if (!nnk_may_equal(x.dims[rank - 1], y.dims[rank - 2]))
-    return nnk_invalid(
+    return nnk_bad_node(
         diag, node,
         "the inner sizes differ: the left matrix has %lld columns, and the right %lld rows",
         (long long)x.dims[rank - 1], (long long)y.dims[rank - 2]);

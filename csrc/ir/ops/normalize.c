@@ -7,7 +7,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   const nnk_normalize_attrs *normalize = &node->attrs.normalize;
   NNK_TRY(nnk_expect_dtype(node, 0, NNK_F32, diag));
   if (!isfinite(normalize->epsilon))
-    return nnk_invalid(diag, node, "epsilon is %g", normalize->epsilon);
+    return nnk_bad_node(diag, node, "epsilon is %g", normalize->epsilon);
   nnk_infer_like_input(node);
   return nnk_expect_axes(node, normalize->axes, diag);
 }

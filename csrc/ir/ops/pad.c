@@ -8,12 +8,12 @@ static nnk_status check_pad(const nnk_graph *graph, const nnk_node *node, int ax
   nnk_dim size = node->inputs[0]->shape.dims[axis];
   if (!pad || nnk_symbol_of(&graph->symbols, pad)) return NNK_OK;
   if (pad < 0)
-    return nnk_invalid(diag, node, "axis %d has the negative pad %lld", axis, (long long)pad);
+    return nnk_bad_node(diag, node, "axis %d has the negative pad %lld", axis, (long long)pad);
   if (mode == NNK_PAD_CONSTANT || nnk_is_symbolic(size)) return NNK_OK;
   if (mode == NNK_PAD_EDGE ? size > 0 : pad <= size - (mode == NNK_PAD_REFLECT)) return NNK_OK;
-  return nnk_invalid(diag, node,
-                     "a pad of %lld in mode '%s' is too large for axis %d, whose size is %lld",
-                     (long long)pad, MODES[mode], axis, (long long)size);
+  return nnk_bad_node(diag, node,
+                      "a pad of %lld in mode '%s' is too large for axis %d, whose size is %lld",
+                      (long long)pad, MODES[mode], axis, (long long)size);
 }
 
 static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {

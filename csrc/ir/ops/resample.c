@@ -6,15 +6,15 @@
 static nnk_status infer_axis(nnk_node *node, int i, nnk_diag *diag) {
   const nnk_resample_attrs *r = &node->attrs.resample;
   NNK_TRY(nnk_expect_axis(node, r->axes[i], diag));
-  if (i && r->axes[i] <= r->axes[0]) return nnk_invalid(diag, node, "its axes are out of order");
+  if (i && r->axes[i] <= r->axes[0]) return nnk_bad_node(diag, node, "its axes are out of order");
   if (!isfinite(r->scales[i]) || r->scales[i] < 0)
-    return nnk_invalid(diag, node, "a scale is %g, and must be positive", r->scales[i]);
+    return nnk_bad_node(diag, node, "a scale is %g, and must be positive", r->scales[i]);
   if (!isfinite(r->roi_begin[i]) || !isfinite(r->roi_end[i]))
-    return nnk_invalid(diag, node, "its region of interest is not finite");
+    return nnk_bad_node(diag, node, "its region of interest is not finite");
   nnk_dim *size = &node->shape.dims[r->axes[i]];
   if (*size == 0 && r->sizes[i] > 0)
-    return nnk_invalid(diag, node, "axis %lld is empty, and cannot be resized to %lld",
-                       (long long)r->axes[i], (long long)r->sizes[i]);
+    return nnk_bad_node(diag, node, "axis %lld is empty, and cannot be resized to %lld",
+                        (long long)r->axes[i], (long long)r->sizes[i]);
   *size = r->sizes[i];
   return NNK_OK;
 }
@@ -28,7 +28,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   NNK_TRY(
       nnk_expect_within(node, "the coordinate mode", r->coordinates, 0, NNK_CROP_AND_RESIZE, diag));
   NNK_TRY(nnk_expect_within(node, "the number of resized axes", r->axis_count, 1, 2, diag));
-  if (!isfinite(r->cubic_a)) return nnk_invalid(diag, node, "its cubic coefficient is not finite");
+  if (!isfinite(r->cubic_a)) return nnk_bad_node(diag, node, "its cubic coefficient is not finite");
   nnk_infer_like_input(node);
   for (int i = 0; i < r->axis_count; i++) NNK_TRY(infer_axis(node, i, diag));
   return NNK_OK;

@@ -9,9 +9,9 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   if (!nnk_shape_is_static(from) || !nnk_shape_is_static(to) ||
       nnk_shape_elements(from) == nnk_shape_elements(to))
     return NNK_OK;
-  return nnk_invalid(diag, node, "cannot reshape %s, of %lld elements, to %s, of %lld",
-                     NNK_SHAPE_TEXT(graph, from), (long long)nnk_shape_elements(from),
-                     NNK_SHAPE_TEXT(graph, to), (long long)nnk_shape_elements(to));
+  return nnk_bad_node(diag, node, "cannot reshape %s, of %lld elements, to %s, of %lld",
+                      NNK_SHAPE_TEXT(graph, from), (long long)nnk_shape_elements(from),
+                      NNK_SHAPE_TEXT(graph, to), (long long)nnk_shape_elements(to));
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {

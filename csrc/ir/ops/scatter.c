@@ -11,8 +11,8 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   NNK_TRY(nnk_expect_rank(node, 2, indices->rank, diag));
   for (int axis = 0; axis < indices->rank; axis++)
     if (!nnk_may_equal(indices->dims[axis], updates->dims[axis]))
-      return nnk_invalid(diag, node, "the updates have shape %s, but the indices %s",
-                         NNK_SHAPE_TEXT(graph, updates), NNK_SHAPE_TEXT(graph, indices));
+      return nnk_bad_node(diag, node, "the updates have shape %s, but the indices %s",
+                          NNK_SHAPE_TEXT(graph, updates), NNK_SHAPE_TEXT(graph, indices));
   return NNK_OK;
 }
 

@@ -15,14 +15,15 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   nnk_infer_like_input(node);
   for (int axis = 0; axis < node->shape.rank; axis++) {
     nnk_dim whole = node->shape.dims[axis];
-    if (!slice->step[axis]) return nnk_invalid(diag, node, "the step on axis %d is 0", axis);
+    if (!slice->step[axis]) return nnk_bad_node(diag, node, "the step on axis %d is 0", axis);
     NNK_TRY(nnk_expect_within(node, "a step", slice->step[axis], -NNK_MAX_DIM, NNK_MAX_DIM, diag));
     if (!is_inside(graph, slice, axis, whole))
-      return nnk_invalid(diag, node,
-                         "%lld elements from index %lld in steps of %lld are out of range for axis "
-                         "%d, whose size is %s",
-                         (long long)slice->size[axis], (long long)slice->start[axis],
-                         (long long)slice->step[axis], axis, NNK_DIM_TEXT(graph, whole));
+      return nnk_bad_node(
+          diag, node,
+          "%lld elements from index %lld in steps of %lld are out of range for axis "
+          "%d, whose size is %s",
+          (long long)slice->size[axis], (long long)slice->start[axis], (long long)slice->step[axis],
+          axis, NNK_DIM_TEXT(graph, whole));
     node->shape.dims[axis] = slice->size[axis];
   }
   return NNK_OK;

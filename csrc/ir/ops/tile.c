@@ -6,8 +6,8 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   nnk_infer_like_input(node);
   for (int axis = 0; axis < node->shape.rank; axis++) {
     if (!nnk_symbol_of(&graph->symbols, repeats[axis]) && repeats[axis] < 0)
-      return nnk_invalid(diag, node, "axis %d has the negative number of repeats %lld", axis,
-                         (long long)repeats[axis]);
+      return nnk_bad_node(diag, node, "axis %d has the negative number of repeats %lld", axis,
+                          (long long)repeats[axis]);
     node->shape.dims[axis] = nnk_dim_apply(&b, NNK_DIM_MUL, node->shape.dims[axis], repeats[axis]);
   }
   return b.status;

@@ -7,8 +7,8 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   for (int axis = 0, taken = 0; axis < node->shape.rank; axis++) {
     NNK_TRY(nnk_expect_axis(node, order[axis], diag));
     if (taken >> order[axis] & 1)
-      return nnk_invalid(diag, node, "the permutation names axis %lld twice",
-                         (long long)order[axis]);
+      return nnk_bad_node(diag, node, "the permutation names axis %lld twice",
+                          (long long)order[axis]);
     taken |= 1 << order[axis];
     node->shape.dims[axis] = node->inputs[0]->shape.dims[order[axis]];
   }

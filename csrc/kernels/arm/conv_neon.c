@@ -2,5 +2,5 @@
 
 #if NNK_BUILD_NEON
 #include "kernels/arm/conv_neon.h"
-#include "kernels/conv/template.h"
+#include "kernels/conv/templates/all.h"
 #endif

@@ -1,4 +1,4 @@
-// What the NEON convolution microkernels (kernels/conv/template.h) share.
+// What the NEON convolution microkernels (kernels/conv/templates/all.h) share.
 #pragma once
 
 #define PIXELS 5  // with six, gcc runs out of registers

@@ -6,5 +6,5 @@
 #define BYTE_CENTRE 128
 #define dot_bytes vi_dot_i8_i8
 
-#include "kernels/conv/template.h"
+#include "kernels/conv/templates/all.h"
 #endif

@@ -36,5 +36,5 @@ NNK_KERNEL void multiply_widening(const nnk_multiply_job *job) {
   }
 }
 
-#include "kernels/conv/template.h"
+#include "kernels/conv/templates/all.h"
 #endif

@@ -6,4 +6,4 @@
 #define WORD_CYCLES 0.5
 #define PORTABLE_WORDS
 
-#include "kernels/conv/template.h"
+#include "kernels/conv/templates/all.h"

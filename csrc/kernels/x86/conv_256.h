@@ -1,4 +1,4 @@
-// What the 256-bit convolution microkernels (kernels/conv/template.h) share.
+// What the 256-bit convolution microkernels (kernels/conv/templates/all.h) share.
 #pragma once
 
 #define PIXELS 6

@@ -36,5 +36,5 @@ NNK_INLINE vi32 load_compact(const void *from) {
   return (vi32)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
 }
 
-#include "kernels/conv/template.h"
+#include "kernels/conv/templates/all.h"
 #endif

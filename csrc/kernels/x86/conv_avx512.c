@@ -40,5 +40,5 @@ NNK_INLINE void copy_part(void *to, const void *from, int width, int count) {
 }
 #endif
 
-#include "kernels/conv/template.h"
+#include "kernels/conv/templates/all.h"
 #endif

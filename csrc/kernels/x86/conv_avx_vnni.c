@@ -16,5 +16,5 @@ DEFINE_FULL_TILE(full_tile_words, vi32, TILE_WORDS)
 DEFINE_FULL_TILE(full_tile_bytes, vi32, TILE_BYTES)
 #endif
 
-#include "kernels/conv/template.h"
+#include "kernels/conv/templates/all.h"
 #endif

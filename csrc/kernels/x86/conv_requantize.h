@@ -1,4 +1,4 @@
-// requantize_4 (kernels/conv/finish_template.h) at either width: X86(name) is an intrinsic,
+// requantize_4 (kernels/conv/templates/finish.h) at either width: X86(name) is an intrinsic,
 // X86_BITS its integer type, and store_unpacked reorders what was packed within each 128 bits.
 #pragma once
 

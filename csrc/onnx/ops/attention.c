@@ -1,7 +1,7 @@
 // Attention and its rotary positions. Tensors are [batch, heads, tokens, features] throughout.
 #include <math.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, VALID_KEYS };
 

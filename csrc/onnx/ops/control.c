@@ -1,5 +1,5 @@
 // Branches and loops, which are decided and unrolled during the import.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 static const nnk_graph_proto *subgraph(nnk_call *c, const char *name, int64_t input_count) {
   const nnk_attribute *attribute = nnk_attr(c, name);

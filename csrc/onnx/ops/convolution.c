@@ -1,5 +1,5 @@
 // Convolutions, and the window attributes that pools share with them.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 enum { EXPLICIT, VALID, SAME_UPPER, SAME_LOWER };
 

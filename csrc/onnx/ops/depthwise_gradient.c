@@ -1,7 +1,7 @@
 // DepthwiseConv2DBackpropInput, which ONNX lacks and training frameworks' exporters write.
 #include <string.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 // Sizes that are a graph input's values stay symbolic until that input is fixed.
 static void read_size(nnk_call *c, nnk_dim size[4]) {
@@ -33,8 +33,8 @@ static nnk_node *depthwise_gradient(nnk_call *c) {
   nnk_node *operands[] = {nnk_operand_at(c, c->input_count - 2),
                           nnk_operand_at(c, c->input_count - 1)};
   if (!operands[1]) return nnk_invalid(c, "the gradient is missing");
-  nnk_node draft = {&nnk_op_depthwise_gradient, operands, 2};
-  nnk_depthwise_gradient_attrs *attrs = &draft.attrs.depthwise_gradient;
+  nnk_node prototype = {&nnk_op_depthwise_gradient, operands, 2};
+  nnk_depthwise_gradient_attrs *attrs = &prototype.attrs.depthwise_gradient;
   nnk_window *window = &attrs->window;
   *window = (nnk_window){.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
   read_pairs(c, "strides", window->stride, NULL);
@@ -54,7 +54,7 @@ static nnk_node *depthwise_gradient(nnk_call *c) {
   if (nnk_is_symbolic(channels)) nnk_require_attr(c, "groups");
   attrs->groups = nnk_attr_int(c, "groups", channels);
   attrs->from_depthwise = nnk_attr_int(c, "from_depthwise", 0) != 0;
-  return nnk_emit(c->b, &draft);
+  return nnk_emit(c->b, &prototype);
 }
 
 const nnk_operator nnk_depthwise_gradient_operators[] = {

@@ -1,7 +1,7 @@
 // Einsum, as a matrix product for each operand after the first.
 #include <string.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 // A label is a bit: the axes of an ellipsis from the first, then A to Z, then a to z.
 enum { FIRST_LETTER = NNK_MAX_RANK, LABELS = FIRST_LETTER + 52, MOST_OPERANDS = 16 };

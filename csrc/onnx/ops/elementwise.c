@@ -1,7 +1,7 @@
 // Arithmetic, activations, comparisons and casts.
 #include <math.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 // ---- Arithmetic
 

@@ -1,5 +1,5 @@
 // Operators that pick or place values by index.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 static int axis_attribute(nnk_call *c, int64_t fallback) {
   return nnk_axis(c, nnk_attr_int(c, "axis", fallback), c->x->shape.rank);

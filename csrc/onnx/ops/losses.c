@@ -1,5 +1,5 @@
 // The classification losses, which a model exported with its criterion ends in.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 static nnk_node *total(nnk_builder *b, nnk_node *x) {
   return x ? nnk_reduction(b, x, NNK_REDUCE_SUM, nnk_axes_between(0, x->shape.rank), false) : NULL;

@@ -1,5 +1,5 @@
 // Matrix products.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 static nnk_node *matmul(nnk_call *c) { return nnk_matmul(c->b, c->x, nnk_operand_at(c, 1), NULL); }
 

@@ -1,7 +1,7 @@
 // Operators that move, repeat, cut or pad values, in ways that do not depend on them.
 #include <math.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 static nnk_node *transpose(nnk_call *c) {
   int rank = c->x->shape.rank, axes[NNK_MAX_RANK] = {0};

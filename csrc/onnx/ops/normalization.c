@@ -1,5 +1,5 @@
 // Normalizations, and the softmax family.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 static double epsilon(nnk_call *c) { return nnk_attr_real(c, "epsilon", 1e-5F); }
 

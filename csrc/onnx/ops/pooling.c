@@ -1,5 +1,5 @@
 // Pools over a sliding window. Global pools are reductions.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 // Rounding the size up adds a window, unless that one would start past the input.
 static void round_size_up(nnk_call *c, const nnk_node *image, nnk_window *window, int axis) {

@@ -2,7 +2,7 @@
 // quantize, which leave the file's scales on the graph as grids.
 #include <math.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 // How integers stand for reals. The zero point may be NULL.
 typedef struct quantization {

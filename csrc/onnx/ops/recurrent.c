@@ -2,7 +2,7 @@
 #include <math.h>
 #include <strings.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 enum { RNN = 1, GRU = 3, LSTM = 4 };  // each is its number of gates
 enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };

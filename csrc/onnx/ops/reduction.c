@@ -1,7 +1,7 @@
 // Reductions, global pools, running sums and selections of the best.
 #include <math.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 typedef struct extent {
   int64_t axes;

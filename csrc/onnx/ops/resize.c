@@ -1,7 +1,7 @@
 // Resize and Upsample.
 #include <math.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 typedef struct resize_plan {
   nnk_resample_attrs style;  // all but the axes

@@ -1,5 +1,5 @@
 // Sampling at positions that are only known at run time.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 enum { LINEAR, NEAREST, CUBIC };
 enum { ZEROS, BORDER, REFLECTION };

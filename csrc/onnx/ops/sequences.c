@@ -1,5 +1,5 @@
 // Sequences of tensors, which exist only during the import.
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 // Makes the output a sequence, and returns its items to fill in, or NULL.
 static nnk_onnx_value *new_sequence(nnk_call *c, int64_t count) {

@@ -1,7 +1,7 @@
 // Constants, sizes, and the operators that only change a shape.
 #include <math.h>
 
-#include "onnx/call.h"
+#include "onnx/ops/call.h"
 
 // ---- Constants and sizes
 

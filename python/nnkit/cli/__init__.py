@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 import nnkit
-from nnkit._display import printable
+from nnkit._results.display import printable
 
 __all__ = ["main"]
 

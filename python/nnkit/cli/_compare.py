@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import nnkit
-from nnkit._listing import listed, read_arrays
+from nnkit._inputs.listing import listed, read_arrays
 from nnkit.cli import _data, _options
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import nnkit
-from nnkit._arrays import Inputs
 from nnkit._files import write_file
-from nnkit._listing import read_arrays
+from nnkit._inputs.arrays import Inputs
+from nnkit._inputs.listing import read_arrays
 
 
 def read_inputs(paths: list[Path]) -> Inputs:

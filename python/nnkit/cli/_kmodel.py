@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import nnkit
-from nnkit._nncase import job_files
+from nnkit._vendors.nncase.runner import job_files
 from nnkit.cli import _options
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import nnkit
 from nnkit import _core
 from nnkit._arguments import expect_one_of
-from nnkit._arrays import Inputs
 from nnkit._compile import GOALS, PRECISIONS
 from nnkit._files import SCHEME_IGNORED, SCHEME_IN_USE, Sources, model_sources
-from nnkit._listing import Listing, listed, read_arrays
+from nnkit._inputs.arrays import Inputs
+from nnkit._inputs.listing import Listing, listed, read_arrays
 from nnkit._quantize import RANGES, ROUNDINGS
 from nnkit._target import target_file
 

@@ -7,10 +7,10 @@ from collections import Counter
 from pathlib import Path
 
 import nnkit
-from nnkit._arrays import Array
-from nnkit._display import printable
-from nnkit._frames import frame_spec
-from nnkit._listing import Listing, is_array_file, is_sample
+from nnkit._inputs.arrays import Array
+from nnkit._inputs.frames import frame_spec
+from nnkit._inputs.listing import Listing, is_array_file, is_sample
+from nnkit._results.display import printable
 from nnkit.cli import _data, _options
 
 

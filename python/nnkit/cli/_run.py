@@ -11,8 +11,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from nnkit._display import printable
-from nnkit._listing import is_array_file
+from nnkit._inputs.listing import is_array_file
+from nnkit._results.display import printable
 from nnkit.cli import _data, _options, _pictures
 
 

@@ -11,8 +11,8 @@ import json
 from pathlib import Path
 
 import nnkit
-from nnkit._arrays import Inputs
-from nnkit._listing import is_array_file
+from nnkit._inputs.arrays import Inputs
+from nnkit._inputs.listing import is_array_file
 from nnkit.cli import _data, _options, _pictures
 
 

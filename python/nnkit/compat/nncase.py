@@ -13,8 +13,8 @@ import os
 from typing import IO, Any
 
 import nnkit
-from nnkit._nncase import environment
 from nnkit._observer import logger
+from nnkit._vendors.nncase.runner import environment
 
 os.environ.update(environment())
 _nncase = importlib.import_module("nncase")

@@ -1,0 +1,196 @@
+// Integer arithmetic, bit operations and casts.
+#include <math.h>
+
+#include "kernels/expr.h"
+#include "kernels/host/kinds.h"
+
+int nnk_host_integer_operands(int64_t op) {
+  switch (op) {
+    case NNK_X_NEG:
+    case NNK_X_ABS:
+    case NNK_X_SIGN:
+      return 1;
+    case NNK_X_ADD:
+    case NNK_X_SUB:
+    case NNK_X_MUL:
+    case NNK_X_DIV:
+    case NNK_X_MIN:
+    case NNK_X_MAX:
+    case NNK_X_POW:
+    case NNK_X_FMOD:
+    case NNK_X_PRELU:
+    case NNK_X_EQUAL:
+    case NNK_X_LESS:
+    case NNK_X_LESS_EQUAL:
+      return 2;
+    case NNK_X_SELECT:
+      return 3;
+    default:
+      return 0;
+  }
+}
+
+static bool broadcasts_to(const nnk_dense *x, const nnk_dense *out) {
+  if (x->rank > out->rank) return false;
+  for (int axis = 0; axis < x->rank; axis++)
+    if (x->shape[axis] != 1 && x->shape[axis] != out->shape[out->rank - x->rank + axis])
+      return false;
+  return true;
+}
+
+static bool integers_broadcast(const nnk_host_job *job) {
+  for (int i = 0; i < job->input_count; i++)
+    if (nnk_dtype_is_float(job->inputs[i].dtype) || !broadcasts_to(&job->inputs[i], job->out))
+      return false;
+  return !nnk_dtype_is_float(job->out->dtype);
+}
+
+// A negative exponent gives the truncated real result.
+static uint64_t power(nnk_dtype dtype, int64_t base, int64_t exponent) {
+  if (nnk_host_less(dtype, exponent, 0) && base != 1 && base != -1) return 0;
+  uint64_t result = 1, square = (uint64_t)base;
+  for (uint64_t rest = (uint64_t)exponent; rest; rest >>= 1, square *= square)
+    if (rest & 1) result *= square;
+  return result;
+}
+
+// A divisor is not 0.
+static uint64_t apply(nnk_expr_op op, nnk_dtype dtype, const int64_t *v) {
+  uint64_t a = (uint64_t)v[0], b = (uint64_t)v[1];
+  bool negative = nnk_host_less(dtype, v[0], 0), less = nnk_host_less(dtype, v[0], v[1]);
+  switch (op) {
+    case NNK_X_ADD:
+      return a + b;
+    case NNK_X_SUB:
+      return a - b;
+    case NNK_X_MUL:
+      return a * b;
+    case NNK_X_DIV:
+      if (dtype == NNK_U64) return a / b;
+      return v[1] == -1 ? 0 - a : (uint64_t)(v[0] / v[1]);
+    case NNK_X_FMOD:
+      if (dtype == NNK_U64) return a % b;
+      return v[1] == -1 ? 0 : (uint64_t)(v[0] % v[1]);
+    case NNK_X_MIN:
+      return less ? a : b;
+    case NNK_X_MAX:
+      return less ? b : a;
+    case NNK_X_POW:
+      return power(dtype, v[0], v[1]);
+    case NNK_X_PRELU:
+      return negative ? a * b : a;
+    case NNK_X_EQUAL:
+      return a == b;
+    case NNK_X_LESS:
+      return less;
+    case NNK_X_LESS_EQUAL:
+      return less || a == b;
+    case NNK_X_SELECT:
+      return a ? b : (uint64_t)v[2];
+    case NNK_X_NEG:
+      return 0 - a;
+    case NNK_X_ABS:
+      return negative ? 0 - a : a;
+    default:
+      return negative ? UINT64_MAX : a != 0;
+  }
+}
+
+static bool has_real_exponent(const nnk_host_job *job) {
+  return job->parameters[0] == NNK_X_POW && nnk_dtype_is_float(job->inputs[1].dtype);
+}
+
+static bool integer_valid(const nnk_host_job *job) {
+  if (job->input_count != nnk_host_integer_operands(job->parameters[0])) return false;
+  if (!has_real_exponent(job)) return integers_broadcast(job);
+  nnk_host_job base = *job;
+  base.input_count = 1;
+  return integers_broadcast(&base) && broadcasts_to(&job->inputs[1], job->out);
+}
+
+// A whole exponent gives the exact power, and any other the truncated float64 one.
+static nnk_status run_real_power(const nnk_host_job *job) {
+  const nnk_dense *x = job->inputs, *y = x + 1, *out = job->out;
+  nnk_host_walk walk = nnk_walk_make(out, job->inputs, 2);
+  for (int64_t i = 0; i < nnk_dense_elements(out); i++, nnk_walk_next(&walk)) {
+    double exponent = nnk_get_real(y->data, y->dtype, walk.at[1]);
+    if (exponent >= 0 && exponent < 64 && exponent == floor(exponent)) {
+      int64_t base = nnk_get_integer(x->data, x->dtype, walk.at[0]);
+      nnk_set_integer(out->data, out->dtype, i, (int64_t)power(x->dtype, base, (int64_t)exponent));
+    } else {
+      double base = nnk_get_real(x->data, x->dtype, walk.at[0]);
+      nnk_set_real(out->data, out->dtype, i, pow(base, exponent));
+    }
+  }
+  return NNK_OK;
+}
+
+static nnk_status run_integer(const nnk_host_job *job) {
+  if (has_real_exponent(job)) return run_real_power(job);
+  nnk_expr_op op = (nnk_expr_op)job->parameters[0];
+  const nnk_dense *inputs = job->inputs, *out = job->out;
+  nnk_host_walk walk = nnk_walk_make(out, inputs, job->input_count);
+  int64_t index = 0, values[3] = {0};
+  do {
+    for (int i = 0; i < job->input_count; i++)
+      values[i] = nnk_get_integer(inputs[i].data, inputs[i].dtype, walk.at[i]);
+    if ((op == NNK_X_DIV || op == NNK_X_FMOD) && !values[1])
+      return nnk_fail(job->diag, NNK_BAD_INPUT, "integer division by zero, at element %lld",
+                      (long long)index);
+    nnk_set_integer(out->data, out->dtype, index++, (int64_t)apply(op, inputs[0].dtype, values));
+  } while (nnk_walk_next(&walk));
+  return NNK_OK;
+}
+
+const nnk_host_kernel nnk_host_integer = {1, 3, integer_valid, run_integer};
+
+// Shifting by the type's width or more, or by a negative count, moves every bit out.
+static uint64_t apply_bits(nnk_bit_op op, uint64_t a, uint64_t b, bool negative) {
+  switch (op) {
+    case NNK_BIT_AND:
+      return a & b;
+    case NNK_BIT_OR:
+      return a | b;
+    case NNK_BIT_XOR:
+      return a ^ b;
+    case NNK_SHIFT_LEFT:
+      return b < 64 ? a << b : 0;
+    default: {
+      uint64_t sign = negative ? UINT64_MAX : 0;
+      return (b < 64 ? (a ^ sign) >> b : 0) ^ sign;
+    }
+  }
+}
+
+static bool bitwise_valid(const nnk_host_job *job) {
+  return job->parameters[0] >= 0 && job->parameters[0] <= NNK_SHIFT_RIGHT &&
+         integers_broadcast(job);
+}
+
+static nnk_status run_bitwise(const nnk_host_job *job) {
+  const nnk_dense *x = job->inputs, *y = x + 1, *out = job->out;
+  nnk_host_walk walk = nnk_walk_make(out, job->inputs, 2);
+  int64_t index = 0;
+  do {
+    int64_t a = nnk_get_integer(x->data, x->dtype, walk.at[0]);
+    int64_t b = nnk_get_integer(y->data, y->dtype, walk.at[1]);
+    uint64_t bits = apply_bits((nnk_bit_op)job->parameters[0], (uint64_t)a, (uint64_t)b,
+                               nnk_host_less(x->dtype, a, 0));
+    nnk_set_integer(out->data, out->dtype, index++, (int64_t)bits);
+  } while (nnk_walk_next(&walk));
+  return NNK_OK;
+}
+
+const nnk_host_kernel nnk_host_bitwise = {2, 2, bitwise_valid, run_bitwise};
+
+static bool cast_valid(const nnk_host_job *job) {
+  return nnk_dense_elements(job->inputs) == nnk_dense_elements(job->out);
+}
+
+static nnk_status run_cast(const nnk_host_job *job) {
+  nnk_cast_array(job->out->data, job->out->dtype, job->inputs->data, job->inputs->dtype,
+                 nnk_dense_elements(job->out));
+  return NNK_OK;
+}
+
+const nnk_host_kernel nnk_host_cast = {1, 1, cast_valid, run_cast};

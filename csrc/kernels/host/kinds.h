@@ -1,0 +1,47 @@
+// What each kind of host call provides to kernels/host/host.c.
+#pragma once
+
+#include "kernels/host/walk.h"
+
+// Every tensor has a real type, and a rank and size within the limits.
+typedef struct nnk_host_job {
+  const int64_t *parameters;
+  const nnk_dense *inputs;
+  int input_count;
+  const nnk_dense *out;
+  nnk_diag *diag;
+} nnk_host_job;
+
+typedef struct nnk_host_kernel {
+  int min_inputs, max_inputs;
+  bool (*valid)(const nnk_host_job *job);
+  nnk_status (*run)(const nnk_host_job *job);  // of a valid job whose result is not empty
+} nnk_host_kernel;
+
+extern const nnk_host_kernel nnk_host_integer, nnk_host_bitwise, nnk_host_cast, nnk_host_reduce,
+    nnk_host_matmul, nnk_host_gather, nnk_host_gather_elements, nnk_host_scatter, nnk_host_scan,
+    nnk_host_top_indices;
+
+static inline bool nnk_host_has_axis(const nnk_dense *x, int64_t axis) {
+  return axis >= 0 && axis < x->rank;
+}
+
+// Whether x and y have the same rank and sizes, but for axis `except` (-1 for none).
+bool nnk_host_same_shape(const nnk_dense *x, const nnk_dense *y, int64_t except);
+
+// An element of any type: `real` holds a float, and `whole` anything else.
+typedef union nnk_host_value {
+  double real;
+  int64_t whole;
+} nnk_host_value;
+
+nnk_host_value nnk_host_load(const nnk_dense *x, int64_t index);
+void nnk_host_store(const nnk_dense *x, int64_t index, nnk_host_value value);
+nnk_host_value nnk_host_combine(nnk_combine how, nnk_dtype dtype, nnk_host_value a,
+                                nnk_host_value b);
+// The value that combining leaves others unchanged by.
+nnk_host_value nnk_host_identity(nnk_combine how, nnk_dtype dtype);
+
+static inline bool nnk_host_less(nnk_dtype dtype, int64_t a, int64_t b) {
+  return dtype == NNK_U64 ? (uint64_t)a < (uint64_t)b : a < b;
+}

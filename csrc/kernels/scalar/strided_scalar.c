@@ -1,4 +1,0 @@
-#include "kernels/scalar/scalar.h"
-
-// The compiler vectorizes these with what every CPU of the architecture has: SSE2, or NEON.
-#include "kernels/strided_template.h"

@@ -1,0 +1,72 @@
+// The state of one import, shared by the parts that walk graphs, read tensors and bind inputs.
+#pragma once
+
+#include "base/dtype.h"
+#include "base/limits.h"
+#include "base/numbers.h"
+#include "onnx/onnx.h"
+#include "onnx/read/proto.h"
+
+typedef struct nnk_importer {
+  nnk_builder builder;
+  nnk_arena arena;  // released when the import ends
+  nnk_import_options options;
+  nnk_model_proto model;
+  nnk_names external_files;  // each one's content, by its real path
+  int64_t external_bytes;    // read from them
+  int64_t copied_bytes;      // taken from that; tensors may overlap
+  int64_t work;              // nodes and values visited, as loops and functions unroll
+  int problem_count;
+  nnk_diag first_problem;
+} nnk_importer;
+
+// One run through a graph or a function's body.
+typedef struct nnk_scope {
+  const struct nnk_scope *outer;  // whose names it sees
+  const nnk_graph_proto *graph;
+  nnk_onnx_value *values;  // by slot
+  int opset, depth;
+  // In a function: the attributes of the call, and the function's own for those that it omits.
+  nnk_attributes arguments, defaults;
+} nnk_scope;
+
+// Like the builder's, these functions record a failure in it, and do nothing after one.
+
+// Counts towards the limit on unrolling, and returns whether the import may go on.
+bool nnk_spend(nnk_importer *importer, int64_t work);
+// Passes the builder's failure to the caller's callback, and clears it if the import can go on.
+void nnk_report_problem(nnk_importer *importer);
+
+// ---- tensor.c
+// The type of the nodes that hold values of an ONNX type.
+static inline nnk_dtype nnk_inner_dtype(nnk_dtype declared) {
+  return nnk_dtype_is_float(declared) ? NNK_F32 : declared;
+}
+// Refuses an element type that nnkit lacks, and then returns NNK_NO_DTYPE.
+nnk_dtype nnk_element_type(nnk_builder *b, int64_t code, const char *owner);
+// Refuses a shape past the limits. `name` is that of an input or a tensor.
+bool nnk_check_shape(nnk_builder *b, const nnk_shape *shape, const char *name);
+nnk_onnx_value nnk_load_tensor(nnk_importer *importer, nnk_tensor_proto *tensor);
+// A constant of zeros to fill in through `*room`. It counts towards NNK_MAX_FOLDED_BYTES.
+nnk_node *nnk_blank_constant(nnk_builder *b, nnk_dtype dtype, const nnk_shape *shape, void **room);
+
+// ---- external.c
+// The `size` bytes of a TensorProto that keeps them in another file.
+nnk_wire nnk_external_data(nnk_importer *importer, nnk_wire tensor, const char *name, int64_t size);
+
+// ---- inputs.c
+// Gives each input of the model its value in `scope`, following the caller's choices.
+void nnk_bind_inputs(nnk_importer *importer, nnk_scope *scope);
+
+// ---- walk.c
+// Makes room for the values of scope->graph.
+bool nnk_open_scope(nnk_importer *importer, nnk_scope *scope);
+// Only the model's own graph names nodes: a body's names come round again with each run.
+void nnk_give_name(nnk_builder *b, const nnk_scope *scope, nnk_node *node, const char *name);
+nnk_onnx_value nnk_look_up(nnk_importer *importer, const nnk_scope *scope, const char *name);
+void nnk_import_nodes(nnk_importer *importer, const nnk_scope *scope);
+// Imports a subgraph or a function's body. `outputs` has room for all of scope->graph's.
+void nnk_import_body(nnk_importer *importer, nnk_scope *scope, const nnk_onnx_value *inputs,
+                     int64_t input_count, nnk_onnx_value *outputs);
+// Makes `node` the origin of what the builder makes next. In a body it is called "holder/node".
+void nnk_enter_node(nnk_importer *importer, const nnk_node_proto *node);

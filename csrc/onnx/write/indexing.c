@@ -1,0 +1,72 @@
+// Gathers, scatters, scans and sorts.
+#include "onnx/write/write.h"
+
+static int64_t parameter(const nnk_writer *w, int i) { return w->node->attrs.host.parameters[i]; }
+
+static nnk_out_value *along_axis(nnk_writer *w, nnk_out_value *latest) {
+  nnk_out_int(w, "axis", parameter(w, 0));
+  return latest;
+}
+
+nnk_out_value *nnk_write_gather(nnk_writer *w) {
+  return along_axis(w, NNK_OUT(w, "Gather", nnk_out_input(w, 0), nnk_out_input(w, 1)));
+}
+
+nnk_out_value *nnk_write_gather_elements(nnk_writer *w) {
+  return along_axis(w, NNK_OUT(w, "GatherElements", nnk_out_input(w, 0), nnk_out_input(w, 1)));
+}
+
+nnk_out_value *nnk_write_scatter(nnk_writer *w) {
+  static const char *const REDUCTIONS[] = {[NNK_COMBINE_ADD] = "add", "mul", "max", "min"};
+  int64_t combine = parameter(w, 1);
+  nnk_out_value *y =
+      NNK_OUT(w, "ScatterElements", nnk_out_input(w, 0), nnk_out_input(w, 1), nnk_out_input(w, 2));
+  if (combine != NNK_COMBINE_REPLACE) {
+    nnk_out_need(w, combine >= NNK_COMBINE_MAX ? 18 : 16, "a scatter that combines");
+    nnk_out_string(w, "reduction", REDUCTIONS[combine]);
+  }
+  return along_axis(w, y);
+}
+
+// Moves the values `distance` places along the scan, with ones coming in behind them.
+static nnk_out_value *shifted(nnk_writer *w, nnk_out_value *x, int64_t distance) {
+  int rank = w->node->shape.rank;
+  nnk_dim pads[2][2 * NNK_MAX_RANK] = {{0}};
+  int64_t front = parameter(w, 0), back = rank + front;
+  pads[0][parameter(w, 3) ? back : front] = distance;
+  pads[1][parameter(w, 3) ? front : back] = -distance;
+  return nnk_out_padded(w, nnk_out_padded(w, x, pads[0], rank, 1), pads[1], rank, 0);
+}
+
+nnk_out_value *nnk_write_scan(nnk_writer *w) {
+  nnk_out_value *y = nnk_out_widened(w, nnk_out_input(w, 0));
+  nnk_dim size = w->node->shape.dims[parameter(w, 0)];
+  if (parameter(w, 1) == NNK_COMBINE_ADD) {
+    y = NNK_OUT(w, "CumSum", y, nnk_out_scalar(w, NNK_I64, (double)parameter(w, 0)));
+    nnk_out_int(w, "exclusive", parameter(w, 2) != 0);
+    nnk_out_int(w, "reverse", parameter(w, 3) != 0);
+  } else if (parameter(w, 1) == NNK_COMBINE_MUL && !nnk_is_symbolic(size)) {
+    if (parameter(w, 2)) y = shifted(w, y, 1);
+    for (int64_t span = 1; span < size; span *= 2) y = NNK_OUT(w, "Mul", y, shifted(w, y, span));
+  } else {
+    return nnk_out_refuse(w, "a running extreme, or a running product of dynamic length,");
+  }
+  return nnk_out_cast(w, y, w->node->dtype);
+}
+
+nnk_out_value *nnk_write_top_indices(nnk_writer *w) {
+  nnk_out_value *x = nnk_out_widened(w, nnk_out_input(w, 0));
+  int64_t k = parameter(w, 1);
+  bool largest = parameter(w, 2), last = parameter(w, 3);
+  if (k == 1) {
+    nnk_out_value *best = along_axis(w, NNK_OUT(w, largest ? "ArgMax" : "ArgMin", x));
+    nnk_out_int(w, "keepdims", 1);
+    if (last) nnk_out_int(w, "select_last_index", 1);
+    return best;
+  }
+  if (last) return nnk_out_refuse(w, "a top-k whose ties go to the last");
+  nnk_out_value *best = along_axis(w, NNK_OUT(w, "TopK", x, nnk_out_sizes(w, &k, 1)));
+  nnk_out_int(w, "largest", largest);
+  if (best->producer) best->producer->ignored = nnk_out_new_value(w, x->dtype);
+  return best;
+}

@@ -1,0 +1,137 @@
+// The 8- and 16-bit grids of each activation point.
+#include <math.h>
+
+#include "quant/quantizer.h"
+
+// Two of sixteen bits are a small price for never clipping an input that calibration lacked.
+static const double wide_headroom = 4;
+static const double clip_weights[] = {256, 32, 4, 1};  // to try, the most cautious first
+static const nnk_range placeholder = {-8, 8};
+
+static bool is_second_factor(const nnk_quantizer *q, const nnk_quant_point *point) {
+  const nnk_node *node = point->node, *reader = nnk_notes_of(q, node)->reader;
+  while (reader && nnk_moves_values(reader)) {
+    node = reader;
+    reader = nnk_notes_of(q, node)->reader;
+  }
+  return reader && nnk_is_layer(reader) && reader->inputs[1] == node;
+}
+
+// The second factor of a product is fastest with its zero in the middle.
+static void set_narrow(const nnk_quantizer *q, nnk_quant_point *point, nnk_range range) {
+  bool balanced = 2 * fmin(-range.low, range.high) >= fmax(-range.low, range.high);
+  if (balanced && is_second_factor(q, point)) range = nnk_range_symmetric(range);
+  point->narrow = nnk_grid_over(range, 8);
+}
+
+// Returns false if the point's range is settled, and true if a histogram could improve it.
+static bool set_plain_range(nnk_quantizer *q, nnk_quant_point *point) {
+  const nnk_notes *notes = nnk_notes_of(q, point->node);
+  if (notes->given.dtype != NNK_NO_DTYPE) {
+    point->narrow = point->wide = notes->given;
+    return false;
+  }
+  if (nnk_choice_has_range(&notes->choice)) {
+    nnk_range chosen = {notes->choice.low, notes->choice.high};
+    point->narrow = nnk_grid_over(chosen, 8);
+    point->wide = nnk_grid_over(chosen, 16);
+    return false;
+  }
+  q->graph->quality.placeholders |= q->samples.count == 0 && point->bits != 32;
+  nnk_range range = q->samples.count > 0 ? point->seen : placeholder;
+  set_narrow(q, point, range);
+  nnk_range roomy = {range.low * wide_headroom, range.high * wide_headroom};
+  roomy = nnk_range_union(roomy,
+                          nnk_node_range(q, point->node, (nnk_coverage){INFINITY, .unseen = true}));
+  bool probability = nnk_is(point->node, softmax) && !point->node->attrs.along.logarithm;
+  point->wide = nnk_grid_over(probability ? (nnk_range){0, 1} : roomy, 16);
+  if (q->options.ranges == NNK_RANGES_AUTO) {
+    nnk_format exact = nnk_grid_through(range, notes->spacing);
+    if (exact.dtype != NNK_NO_DTYPE) {
+      point->narrow = exact;
+      return false;
+    }
+  }
+  return q->samples.count > 0 && q->options.ranges != NNK_RANGES_MINMAX && point->bits == 8 &&
+         nnk_width(range) > 0;
+}
+
+// Placeholders are for costing a model at a precision that the caller names. With choices and no
+// such precision, the caller is relying on those to be complete.
+static nnk_status expect_range(const nnk_quantizer *q, const nnk_quant_point *point) {
+  if (q->samples.count > 0 || q->options.choice_count == 0 ||
+      q->options.precision != NNK_QUANT_AUTO || point->bits == 32 ||
+      nnk_choice_has_range(&nnk_notes_of(q, point->node)->choice)) {
+    return NNK_OK;
+  }
+  const char *name = nnk_layer_name(point->node);
+  return nnk_fail_named(q->diag, name, NNK_BAD_INPUT,
+                        "the scheme gives no range for '%s'; add one, or give calibration samples",
+                        name);
+}
+
+nnk_status nnk_set_plain_ranges(nnk_quantizer *q) {
+  for (int64_t i = 0; i < q->points.count; i++) {
+    nnk_quant_point *point = q->points.items[i];
+    if (point->is_weights) continue;
+    NNK_TRY(expect_range(q, point));
+    if (!set_plain_range(q, point)) continue;
+    point->histogram = NNK_NEW(&q->arena, nnk_histogram, 1);
+    if (!point->histogram) return nnk_out_of_memory(q->diag);
+    point->histogram->range = point->seen;
+  }
+  return NNK_OK;
+}
+
+static nnk_range choose_range(const nnk_quantizer *q, const nnk_quant_point *point,
+                              double clip_weight) {
+  switch (q->options.ranges) {
+    case NNK_RANGES_PERCENTILE:
+      return nnk_range_by_percentile(point->histogram, q->options.percentile);
+    case NNK_RANGES_KL:
+      return nnk_range_by_divergence(point->histogram);
+    case NNK_RANGES_MSE:
+      return nnk_range_by_error(point->histogram, &(nnk_caution){1, point->seen, 0});
+    default: {
+      nnk_caution caution = {clip_weight, point->unseen, 1 / (double)(q->samples.count + 1)};
+      return nnk_range_by_error(point->histogram, &caution);
+    }
+  }
+}
+
+// Returns whether any range changed.
+static bool choose_ranges(nnk_quantizer *q, double clip_weight) {
+  bool changed = false;
+  for (int64_t i = 0; i < q->points.count; i++) {
+    nnk_quant_point *point = q->points.items[i];
+    if (!point->histogram) continue;
+    nnk_format before = point->narrow;
+    set_narrow(q, point, choose_range(q, point, clip_weight));
+    changed |= !nnk_same_format(before, point->narrow);
+  }
+  return changed;
+}
+
+void nnk_choose_cautious_ranges(nnk_quantizer *q) { choose_ranges(q, clip_weights[0]); }
+
+// How much more clipping hurts than rounding depends on the network, so that is measured at its
+// outputs. Bolder clipping has to earn its place, as unseen inputs will suffer more from it.
+nnk_status nnk_refine_ranges(nnk_quantizer *q, nnk_trial_error *error) {
+  if (q->options.ranges != NNK_RANGES_AUTO) return NNK_OK;
+  size_t best = 0;
+  for (size_t i = 1; i < NNK_COUNT(clip_weights); i++) {
+    NNK_TRY(nnk_progress(q->env, "choosing ranges", (int64_t)i, NNK_COUNT(clip_weights), q->diag));
+    if (!choose_ranges(q, clip_weights[i])) continue;
+    nnk_trial_error bolder;
+    NNK_TRY(nnk_run_trial(q, q->trial_count, &bolder));
+    nnk_log(q->env, NNK_LOG_DEBUG, "clipping weighted %g times gives %.2f dB, against %.2f",
+            clip_weights[i], -10 * log10(bolder.worst), -10 * log10(error->worst));
+    if (bolder.total > 1.1 * error->total) break;
+    if (bolder.total < 0.97 * error->total) {
+      *error = bolder;
+      best = i;
+    }
+  }
+  choose_ranges(q, clip_weights[best]);
+  return NNK_OK;
+}

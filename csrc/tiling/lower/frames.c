@@ -1,0 +1,38 @@
+// Frames: decoding is a load, and encoding a store.
+#include "tiling/lower/lower.h"
+
+// The frame's dense array, as an image with a pixel for each block.
+static nnk_access blocks_of(nnk_lowering *lw, nnk_value *stored) {
+  const nnk_frame *frame = &lw->node->attrs.frame;
+  nnk_access access = nnk_read_dense(lw, stored);
+  int64_t block = nnk_frame_layout_of(frame).block, offset = access.view.offset;
+  access.shape[NNK_Y] = frame->height / block;
+  access.shape[NNK_X] = frame->width / block;
+  access.shape[NNK_C] /= access.shape[NNK_Y] * access.shape[NNK_X];
+  access.view = nnk_dense_view(NNK_AXES, access.shape);
+  access.view.offset = offset;
+  return access;
+}
+
+nnk_value nnk_lower_decode_frame(nnk_lowering *lw) {
+  const nnk_node *node = lw->node;
+  nnk_parameters parameters = {0};
+  parameters.frame = node->attrs.frame;
+  nnk_access stored = blocks_of(lw, nnk_value_of(lw, 0));
+  nnk_space space = nnk_default_space(&node->shape, !parameters.frame.channels_last);
+  nnk_draft draft = {&nnk_stage_decode, &parameters, .operand_count = 1, .operands = &stored};
+  return nnk_compute(lw, draft, nnk_stored_format(node), &space, &node->shape);
+}
+
+nnk_value nnk_lower_encode_frame(nnk_lowering *lw) {
+  const nnk_node *node = lw->node;
+  nnk_parameters parameters = {0};
+  parameters.frame = node->attrs.frame;
+  nnk_value *x = nnk_value_of(lw, 0);
+  nnk_space space = nnk_default_space(&x->shape, !parameters.frame.channels_last);
+  nnk_access tensor = nnk_read(lw, x, &space);
+  nnk_value stored = nnk_flat_value(lw, nnk_plain_format(node->dtype), &node->shape);
+  nnk_add_draft(lw, (nnk_draft){&nnk_stage_encode, &parameters, .out = blocks_of(lw, &stored),
+                                .operand_count = 1, .operands = &tensor});
+  return stored;
+}

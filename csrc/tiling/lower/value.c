@@ -1,0 +1,408 @@
+#include "tiling/lower/value.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/limits.h"
+
+// A constant is laid out afresh for its reader, unless that would repeat it past this many
+// elements.
+enum { MOST_REPEATED = 65536 };
+// So many of a constant's layouts are searched for the one that a reader wants.
+enum { RECENT_GATHERS = 16 };
+
+void *nnk_lowering_new(nnk_lowering *lw, int64_t count, size_t size) {
+  void *memory = lw->status ? NULL : nnk_arena_array(lw->lowered->arena, (size_t)count, size);
+  if (!memory && !lw->status) lw->status = nnk_out_of_memory(lw->diag);
+  return memory;
+}
+
+static void *copy_of(nnk_lowering *lw, const void *data, int count, size_t size) {
+  void *copy = data ? nnk_lowering_new(lw, count, size) : NULL;
+  return copy ? memcpy(copy, data, (size_t)count * size) : NULL;
+}
+
+static void expect(nnk_lowering *lw, bool allocated) {
+  if (!allocated && !lw->status) lw->status = nnk_out_of_memory(lw->diag);
+}
+
+nnk_format nnk_stored_format(const nnk_node *node) {
+  nnk_format grid = nnk_grid_of(node);
+  return grid.dtype ? grid : nnk_plain_format(node->dtype);
+}
+
+nnk_plane *nnk_image_plane(nnk_lowering *lw, nnk_format format, const int64_t *shape) {
+  nnk_plane *plane = nnk_lowering_new(lw, 1, sizeof *plane);
+  if (plane) expect(lw, NNK_PUSH(lw->lowered->arena, &lw->lowered->planes, plane));
+  if (!plane) plane = &lw->dummy;
+  *plane = (nnk_plane){.memory = NNK_SPILLED, .format = format, .offset = -1, .flat = !!lw->status};
+  memcpy(plane->shape, shape, sizeof plane->shape);
+  return plane;
+}
+
+nnk_value nnk_flat_value(nnk_lowering *lw, nnk_format format, const nnk_shape *shape) {
+  nnk_plane *plane = nnk_image_plane(lw, format, (int64_t[]){1, 1, 1, nnk_shape_elements(shape)});
+  plane->flat = true;
+  return (nnk_value){plane, nnk_dense_view(shape->rank, shape->dims), *shape, format,
+                     .exclusive = true};
+}
+
+nnk_value nnk_constant_value(nnk_lowering *lw, nnk_format format, const nnk_shape *shape,
+                             const void *data) {
+  nnk_value value = nnk_flat_value(lw, format, shape);
+  value.plane->memory = NNK_CONSTANT;
+  value.plane->data = data;
+  return value;
+}
+
+void nnk_store_real(void *array, nnk_format format, int64_t index, double real) {
+  float least = format.dtype == NNK_U8 ? 0 : INT16_MIN, most = least < 0 ? INT16_MAX : UINT8_MAX;
+  if (format.dtype == NNK_U8 || format.dtype == NNK_I16) {
+    float steps = rintf((float)real * (1.0F / format.scale)) + (float)format.zero_point;
+    real = fminf(fmaxf(steps, least), most);
+  }
+  nnk_set_real(array, format.dtype, index, real);
+}
+
+nnk_value nnk_filled_value(nnk_lowering *lw, nnk_format format, const nnk_shape *shape,
+                           double real) {
+  void *element = nnk_lowering_new(lw, 1, sizeof(double));
+  if (element) nnk_store_real(element, format, 0, real);
+  nnk_value one = nnk_constant_value(lw, format, &(nnk_shape){0}, element);
+  return nnk_expanded(lw, &one, shape);
+}
+
+nnk_value nnk_value_in(nnk_plane *plane, const nnk_space *space, const nnk_shape *shape) {
+  return (nnk_value){plane, nnk_space_view(space), *shape, plane->format, .exclusive = true};
+}
+
+nnk_access nnk_whole_access(nnk_plane *plane) {
+  nnk_access access = {.plane = plane, .aligned = true};
+  memcpy(access.shape, plane->shape, sizeof access.shape);
+  return access;
+}
+
+void nnk_add_draft(nnk_lowering *lw, nnk_draft draft) {
+  if (!lw->layer)
+    lw->layer =
+        copy_of(lw, &(nnk_draft_layer){.node = lw->node, .index = -1}, 1, sizeof *lw->layer);
+  draft.parameters = copy_of(lw, draft.parameters, 1, sizeof *draft.parameters);
+  draft.expr = copy_of(lw, draft.expr, 1, sizeof *draft.expr);
+  draft.operands = copy_of(lw, draft.operands, draft.operand_count, sizeof *draft.operands);
+  nnk_draft *added = copy_of(lw, &draft, 1, sizeof draft);
+  if (!added || !lw->layer) return;
+  nnk_draft_layer *layer = added->layer = lw->last_layer = lw->layer;
+  expect(lw, nnk_origin_merge(lw->lowered->arena, &layer->origin, lw->origin));
+  expect(lw, NNK_PUSH(lw->lowered->arena, &lw->lowered->drafts, added));
+  // Engines are listed from the most telling to the least, but for the host.
+  if (!layer->main || added->kind->engine < layer->main->kind->engine ||
+      added->kind->engine == NNK_ENGINE_HOST)
+    layer->main = added;
+  added->next_writer = added->out.plane->writers;
+  added->out.plane->writers = added;
+  for (int i = 0; i < added->operand_count; i++) added->operands[i].plane->read = true;
+}
+
+bool nnk_home_space(const nnk_value *value, nnk_space *space) {
+  return !value->plane->flat && nnk_space_of_view(&value->view, value->plane->shape, space);
+}
+
+nnk_space nnk_preferred_space(const nnk_value *value) {
+  nnk_space space;
+  return nnk_home_space(value, &space) ? space : nnk_default_space(&value->shape, value->image);
+}
+
+static nnk_access view_access(nnk_plane *plane, const nnk_view *view, const nnk_shape *image) {
+  nnk_access access = {.plane = plane, .view = *view};
+  memcpy(access.shape, image->dims, sizeof access.shape);
+  return access;
+}
+
+static void move_to(nnk_value *value, nnk_plane *plane, nnk_view view) {
+  value->plane = plane;
+  value->view = view;
+}
+
+// Runs a stage of one operand into a new plane of this format.
+static nnk_plane *pass_through(nnk_lowering *lw, nnk_draft draft, nnk_access from,
+                               nnk_format format, const int64_t *shape) {
+  nnk_plane *plane = nnk_image_plane(lw, format, shape);
+  draft.out = nnk_whole_access(plane);
+  draft.operands = &from;
+  draft.operand_count = 1;
+  nnk_add_draft(lw, draft);
+  return plane;
+}
+
+static bool is_pending(const nnk_value *value) {
+  return !nnk_same_format(value->format, value->plane->format);
+}
+
+static void round_constant(nnk_lowering *lw, nnk_value *value) {
+  const nnk_plane *reals = value->plane;
+  int64_t count = reals->shape[NNK_C];
+  void *rounded = nnk_lowering_new(lw, count, nnk_dtype_size(value->format.dtype));
+  for (int64_t i = 0; i < count && rounded; i++)
+    nnk_store_real(rounded, value->format, i, nnk_get_real(reals->data, NNK_F32, i));
+  value->plane = nnk_constant_value(lw, value->format, &(nnk_shape){1, {count}}, rounded).plane;
+}
+
+// Whether a view is a run of the plane's channels. It may be a whole batch, or the only item.
+static bool is_aligned(const nnk_rearrange_stage *located, const int64_t *image,
+                       const int64_t *shape) {
+  int64_t inner[NNK_AXES] = {1, 1, 1, 1};
+  for (int64_t i = located->digit_count - 1; i >= 0; i--) {
+    const nnk_digit *digit = &located->digits[i];
+    if (digit->from != digit->axis || digit->step != inner[digit->axis]) return false;
+    inner[digit->axis] *= digit->size;
+  }
+  return !memcmp(image, shape, NNK_C * sizeof *shape);
+}
+
+// Whether a rearrange stage can do it, and is worth having: each result reads only nearby pixels.
+// If so, the digits of the batch are dropped.
+static bool is_local(nnk_rearrange_stage *located, const int64_t *image, const int64_t *shape) {
+  if (image[NNK_N] != shape[NNK_N]) return false;
+  nnk_rearrange_stage local = *located;
+  local.digit_count = 0;
+  int64_t travel[NNK_AXES] = {0}, reach[NNK_AXES] = {0};
+  for (const nnk_digit *d = located->digits; d < located->digits + located->digit_count; d++) {
+    bool leads = d == located->digits || d[-1].axis != d->axis;
+    if (d->axis == NNK_N || d->from == NNK_N) {
+      if (d->axis != d->from || d->step != 1 || d->size != shape[NNK_N]) return false;
+      continue;
+    }
+    if (llabs(d->step) > NNK_MAX_WINDOW) return false;
+    if (leads && d->axis == d->from && d->step > 0)
+      travel[d->from] = d->step;
+    else
+      reach[d->from] += (d->size - 1) * llabs(d->step);
+    local.digits[local.digit_count++] = *d;
+  }
+  for (int axis = NNK_Y; axis <= NNK_X; axis++)
+    if (reach[axis] >= nnk_max(travel[axis], 1) || (image[axis] > 1 && !travel[axis])) return false;
+  *located = local;
+  return true;
+}
+
+static nnk_gathering *gather_of(nnk_lowering *lw, nnk_plane *constant, const nnk_view *view) {
+  nnk_gathering *gather = constant->gathers;
+  for (int i = 0; gather && i < RECENT_GATHERS; i++, gather = gather->older)
+    if (nnk_view_equal(&gather->view, view)) return gather;
+  gather = copy_of(lw, &(nnk_gathering){*view, -1, .older = constant->gathers}, 1, sizeof *gather);
+  if (gather) constant->gathers = gather;
+  return gather;
+}
+
+static nnk_access gathered_constant(nnk_lowering *lw, nnk_access access) {
+  const int64_t *shape = access.shape;
+  if (shape[0] * shape[1] * shape[2] * shape[3] >
+      nnk_max(access.plane->shape[NNK_C], MOST_REPEATED))
+    return access;
+  nnk_plane *plane = nnk_image_plane(lw, access.plane->format, shape);
+  plane->memory = NNK_CONSTANT;
+  plane->data = access.plane->data;
+  plane->gather = gather_of(lw, access.plane, &access.view);
+  return nnk_whole_access(plane);
+}
+
+// The cheapest way to an image: as it is, rearranged on chip, or through memory.
+static nnk_access reach_image(nnk_lowering *lw, nnk_plane *plane, const nnk_view *view,
+                              const nnk_shape *image) {
+  nnk_access access = view_access(plane, view, image);
+  if (plane->memory == NNK_CONSTANT) return gathered_constant(lw, access);
+  nnk_parameters parameters = {0};
+  nnk_rearrange_stage *located = &parameters.rearrange;
+  if (plane->flat || !nnk_view_locate(view, plane->shape, located)) return access;
+  if (is_aligned(located, image->dims, plane->shape)) {
+    access.aligned = true;
+    access.first_channel = located->origin[NNK_C];
+    return access;
+  }
+  if (!is_local(located, image->dims, plane->shape)) return access;
+  nnk_draft draft = {&nnk_stage_rearrange, &parameters};
+  return nnk_whole_access(
+      pass_through(lw, draft, nnk_whole_access(plane), plane->format, image->dims));
+}
+
+static nnk_view view_in(nnk_lowering *lw, nnk_value *value, const nnk_space *space) {
+  nnk_view view = value->view;
+  if (nnk_view_in_space(&view, space)) return view;
+  nnk_make_dense(lw, value);
+  view = value->view;
+  nnk_view_in_space(&view, space);
+  return view;
+}
+
+nnk_access nnk_read(nnk_lowering *lw, nnk_value *value, const nnk_space *space) {
+  if (is_pending(value) && value->plane->memory == NNK_CONSTANT) round_constant(lw, value);
+  nnk_view view = view_in(lw, value, space);
+  nnk_shape image = nnk_space_image(space);
+  nnk_access access = reach_image(lw, value->plane, &view, &image);
+  if (is_pending(value))  // an input is quantized as it is first loaded
+    access = nnk_whole_access(
+        pass_through(lw, (nnk_draft){&nnk_stage_copy}, access, value->format, image.dims));
+  if (access.plane != value->plane && access.plane->memory != NNK_CONSTANT)
+    move_to(value, access.plane, nnk_space_view(space));
+  return access;
+}
+
+nnk_access nnk_read_broadcast(nnk_lowering *lw, nnk_value *value, const nnk_shape *shape,
+                              const nnk_space *space) {
+  if (is_pending(value)) {
+    nnk_space own = nnk_shape_equal(&value->shape, shape) ? *space : nnk_preferred_space(value);
+    nnk_read(lw, value, &own);
+  }
+  nnk_value wide = nnk_expanded(lw, value, shape);
+  nnk_view view = wide.view;
+  if (!nnk_view_in_space(&view, space)) {
+    nnk_make_dense(lw, value);
+    wide = nnk_expanded(lw, value, shape);
+    view = view_in(lw, &wide, space);
+  }
+  nnk_shape image = nnk_space_image(space);
+  nnk_view varying = {.offset = view.offset};
+  for (const nnk_factor *f = view.factors; f < view.factors + view.count; f++) {
+    if (f->stride || f->size != image.dims[f->axis])
+      nnk_view_append(&varying, *f);
+    else
+      image.dims[f->axis] = 1;
+  }
+  return reach_image(lw, wide.plane, &varying, &image);
+}
+
+nnk_access nnk_read_dense(nnk_lowering *lw, nnk_value *value) {
+  nnk_shape image = {NNK_AXES, {1, 1, 1, nnk_shape_elements(&value->shape)}};
+  nnk_value dense = *value;
+  if (nnk_is_empty(value))
+    dense = nnk_constant_value(lw, value->format, &value->shape, NULL);
+  else if (is_pending(value) || !nnk_view_is_contiguous(&value->view))
+    nnk_make_dense(lw, &dense);
+  nnk_view view = nnk_dense_view(NNK_AXES, image.dims);
+  view.offset = dense.view.offset;
+  return view_access(dense.plane, &view, &image);
+}
+
+nnk_value nnk_image_of(nnk_lowering *lw, nnk_value *value, const nnk_space *space) {
+  if (is_pending(value) || !value->plane->flat) nnk_read(lw, value, space);
+  nnk_view view = view_in(lw, value, space);
+  return (nnk_value){value->plane, view, nnk_space_image(space), value->format};
+}
+
+// A space that a view can always be read in: one piece for each of its factors.
+static nnk_space space_of_factors(const nnk_view *view) {
+  nnk_space space = {.count = view->count};
+  int64_t weight = 1;
+  for (int i = view->count - 1, along = NNK_C; i >= 0; i--, along -= along > NNK_N) {
+    const nnk_factor *factor = &view->factors[i];
+    if (i + 1 == view->count || factor[1].axis != factor->axis) weight = 1;
+    space.pieces[i] = (nnk_piece){(int)factor->axis, along, factor->size, weight};
+    weight *= factor->size;
+  }
+  return space;
+}
+
+// A CPU's map can put its results where they are wanted, if nothing else reads them.
+static bool write_directly(nnk_lowering *lw, const nnk_value *value, const nnk_access *from,
+                           const nnk_access *to) {
+  nnk_plane *plane = from->plane;
+  nnk_draft *writer = plane->writers;
+  if (lw->lowered->target->has.is_npu || !value->exclusive || value->moved.count || plane->read ||
+      !writer || writer->next_writer || writer->kind != &nnk_stage_map || !from->aligned ||
+      from->shape[NNK_C] != plane->shape[NNK_C] || !nnk_view_is_contiguous(&to->view) ||
+      !nnk_same_format(plane->format, to->plane->format) || to->plane->memory != NNK_OUTPUT)
+    return false;
+  writer->out = *to;
+  to->plane->writers = writer;
+  plane->writers = NULL;
+  return true;
+}
+
+void nnk_write(nnk_lowering *lw, nnk_value *value, nnk_plane *plane, nnk_view view) {
+  nnk_space space;
+  if (!nnk_home_space(value, &space)) space = space_of_factors(&value->view);
+  nnk_access from = nnk_read(lw, value, &space);
+  nnk_shape image = nnk_space_image(&space);
+  nnk_view_in_space(&view, &space);  // cannot fail: each of its axes has one factor
+  nnk_access to = view_access(plane, &view, &image);
+  if (write_directly(lw, value, &from, &to)) return;
+  nnk_add_draft(lw, (nnk_draft){&nnk_stage_copy, .out = to, .operand_count = 1, .operands = &from});
+}
+
+void nnk_make_image(nnk_lowering *lw, nnk_value *value, const nnk_space *space) {
+  nnk_access from = nnk_read(lw, value, space);
+  if (from.aligned && from.plane->memory != NNK_CONSTANT) return;
+  move_to(value, pass_through(lw, (nnk_draft){&nnk_stage_copy}, from, value->format, from.shape),
+          nnk_space_view(space));
+}
+
+void nnk_make_dense(nnk_lowering *lw, nnk_value *value) {
+  nnk_value dense = nnk_flat_value(lw, value->format, &value->shape);
+  nnk_write(lw, value, dense.plane, dense.view);
+  move_to(value, dense.plane, dense.view);
+}
+
+nnk_value nnk_converted(nnk_lowering *lw, nnk_value *value, nnk_format format) {
+  nnk_value result = *value;
+  result.format = format;
+  bool unread_reals = value->format.dtype == NNK_F32 &&
+                      (value->plane->memory == NNK_INPUT || value->plane->memory == NNK_CONSTANT);
+  if (nnk_same_format(value->format, format) || unread_reals || nnk_is_empty(value)) return result;
+  nnk_space space = nnk_preferred_space(value);
+  nnk_access from = nnk_read(lw, value, &space);
+  nnk_draft draft = {&nnk_stage_map, .expr = &(nnk_expr){.operand_count = 1}};
+  move_to(&result, pass_through(lw, draft, from, format, from.shape), nnk_space_view(&space));
+  result.exclusive = true;
+  return result;
+}
+
+// After a pixel shuffle, it is enough to put the pixels in place on chip.
+static void simplify_view(nnk_lowering *lw, nnk_value *value, int attempt) {
+  nnk_space space = nnk_default_space(&value->shape, true);
+  if (attempt == 0 && value->shape.rank == 4 && !value->plane->flat)
+    nnk_read(lw, value, &space);
+  else
+    nnk_make_dense(lw, value);
+}
+
+nnk_value nnk_reshaped(nnk_lowering *lw, nnk_value *value, const nnk_shape *shape) {
+  nnk_value result = *value;
+  if (!nnk_view_reshape(&result.view, shape)) {
+    nnk_make_dense(lw, &result);
+    nnk_view_reshape(&result.view, shape);
+  }
+  result.shape = *shape;
+  return result;
+}
+
+nnk_value nnk_transposed(const nnk_value *value, const int64_t *order) {
+  nnk_value result = *value;
+  nnk_view_transpose(&result.view, value->shape.rank, order);
+  for (int axis = 0; axis < value->shape.rank; axis++)
+    result.shape.dims[axis] = value->shape.dims[order[axis]];
+  return result;
+}
+
+nnk_value nnk_sliced(nnk_lowering *lw, nnk_value *value, int axis, int64_t start, int64_t size,
+                     int64_t step) {
+  nnk_view view = value->view;
+  for (int attempt = 0; !nnk_view_slice(&view, axis, start, size, step); attempt++) {
+    simplify_view(lw, value, attempt);
+    view = value->view;
+  }
+  nnk_value result = *value;
+  result.view = view;
+  result.shape.dims[axis] = size;
+  return result;
+}
+
+nnk_value nnk_expanded(nnk_lowering *lw, nnk_value *value, const nnk_shape *shape) {
+  nnk_value result = *value;
+  if (!nnk_view_broadcast(&result.view, &value->shape, shape)) {
+    nnk_make_dense(lw, &result);
+    nnk_view_broadcast(&result.view, &value->shape, shape);
+  }
+  result.shape = *shape;
+  return result;
+}

@@ -1,0 +1,166 @@
+// Grouping: a shortest path through the ordered drafts, where each edge is a group at its best
+// tiling. Only the most promising starts are kept open, so the time is linear in the drafts.
+#include <math.h>
+#include <stdlib.h>
+
+#include "tiling/plan/tiler.h"
+
+enum { MOST_OPEN = 8 };
+
+// On a CPU, recomputing a halo costs about what storing a tensor does, but needs no memory. So what
+// a group stores, beyond this many times the cache, is charged this much more for each byte.
+#define CPU_SPILL_CACHES 4.0
+#define CPU_SPILL_CYCLES 3.0
+
+nnk_status nnk_try_group(nnk_tiler *tiler, int64_t begin, int64_t end, bool *valid,
+                         nnk_diag *diag) {
+  const nnk_group *group = &tiler->candidate.group;
+  *valid = nnk_build_group(&tiler->candidate, begin, end);
+  const nnk_target *target = group->tiling.on_host ? &tiler->host : tiler->lowered.target;
+  if (tiler->candidate.failed || (*valid && !nnk_profile_group(&tiler->profiler, target, group)))
+    return nnk_out_of_memory(diag);
+  return NNK_OK;
+}
+
+static bool is_computed(const nnk_plane *plane) {
+  return (plane->memory == NNK_SPILLED || plane->memory == NNK_RESIDENT) &&
+         plane->first_write < plane->last_read;
+}
+
+static int by_size(const void *left, const void *right) {
+  const nnk_plane *a = *(const nnk_plane *const *)left, *b = *(const nnk_plane *const *)right;
+  int64_t difference = nnk_plane_bytes(a) - nnk_plane_bytes(b);
+  if (!difference)
+    difference = (a->first_write > b->first_write) - (a->first_write < b->first_write);
+  return (difference > 0) - (difference < 0);
+}
+
+nnk_status nnk_choose_residents(nnk_tiler *tiler, double share, nnk_diag *diag) {
+  nnk_lowered *lowered = &tiler->lowered;
+  int64_t room = (int64_t)(share * (double)lowered->target->has.scratchpad_bytes);
+  int64_t *taken = NNK_NEW(lowered->arena, int64_t, lowered->drafts.count + 1);
+  if (!taken) return nnk_out_of_memory(diag);
+  if (lowered->planes.count)
+    qsort((void *)lowered->planes.items, (size_t)lowered->planes.count, sizeof(nnk_plane *),
+          by_size);
+  for (int64_t p = 0; p < lowered->planes.count; p++) {
+    nnk_plane *plane = lowered->planes.items[p];
+    if (!is_computed(plane)) continue;
+    int64_t bytes = nnk_plane_bytes(plane);
+    bool fits = !plane->on_host && bytes <= room;
+    for (int64_t i = plane->first_write + 1; fits && i <= plane->last_read; i++)
+      fits = taken[i] + bytes <= room;
+    for (int64_t i = plane->first_write + 1; fits && i <= plane->last_read; i++) taken[i] += bytes;
+    plane->memory = fits ? NNK_RESIDENT : NNK_SPILLED;
+  }
+  return NNK_OK;
+}
+
+// Bytes of whole planes, in the scratchpad and in DRAM.
+typedef struct {
+  double resident, spilled;
+} held;
+
+static void hold(held *bytes, const nnk_plane *plane, double sign) {
+  *(plane->memory == NNK_RESIDENT ? &bytes->resident : &bytes->spilled) +=
+      sign * (double)nnk_plane_bytes(plane);
+}
+
+// The best way to finish a group just before a draft.
+typedef struct {
+  double score, dram_peak;
+  int64_t start;
+  held live;  // written before here, and read here or later
+} cut;
+
+static void note_live(const nnk_lowered *lowered, cut *cuts) {
+  for (int64_t p = 0; p < lowered->planes.count; p++) {
+    const nnk_plane *plane = lowered->planes.items[p];
+    if (!is_computed(plane)) continue;
+    hold(&cuts[plane->first_write + 1].live, plane, 1);
+    hold(&cuts[plane->last_read + 1].live, plane, -1);
+  }
+  for (int64_t i = 1; i <= lowered->drafts.count; i++) {
+    cuts[i].live.resident += cuts[i - 1].live.resident;
+    cuts[i].live.spilled += cuts[i - 1].live.spilled;
+  }
+}
+
+static bool better(nnk_goal goal, const cut *a, const cut *b) {
+  if (goal == NNK_LEAST_MEMORY && a->dram_peak != b->dram_peak) return a->dram_peak < b->dram_peak;
+  return a->score < b->score;
+}
+
+// The path through a last group from `start` to `end`; its score is infinite if there is none.
+static nnk_status extend(nnk_tiler *tiler, const cut *cuts, int64_t start, int64_t end, cut *path,
+                         nnk_diag *diag) {
+  *path = (cut){INFINITY, INFINITY, start, cuts[end].live};
+  bool valid = false;
+  NNK_TRY(nnk_try_group(tiler, start, end, &valid, diag));
+  if (!valid) return NNK_OK;
+  held during = cuts[start].live;
+  for (int64_t i = start; i < end; i++) {
+    const nnk_plane *plane = tiler->lowered.drafts.items[i]->out.plane;
+    if (is_computed(plane) && plane->first_write == i && plane->last_read >= end)
+      hold(&during, plane, 1);
+  }
+  double room = (double)tiler->lowered.target->has.scratchpad_bytes - during.resident;
+  nnk_found found = nnk_search_tiling(&tiler->profiler, tiler->options->goal, room);
+  if (isinf(found.score)) return NNK_OK;
+  path->score = cuts[start].score + found.score;
+  const nnk_figures *has = &tiler->lowered.target->has;
+  double outgrown =
+      during.spilled - cuts[start].live.spilled - CPU_SPILL_CACHES * (double)has->scratchpad_bytes;
+  if (!has->is_npu && outgrown > 0) path->score += CPU_SPILL_CYCLES * outgrown;
+  path->dram_peak = fmax(cuts[start].dram_peak, during.spilled);
+  return NNK_OK;
+}
+
+// A very large graph gets a narrower search.
+static void choose_effort(int64_t drafts, int *most_open, int64_t *longest) {
+  *most_open = drafts <= 64 ? MOST_OPEN : drafts <= 2000 ? 5 : 3;
+  *longest = drafts <= 400 ? NNK_MOST_DRAFTS : drafts <= 2000 ? 40 : 24;
+}
+
+static nnk_status find_cuts(nnk_tiler *tiler, cut *cuts, nnk_diag *diag) {
+  int64_t count = tiler->lowered.drafts.count, longest = 0;
+  cut open[MOST_OPEN + 1];
+  int open_count = 0, most_open = 0;
+  choose_effort(count, &most_open, &longest);
+  for (int64_t end = 1; end <= count; end++) {
+    NNK_TRY(nnk_progress(tiler->options->env, "tiling", end, count, diag));
+    int tried = open_count, kept = 0;
+    if (!isinf(cuts[end - 1].score)) open[tried++].start = end - 1;
+    for (int i = 0; i < tried; i++) {
+      cut path;
+      if (end - open[i].start > longest) continue;
+      NNK_TRY(extend(tiler, cuts, open[i].start, end, &path, diag));
+      if (isinf(path.score)) continue;
+      int at = kept++;
+      for (; at > 0 && !better(tiler->options->goal, &open[at - 1], &path); at--)
+        open[at] = open[at - 1];
+      open[at] = path;
+    }
+    cuts[end] = kept ? open[0] : (cut){INFINITY, INFINITY, end - 1, cuts[end].live};
+    // The newest start has had no chance to pay for its cut yet, so it is never the one dropped.
+    if (kept > most_open && open[kept - 1].start == end - 1) open[kept - 2] = open[kept - 1];
+    open_count = (int)nnk_min(kept, most_open);
+  }
+  return NNK_OK;
+}
+
+nnk_status nnk_partition_drafts(nnk_tiler *tiler, nnk_partition *partition, nnk_diag *diag) {
+  int64_t count = tiler->lowered.drafts.count;
+  cut *cuts = NNK_NEW(tiler->lowered.arena, cut, count + 1);
+  partition->starts = NNK_NEW(tiler->lowered.arena, int64_t, count + 1);
+  if (!cuts || !partition->starts) return nnk_out_of_memory(diag);
+  note_live(&tiler->lowered, cuts);
+  NNK_TRY(find_cuts(tiler, cuts, diag));
+  partition->score = cuts[count].score;
+  partition->dram_peak = cuts[count].dram_peak;
+  partition->count = 0;
+  for (int64_t at = count; at > 0; at = cuts[at].start) partition->count++;
+  for (int64_t at = count, i = partition->count; at > 0; at = cuts[at].start)
+    partition->starts[i--] = at;
+  return NNK_OK;
+}

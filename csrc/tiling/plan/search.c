@@ -1,0 +1,181 @@
+#include "tiling/plan/search.h"
+
+#include <math.h>
+
+enum {
+  MOST_PARTS = 1 << 22,  // tiles along one axis; it bounds the time that compiling takes
+  MOST_UNIT = 32,        // rows or columns that tiles are made a multiple of
+  CPU_RING_BYTES = 4 * 1024 * 1024,  // for each thread, unless the smallest tile takes more
+  CPU_CHANNEL_BLOCK = 64,
+};
+
+typedef struct {
+  const nnk_profiler *profiler;
+  const int64_t *extent;
+  nnk_goal goal;
+  double room;
+  nnk_found best;
+} search;
+
+// A transfer that compute hides still takes power, and bandwidth from the camera and the host, so
+// even for least time it counts for this share of its duration.
+#define HIDDEN_TRANSFER_WEIGHT 0.25
+
+static double score_of(const search *s, nnk_group_estimate estimate) {
+  const nnk_target *target = s->profiler->target;
+  if (s->goal == NNK_LEAST_TRAFFIC) return estimate.dram_bytes + 1e-4 * estimate.cycles;
+  double weight = target->has.is_npu ? HIDDEN_TRANSFER_WEIGHT : 0;
+  return estimate.cycles + weight * nnk_dram_cycles(target, estimate.dram_bytes);
+}
+
+// Returns the score, which is infinite if the choice does not fit.
+static double consider(search *s, nnk_choice choice, double footprint) {
+  nnk_tiling *t = &choice.tiling;
+  int64_t strips = nnk_ceil_div(s->extent[NNK_X], t->strip);
+  if (footprint > s->room || strips > MOST_PARTS || s->extent[NNK_Y] / t->step > MOST_PARTS ||
+      s->extent[NNK_C] / t->chunk > MOST_PARTS)
+    return INFINITY;
+  if (!t->jobs) t->jobs = strips * nnk_ceil_div(s->extent[NNK_Y], t->band);
+  nnk_group_estimate estimate = nnk_estimate_cost(s->profiler, &choice, footprint);
+  double score = score_of(s, estimate);
+  t->parts = estimate.parts;
+  if (score < s->best.score) s->best = (nnk_found){choice, estimate, footprint, score};
+  return score;
+}
+
+// The length that cuts `extent` into about `parts` equal ones, in multiples of `unit` if it can.
+static int64_t even_part(int64_t extent, int64_t parts, int64_t unit) {
+  int64_t length = nnk_ceil_div(extent, parts);
+  return nnk_min(length > unit ? nnk_round_up(length, unit) : length, extent);
+}
+
+static int64_t unit_along(const search *s, int axis) {
+  return s->profiler->unit[axis] <= MOST_UNIT ? s->profiler->unit[axis] : 1;
+}
+
+// ---- An NPU: for each height of step, the widest strip that fits.
+
+static double consider_widest(search *s, nnk_choice choice) {
+  int64_t width = s->extent[NNK_X], *strip = &choice.tiling.strip;
+  *strip = width;
+  double full = nnk_estimate_footprint(s->profiler, &choice);
+  if (full <= s->room || width == 1) return consider(s, choice, full);
+  *strip = 1;
+  double footprint = nnk_estimate_footprint(s->profiler, &choice);
+  if (footprint > s->room) return INFINITY;
+  // The footprint is close to a straight line in the width.
+  int64_t limit = 1 + (int64_t)((s->room - footprint) / (full - footprint) * (double)(width - 1));
+  for (;; limit = nnk_max(nnk_min(limit - 1, limit * 7 / 8), 1)) {
+    int64_t unit = limit >= unit_along(s, NNK_X) ? unit_along(s, NNK_X) : 1;
+    *strip = even_part(width, nnk_ceil_div(width, limit / unit * unit), unit);
+    footprint = nnk_estimate_footprint(s->profiler, &choice);
+    if (footprint <= s->room || limit == 1) return consider(s, choice, footprint);
+  }
+}
+
+static double search_npu(search *s, nnk_choice choice) {
+  int64_t height = s->extent[NNK_Y], unit = unit_along(s, NNK_Y);
+  double best = INFINITY;
+  choice.tiling.band = height;
+  for (int overlapped = 1; overlapped >= 0; overlapped--) {
+    choice.overlapped = overlapped;
+    double last = INFINITY;
+    for (int64_t step = unit; step < height; step *= 2) {
+      choice.tiling.step = step;
+      double score = consider_widest(s, choice);
+      if (score >= last) break;
+      best = fmin(best, last = score);
+    }
+    choice.tiling.step = height;
+    best = fmin(best, consider_widest(s, choice));
+    choice.tiling.step = 1;
+    if (isinf(best) && unit > 1) best = consider_widest(s, choice);
+  }
+  return best;
+}
+
+// ---- A CPU: more strips until the rings are in the cache, and bands until the cores have work.
+
+static double search_cpu_steps(search *s, nnk_choice choice, double *footprint) {
+  double best = INFINITY;
+  int64_t first = nnk_min(4 * unit_along(s, NNK_Y), choice.tiling.band);
+  for (int64_t step = first;; step *= 2) {
+    choice.tiling.step = nnk_min(step, choice.tiling.band);
+    double bytes = nnk_estimate_footprint(s->profiler, &choice), score = consider(s, choice, bytes);
+    if (step == first) *footprint = bytes;
+    if (score >= best) break;
+    best = score;
+    if (step >= choice.tiling.band) return best;
+  }
+  choice.tiling.step = choice.tiling.band;
+  return fmin(best, consider(s, choice, nnk_estimate_footprint(s->profiler, &choice)));
+}
+
+static double search_cpu(search *s, nnk_choice choice) {
+  const nnk_figures *has = &s->profiler->target->has;
+  int64_t others = nnk_ceil_div(s->extent[NNK_C], choice.tiling.chunk) * s->extent[NNK_N];
+  double best = INFINITY;
+  for (int64_t strips = 1;; strips *= 2) {
+    double footprint = 0, score = INFINITY;
+    choice.tiling.strip = even_part(s->extent[NNK_X], strips, 4 * unit_along(s, NNK_X));
+    for (int64_t bands = 1; bands == 1 || others * strips * bands <= has->cores; bands *= 2) {
+      choice.tiling.band = even_part(s->extent[NNK_Y], bands, 4 * unit_along(s, NNK_Y));
+      score = fmin(score, search_cpu_steps(s, choice, &footprint));
+      if (choice.tiling.band == 1) break;
+    }
+    bool settled = others * strips >= has->cores && 2 * footprint <= (double)has->scratchpad_bytes;
+    if (choice.tiling.strip == 1 || score > 1.05 * best || (settled && score > 0.99 * best))
+      return fmin(best, score);
+    best = fmin(best, score);
+  }
+}
+
+// Chunks of channels make sense only if every sink has the same channels.
+static bool can_cut_channels(const nnk_group *group) {
+  for (const nnk_stage *stage = group->stages; stage < group->stages + group->stage_count; stage++)
+    if (stage->kind->whole_channels ||
+        (nnk_is_sink(group, stage) && stage->out.channels != group->tiling.extent[NNK_C]))
+      return false;
+  return true;
+}
+
+static void search_chunks(search *s) {
+  const nnk_group *group = s->profiler->group;
+  const nnk_figures *has = &s->profiler->target->has;
+  int64_t block = has->is_npu ? has->array_outputs : CPU_CHANNEL_BLOCK;
+  nnk_choice choice = {group->tiling};
+  double best = INFINITY;
+  int setbacks = 0;
+  for (int64_t chunk = s->extent[NNK_C]; setbacks < 2; chunk = even_part(chunk, 2, block)) {
+    choice.tiling.chunk = chunk;
+    double score = has->is_npu ? search_npu(s, choice) : search_cpu(s, choice);
+    if (!isinf(best) && score >= best) setbacks += score > 1.2 * best ? 2 : 1;
+    best = fmin(best, score);
+    if (chunk == 1 || !can_cut_channels(group) || (chunk <= block && !isinf(best) && !has->is_npu))
+      return;
+  }
+}
+
+double nnk_least_footprint(const nnk_profiler *profiler) {
+  nnk_choice least = {profiler->group->tiling};
+  nnk_tiling *t = &least.tiling;
+  t->chunk = can_cut_channels(profiler->group) ? 1 : t->extent[NNK_C];
+  t->strip = t->step = 1;
+  t->band = t->extent[NNK_Y];
+  return nnk_estimate_footprint(profiler, &least);
+}
+
+nnk_found nnk_search_tiling(const nnk_profiler *profiler, nnk_goal goal, double room) {
+  bool npu = profiler->target->has.is_npu;
+  search s = {profiler,
+              profiler->group->tiling.extent,
+              goal,
+              npu ? room : CPU_RING_BYTES,
+              {.score = INFINITY}};
+  search_chunks(&s);
+  if (!npu && isinf(s.best.score)) {
+    s.room = INFINITY;
+    search_chunks(&s);
+  }
+  return s.best;
+}

@@ -1,0 +1,83 @@
+"""A torch module as the reference of a comparison, and who is at fault if it differs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit._errors import ModelError
+from nnkit._graph import Graph
+from nnkit._inputs.arrays import Array, TensorInfo, as_array, dense
+from nnkit._inputs.model import Constants, Model
+from nnkit._inputs.torch import export, sources
+from nnkit._inputs.torch.calls import Call, named_examples, parameters
+from nnkit._inputs.torch.copying import evaluating_copy
+from nnkit._observer import logger
+
+
+class TorchReference:
+    """Exports a model for nnkit to run by layer, and runs it in torch for the outputs."""
+
+    def __init__(self, model: Model, inputs: Sequence[TensorInfo], constants: Constants) -> None:
+        self._module, self._own_examples = sources.opened(model)
+        self._constants = constants
+        blanks = {x.name: np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in inputs}
+        # A program may skip optional parameters, or come from a file that has other names.
+        named = blanks.keys() <= {x.name for x in parameters(self._module)}
+        self._exported = export(
+            self._module, blanks if named else [*blanks.values()], {}, constants
+        )
+        self.graph = Graph.load(self._exported, constants=constants)
+        self._twin = evaluating_copy(self._module)
+        self._feeds: Mapping[str, Any] = {}
+        self._outputs: tuple[Array, ...] = ()
+
+    def run(self, inputs: Sequence[bytearray]) -> tuple[Array, ...]:
+        """Return torch's outputs, given the bytes of each input."""
+        arrays = {
+            info.name: np.frombuffer(data, info.dtype).reshape(info.shape)
+            for info, data in zip(self.graph.inputs, inputs, strict=True)
+        }
+        named = named_examples(self._module, arrays, {}, self._constants, self._own_examples)
+        call = Call.of(self._module, named, self._constants)
+        self._feeds = call.tensors
+        results = [as_array(x) for x in call.run(self._twin, call.tensors)]
+        infos = self.graph.outputs
+        found, exported = [x.shape for x in results], [info.shape for info in infos]
+        if found != exported:
+            raise ModelError(f"the module gives shapes {found}, but its ONNX export {exported}")
+        self._outputs = tuple(
+            dense(x.astype(info.dtype, copy=False)) for x, info in zip(results, infos, strict=True)
+        )
+        return self._outputs
+
+    def fault(self, float_psnrs: Sequence[float]) -> str | None:
+        """Return ``Comparison.fault``, given how close nnkit's float32 came at each output."""
+        pairs = zip(float_psnrs, self._outputs, strict=True)
+        if all(psnr >= -20 * np.log10(_tolerance(x)) for psnr, x in pairs):
+            return None
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            evaluator = ReferenceEvaluator(self._exported)
+            feeds = {name: as_array(value) for name, value in self._feeds.items()}
+            results: Any = evaluator.run(None, feeds)
+            faithful = all(map(_matches, results, self._outputs))
+        except Exception as error:
+            logger.info("ONNX's reference evaluator failed: %s", error)
+            return "unknown"
+        return "nnkit" if faithful else "export"
+
+
+def _tolerance(like: Array) -> float:
+    """Return the share of the range that a float's rounding errors stay well within."""
+    return 1e-2 if like.dtype.itemsize == 2 else 1e-4
+
+
+def _matches(got: Array, want: Array) -> bool:
+    tolerance = 10 * _tolerance(want)
+    got, want = got.astype(np.float64), want.astype(np.float64)
+    reach = np.abs(want[np.isfinite(want)]).max(initial=0)
+    return bool(np.allclose(got, want, 0, tolerance * reach, equal_nan=True))

@@ -1,0 +1,180 @@
+"""A captured program as ONNX."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from onnx_ir.passes.common import InlinePass
+from onnxscript import opset18 as op
+from onnxscript import version_converter
+
+# torch.onnx.export has these steps, but builds its tables again for every module.
+from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registration
+
+from nnkit._errors import UnsupportedError
+from nnkit._inputs.torch import quantizers
+from nnkit._inputs.torch.calls import Call, tensors_in
+from nnkit._inputs.torch.capture import PREFIX, READS_VALUES
+from nnkit._inputs.torch.corrections import CORRECTIONS
+from nnkit._inputs.torch.places import Place, gist, place_of
+
+_OPSET = 20
+_MOST_BYTES = 2**31 - 2**24  # of weights, in one protobuf message
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """``values`` has the ONNX tensor that stands for a node of ``program``, by the node's name."""
+
+    call: Call
+    program: torch.export.ExportedProgram
+    model: ir.Model
+    values: dict[str, ir.Value]
+
+    def onnx(self, nodes: Sequence[torch.fx.Node] = ()) -> bytes:
+        """Return the model; with ``nodes``, one that gives their results in place of its own."""
+        weights = (x.const_value for x in self.model.graph.initializers.values())
+        if sum(x.nbytes for x in weights if x is not None) >= _MOST_BYTES:
+            raise UnsupportedError(
+                "the module has over 2 GiB of weights. Export it with torch.onnx.export, which "
+                "writes them as external data, and compile that file"
+            )
+        proto = ir.to_proto(self.model)
+        del proto.graph.value_info[:]
+        if nodes:
+            del proto.graph.output[:]
+        for index, node in enumerate(nodes):
+            name = f"nnkit.probe.{index}"
+            proto.graph.node.add(
+                op_type="Identity", input=[self.values[node.name].name], output=[name]
+            )
+            proto.graph.output.add(name=name)
+        return bytes(proto.SerializeToString())
+
+    def elements(self) -> int:
+        """Return the size of all results together, as a measure of what a run costs."""
+        nodes = (x for x in self.program.graph.nodes if x.op == "call_function")
+        return sum(x.numel() for node in nodes for x in tensors_in(node.meta.get("val")))
+
+    def operations(self) -> set[tuple[Any, Place]]:
+        nodes = self.program.graph.nodes
+        return {(x.target, place_of(x)) for x in nodes if x.op == "call_function"}
+
+
+def translate(program: torch.export.ExportedProgram, call: Call) -> Export:
+    registry, decompositions = _tables()
+    try:
+        program = program.run_decompositions(decompositions)
+        _fx_passes.remove_assertion_nodes(program.graph_module)
+        program.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
+        _expect_fixed_sizes(program)
+        _make_scalars_float(program)
+        _fx_passes.insert_type_promotion_nodes(program.graph_module)
+        _write_places(program)
+        model = _core._exported_program_to_onnx_program(program, registry=registry).model
+        InlinePass()(model)
+        version_converter.convert_version(model, _OPSET)
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        raise _explained(error, program) from error
+    values = {x.name: x for node in model.graph for x in node.outputs if x.name}
+    values |= zip(program.graph_signature.user_inputs, model.graph.inputs, strict=True)
+    for weight in model.graph.initializers.values():
+        if isinstance(held := weight.const_value, _core.TorchTensor):
+            weight.const_value = _copied_when_read(held)
+    _name(model.graph, list(call.tensors))
+    return Export(call, program, model, values)
+
+
+def _copied_when_read(weight: Any) -> ir.LazyTensor:
+    """Reading a tensor's bytes would end its sharing of memory with the user's, for good."""
+    return ir.LazyTensor(
+        lambda: _core.TorchTensor(weight.raw.clone()), weight.dtype, weight.shape, name=weight.name
+    )
+
+
+@functools.cache
+def _tables() -> tuple[Any, dict[Any, Any]]:
+    registry = _registration.ONNXRegistry.from_torchlib(_OPSET)
+    registry.register_op(torch.ops.nnkit.fake_quantize.default, quantizers.to_onnx)
+    registry.register_op(torch.ops.nnkit.divide_integers.default, _divide)
+    translated = set(_decomp.get_onnx_implemented_overloads(registry))
+    return registry, _decomp.create_onnx_friendly_decomposition_table(translated) | CORRECTIONS
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return op.Div(a, b)
+
+
+def _expect_fixed_sizes(program: torch.export.ExportedProgram) -> None:
+    for node in program.graph.nodes:
+        value = node.meta.get("val")
+        if isinstance(value, torch.Tensor) and not all(isinstance(x, int) for x in value.shape):
+            raise UnsupportedError(f"{place_of(node)}: {READS_VALUES}")
+
+
+def _make_scalars_float(program: torch.export.ExportedProgram) -> None:
+    """torch's type promotion fails on a mix of numbers, as in ``x.clamp(0, 0.5)``."""
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
+        if node.meta["val"].is_floating_point():
+            node.args = tuple(float(x) if isinstance(x, int) else x for x in node.args)
+
+
+def _write_places(program: torch.export.ExportedProgram) -> None:
+    """Put each place where the translation reads it, in the form that the importer reads."""
+    for node in program.graph.nodes:
+        module, file, line = place_of(node)
+        node.meta["nn_module_stack"] = {"": ("", ""), module: (module, "")}
+        node.meta["stack_trace"] = f'File "{file}", line {line}' if file else ""
+
+
+def _explained(error: BaseException, program: torch.export.ExportedProgram) -> UnsupportedError:
+    text = str(error)
+    while error.__cause__:
+        error = error.__cause__
+    if "is mutated" in str(error):
+        return UnsupportedError(
+            "the module keeps state: a call changes a buffer of a ScriptModule. A program keeps "
+            "nothing between runs, so take it as an input and return its new value"
+        )
+    cause = "it has no translation" if "No ONNX function" in str(error) else gist(error)
+    for node in program.graph.nodes:
+        if f"%{node.name} :" in text.partition("\n")[0] or f"executing %{node.name} :" in text:
+            return UnsupportedError(
+                f"{place_of(node)}: torch cannot write {node.target} as ONNX: {cause}. "
+                "Write it with other operators"
+            )
+    return UnsupportedError(f"torch cannot write the module as ONNX: {cause}")
+
+
+def _name(graph: ir.Graph, inputs: Sequence[str]) -> None:
+    """Name the inputs, the weights, and the outputs: "output", or "output_0" and so on."""
+    count = len(graph.outputs)
+    outputs = [f"output_{index}" for index in range(count)] if count > 1 else ["output"]
+    outputs = [f"{name}_" if name in inputs else name for name in outputs]
+    for index, value in enumerate(list(graph.outputs)):
+        if value.producer() is None or value in graph.outputs[:index]:
+            alias = ir.node("Identity", [value])
+            graph.append(alias)
+            graph.outputs[index] = alias.outputs[0]
+    ports = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True))
+    taken = set(ports.values())
+    weights = list(graph.initializers.values())
+    graph.initializers.clear()
+    for value in (*ports, *weights, *(x for node in graph for x in node.outputs)):
+        name = ports.get(value)
+        if name is None:
+            name = (value.name or "unused").removeprefix(PREFIX)
+            while name in taken:
+                name += "_"
+            taken.add(name)
+        value.name = name
+    for value in weights:
+        if value.uses():
+            graph.register_initializer(value)

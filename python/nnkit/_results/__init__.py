@@ -1,0 +1,1 @@
+"""Programs, simulations and comparisons, with their tables and plots."""

@@ -1,0 +1,216 @@
+"""Comparing a program with its model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnkit import _core
+from nnkit._arguments import as_whole, by_name
+from nnkit._errors import InputError
+from nnkit._graph import Graph
+from nnkit._inputs.arrays import Array, Inputs
+from nnkit._inputs.frames import model_inputs, with_files_read
+from nnkit._inputs.model import Constants, Model, is_module
+from nnkit._inputs.samples import Calibration, Samples
+from nnkit._results.display import Summarized, Summary
+from nnkit._results.program import Program
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class ComparedLayer:
+    """One layer's result against the model's. ``tensor`` is the name to use in ``overrides``.
+
+    ``psnr``, ``cosine`` and ``max_error`` have the error of all earlier layers in them.
+    ``own_psnr`` is for this layer alone, with its rounding of inputs, weights and result.
+    ``saturated`` is the share of values outside the result's range. ``bits`` is 32 for float;
+    ``weight_bits`` is 0 for none.
+    """
+
+    name: str
+    op: str
+    tensor: str
+    bits: int
+    weight_bits: int
+    psnr: float
+    own_psnr: float
+    cosine: float
+    max_error: float
+    saturated: float
+
+
+@dataclass(frozen=True)
+class ComparedOutput:
+    """One output against the reference. ``ssim`` is None unless it is shaped like a picture.
+
+    ``result`` and ``reference`` are those of the first sample.
+    """
+
+    name: str
+    psnr: float
+    ssim: float | None
+    cosine: float
+    max_error: float
+    result: Array = field(repr=False, compare=False)
+    reference: Array = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Summarized):
+    """How close a program is to its model. A PSNR's peak is the range of the reference.
+
+    ``fault`` is None unless nnkit's float32 differs from torch. It is then "export" if torch's
+    ONNX file differs from the module too, "nnkit" if it does not, or "unknown".
+    """
+
+    outputs: tuple[ComparedOutput, ...]
+    layers: tuple[ComparedLayer, ...]
+    fault: str | None = None
+
+    @property
+    def psnr(self) -> float:
+        """That of the worst output, as are ``cosine`` and ``max_error``."""
+        return min(output.psnr for output in self.outputs)
+
+    @property
+    def cosine(self) -> float:
+        return min(output.cosine for output in self.outputs)
+
+    @property
+    def max_error(self) -> float:
+        return max(output.max_error for output in self.outputs)
+
+    def worst(self, count: int = 5) -> list[ComparedLayer]:
+        """Return the layers with the least ``own_psnr``, worst first."""
+        return sorted(self.layers, key=lambda layer: layer.own_psnr)[: as_whole("count", count, 0)]
+
+    def plot(self) -> Figure:
+        """Draw the error by layer, and the worst picture with its reference and difference."""
+        from nnkit._results.compare_plot import draw
+
+        return draw(self)
+
+    def _summary(self) -> Summary:
+        notes = [FAULTS[self.fault]] if self.fault else []
+        notes += [
+            f"The model itself gives NaN or Inf in {x.name}. Where the program gives the same, "
+            "those values are left out of every figure."
+            for x in self.outputs
+            if not np.isfinite(x.reference).all()
+        ]
+        if worst := [x for x in self.worst(3) if x.own_psnr < 100]:
+            named = ", ".join(f"{x.tensor} ({x.own_psnr:.1f} dB)" for x in worst)
+            notes.append(f"Worst on their own: {named}")
+        return Summary(
+            f"Comparison: {self.psnr:.1f} dB",
+            list(map(_output_line, self.outputs)),
+            ["tensor", "op", ">bits", ">weights", ">PSNR", ">own PSNR", ">saturated"],
+            list(map(_layer_row, self.layers)),
+            notes,
+        )
+
+
+FAULTS = {
+    "export": "torch's ONNX export differs from the module on these inputs, before nnkit reads it. "
+    "Compile with one of them as the example, and the error will name the line.",
+    "nnkit": "torch's ONNX export matches the module, but nnkit's float32 does not. That is a "
+    "fault in nnkit: please report it, with the model.",
+    "unknown": "nnkit's float32 differs from the module, and ONNX's reference evaluator cannot run "
+    "the export to say whether that is at fault. Try the export in another runtime.",
+}
+
+
+def compare(
+    program: Program,
+    model: Model,
+    inputs: Inputs = None,
+    *,
+    samples: Calibration | None = None,
+    constants: Constants | None = None,
+) -> Comparison:
+    """Compare a program with a model, at the outputs and layer by layer.
+
+    A torch model is run by torch. Any other model, and the layers, are run by nnkit as imported.
+    Image stages are left out: it is the model's own tensors that are compared.
+
+    Args:
+        inputs: One input, as for ``Program.run``. A generator or a ``DataLoader`` is taken as
+            ``samples``, and so is a list for a model with one input.
+        samples: Many inputs, whose errors are pooled.
+        constants: Those that the program was compiled with.
+    """
+    if not isinstance(program, Program):
+        raise InputError(f"compare takes a Program, then its model; got {type(program).__name__}")
+    program._expect_calibrated()
+    if samples is not None and inputs is not None:
+        raise InputError("give `inputs` or `samples`, not both")
+    if samples is None:
+        samples = inputs if _are_several(inputs, len(program.inputs)) else [inputs]
+    final = program._final_graph()
+    source = Samples(with_files_read(samples, final), program.inputs, again=False)
+    tensors = model_inputs(final)
+    judge = None
+    if is_module(model):
+        from nnkit._inputs.torch.reference import TorchReference
+
+        judge = TorchReference(model, tensors, by_name("constants", constants))
+        graph = judge.graph
+    else:
+        examples = [np.broadcast_to(False, info.shape) for info in tensors]
+        graph = Graph.load(model, examples, constants=constants)
+    shown: list[tuple[bytearray, bytearray]] = []
+    layers, outputs = _core.compare(
+        program._handle,
+        final,
+        graph._handle,
+        source.read,
+        source.count,
+        None if judge is None else judge.run,
+        lambda got, want: shown.append((got, want)),
+    )
+    return Comparison(
+        tuple(
+            ComparedOutput(
+                name,
+                psnr,
+                None if math.isnan(ssim) else ssim,
+                cosine,
+                max_error,
+                *(np.frombuffer(data, info.dtype).reshape(info.shape) for data in pair),
+            )
+            for (name, psnr, ssim, cosine, max_error, _), info, pair in zip(
+                outputs, graph.outputs, shown, strict=True
+            )
+        ),
+        tuple(ComparedLayer(*row) for row in layers),
+        None if judge is None else judge.fault([row[-1] for row in outputs]),
+    )
+
+
+def _are_several(inputs: Inputs, input_count: int) -> bool:
+    if isinstance(inputs, (Sequence, Mapping)) or hasattr(inputs, "__array__"):
+        return input_count == 1 and isinstance(inputs, list)
+    return isinstance(inputs, Iterable)
+
+
+def _decibels(value: float) -> str:
+    return "exact" if value == math.inf else f"{value:.1f}"
+
+
+def _output_line(x: ComparedOutput) -> str:
+    ssim = "" if x.ssim is None else f", SSIM {x.ssim:.4f}"
+    figures = f"cosine {x.cosine:.6f}, largest error {x.max_error:.3g}"
+    return f"{x.name}: PSNR {x.psnr:.1f} dB{ssim}, {figures}"
+
+
+def _layer_row(x: ComparedLayer) -> list[str]:
+    saturated = f"{x.saturated:.3%}" if x.saturated else ""
+    bits = [str(x.bits), str(x.weight_bits or "")]
+    return [x.tensor, x.op, *bits, _decibels(x.psnr), _decibels(x.own_psnr), saturated]

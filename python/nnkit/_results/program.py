@@ -1,0 +1,204 @@
+"""Compiled programs: running, simulating, saving and loading them."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from nnkit import _core
+from nnkit._arguments import as_flag, as_path, as_whole, is_text, refuse
+from nnkit._errors import InputError
+from nnkit._files import Sources, as_given, encoded
+from nnkit._inputs.arrays import (
+    Array,
+    Inputs,
+    Outputs,
+    bind_inputs,
+    check_outputs,
+    dtype_named,
+    new_outputs,
+    tensor_infos,
+)
+from nnkit._results.display import Summarized, Summary, quantity
+from nnkit._results.layers import Layer, label, operators, placement_notes, tile_text
+from nnkit._results.profile import Profile, ProfiledLayer, least_seconds, peak_gmacs
+from nnkit._results.scheme import Scheme, scheme_of
+from nnkit._results.simulation import Simulation, make_simulation
+from nnkit._target import Target
+
+_MOST_THREADS = 256
+
+
+class Program(Summarized):
+    """A model compiled for one target and one set of shapes. Get one from ``compile`` or ``load``.
+
+    It does not change, and may be called from many threads at once, and after a fork.
+    ``calibration_psnr`` is the dB that quantizing reached on its samples, or None.
+    """
+
+    def __init__(
+        self,
+        handle: _core.Program,
+        imported: _core.Graph | None = None,
+        final: _core.Graph | None = None,
+        sources: Sources | None = None,
+    ) -> None:
+        self._handle = handle
+        # Both graphs share their weights. A loaded program has neither, but its file has `final`.
+        self._imported, self._final = imported, final
+        self._sources = sources or Sources()
+        self.target = Target(**dict(handle.target()))
+        self.inputs = tensor_infos(handle.inputs())
+        self.outputs = tensor_infos(handle.outputs())
+        psnr, self._uncalibrated = (final or handle).quality()
+        self.calibration_psnr = psnr or None
+        self._output_names = tuple(info.name for info in self.outputs)
+        self._default_threads = min(_available_cores(), self.target.cores)
+        self._idle: dict[int, list[_core.Context]] = {}  # by their number of threads
+
+    @functools.cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        return tuple(Layer(*row) for row in self._handle.layers())
+
+    @property
+    def scheme(self) -> Scheme:
+        """The type and range of each tensor, which ``compile`` and ``quantize`` take back."""
+        return scheme_of(self._final_graph(), self._sources)
+
+    def run(self, inputs: Inputs = None, *, threads: int | None = None, out: Any = None) -> Outputs:
+        """Run on this machine, whatever the target; the results are the simulator's.
+
+        ``threads`` defaults to the cores available. ``out`` gives arrays to fill, in the forms
+        that ``inputs`` takes, which saves allocating them.
+        """
+        arrays = self._bind(inputs)
+        if out is None:
+            results = new_outputs(self.outputs)
+            self._execute(arrays, results, threads)
+            return Outputs(results, self._output_names)
+        wanted = check_outputs(out, self.outputs, arrays)
+        results = tuple(map(_dense_room, wanted))
+        self._execute(arrays, results, threads)
+        for array, result in zip(wanted, results, strict=True):
+            if array is not result:
+                array[...] = result
+        return Outputs(wanted, self._output_names)
+
+    def simulate(
+        self, inputs: Inputs = None, *, keep: Iterable[str] = (), watch_finite: bool = False
+    ) -> Simulation:
+        """Execute the commands in a scratchpad of the target's size, checking and timing each.
+
+        ``keep`` names ONNX tensors to return in ``.tensors``. ``watch_finite`` finds the first
+        layer that gives NaN or Inf.
+        """
+        arrays, results = self._bind(inputs), new_outputs(self.outputs)
+        tensors = self._keep(arrays, keep)
+        timing = _core.simulate(
+            self._handle, arrays, results, as_flag("watch_finite", watch_finite)
+        )
+        outputs = Outputs(results, self._output_names)
+        return make_simulation(timing, self.target, self.layers, outputs, tensors, self._sources)
+
+    def estimate(self) -> Simulation:
+        """Return a simulation's figures without computing anything."""
+        timing = _core.estimate(self._handle)
+        return make_simulation(timing, self.target, self.layers, Outputs([], ()), {}, self._sources)
+
+    def profile(self, inputs: Inputs = None, *, repeats: int = 5) -> Profile:
+        """Time each layer on one thread of this machine."""
+        repeats = as_whole("repeats", repeats, 1)
+        times = least_seconds(self._handle, self._bind(inputs), repeats)
+        return Profile(
+            tuple(
+                ProfiledLayer(**vars(x), seconds=time, peak_gmacs=peak_gmacs(x.precision))
+                for x, time in zip(self.layers, times, strict=True)
+            )
+        )
+
+    def save(self, path: str | os.PathLike[str], *, strip: bool = False) -> None:
+        """Write a ``.nnk`` file. ``strip`` omits the graph, which ``compare`` and ``keep`` need.
+
+        It does not replace a file that the program was compiled from.
+        """
+        self._expect_calibrated()
+        self._sources.expect_room([as_given(path)])
+        self._handle.save(encoded(path), self._final, as_flag("strip", strip))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (self._handle.encode(self._final, False),)
+
+    def _final_graph(self) -> _core.Graph:
+        return self._final or self._handle.graph()
+
+    def _keep(self, inputs: tuple[Array, ...], keep: Iterable[str]) -> dict[str, Array]:
+        names = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else (keep,)
+        if not all(map(is_text, names)):
+            refuse("keep", "names of tensors", keep)
+        rows = _core.keep(self._final_graph(), self._imported, inputs, names) if names else []
+        return {
+            name: np.frombuffer(data, dtype_named(dtype)).reshape(shape)
+            for name, (shape, dtype, data) in zip(names, rows, strict=True)
+        }
+
+    def _expect_calibrated(self) -> None:
+        if self._uncalibrated:
+            raise InputError(_core.UNCALIBRATED)
+
+    def _bind(self, inputs: Inputs) -> tuple[Array, ...]:
+        self._expect_calibrated()
+        return bind_inputs(inputs, self.inputs)
+
+    def _execute(
+        self, inputs: tuple[Array, ...], outputs: tuple[Array, ...], threads: int | None
+    ) -> None:
+        count = self._default_threads
+        if threads is not None:
+            count = as_whole("threads", threads, 1, _MOST_THREADS)
+        # Popping and appending are atomic, so there is no lock for a fork to leave held.
+        try:
+            context = self._idle[count].pop()
+        except (KeyError, IndexError):
+            context = _core.Context(self._handle, count)
+        context.run(inputs, outputs)
+        self._idle.setdefault(count, []).append(context)
+
+    def _summary(self) -> Summary:
+        facts = [f"input  {x}" for x in self.inputs] + [f"output {x}" for x in self.outputs]
+        if self.calibration_psnr:
+            facts.append(f"{self.calibration_psnr:.1f} dB against float on the calibration samples")
+        if self._uncalibrated:
+            facts.append("NOT CALIBRATED: its costs can be estimated, but it cannot run")
+        macs = quantity(sum(layer.macs for layer in self.layers), "MAC")
+        return Summary(
+            f"Program for {self.target.name}: {len(self.layers)} layers, {macs}",
+            facts,
+            [">group", "layer", "op", "engine", "type", "tile", ">MACs"],
+            [_row(layer) for layer in self.layers],
+            placement_notes(self.layers, self.target),
+            expendable=["op"],
+        )
+
+
+def load(source: str | os.PathLike[str] | bytes) -> Program:
+    """Load a ``.nnk`` file, from its path or its content."""
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return Program(_core.load_program(None, bytes(source)))
+    return Program(_core.load_program(bytes(as_path("source", source)), None))
+
+
+def _row(layer: Layer) -> list[str]:
+    placed = [label(layer), operators(layer), layer.engine, layer.precision, tile_text(layer)]
+    return [str(layer.group), *placed, quantity(layer.macs) if layer.macs else ""]
+
+
+def _dense_room(array: Array) -> Array:
+    return array if array.flags.carray else np.empty(array.shape, array.dtype)
+
+
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

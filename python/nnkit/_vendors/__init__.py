@@ -1,0 +1,1 @@
+"""The compilers of chips' vendors: one package each."""

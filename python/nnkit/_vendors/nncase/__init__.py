@@ -1,0 +1,1 @@
+"""Kendryte's nncase: running it, and the kmodels that it makes."""

@@ -1,0 +1,250 @@
+"""Finding nncase, running it in a child process, and narrowing down what it fails on."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import importlib.util
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nnkit import _core
+from nnkit._arguments import as_real
+from nnkit._errors import InputError, VendorError
+from nnkit._files import heed_signals, work_folder, write_file
+from nnkit._graph import Graph, wrap_graph
+from nnkit._inputs.arrays import Array
+from nnkit._observer import Observer, logger
+
+Sample = Sequence[Array]
+
+_INSTALL_NNCASE = "pip install nncase==2.11.0 nncase-kpu==2.11.0"
+_INSTALL_DOTNET = (
+    "micromamba create -y -p ~/dotnet7 -c conda-forge dotnet-runtime=7\n"
+    "  export DOTNET_ROOT=~/dotnet7/lib/dotnet"
+)
+
+
+def environment() -> dict[str, str]:
+    """Return the variables that nncase needs, or say how to install what is missing."""
+    package = importlib.util.find_spec("nncase")
+    if package is None or package.origin is None or not importlib.util.find_spec("nncase_kpu"):
+        raise VendorError(
+            f"a .kmodel is made by nncase, which is missing. Run:\n  {_INSTALL_NNCASE}"
+        )
+    packages = str(Path(package.origin).parent.parent)  # its simulator is a program in there
+    return {
+        "DOTNET_ROOT": str(_dotnet_root()),
+        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
+        "PATH": os.pathsep.join([*os.get_exec_path(), packages]),
+    }
+
+
+def _dotnet_root() -> Path:
+    program = shutil.which("dotnet")
+    places = [
+        os.environ.get("DOTNET_ROOT"),
+        program and Path(program).resolve().parent,
+        Path(sys.prefix, "lib", "dotnet"),
+        *map(os.path.expanduser, ("~/dotnet7/lib/dotnet", "~/.dotnet")),
+        "/usr/lib/dotnet",
+        "/usr/share/dotnet",
+    ]
+    folders = [Path(place).absolute() for place in places if place]
+    for folder in folders:
+        if any(folder.glob("shared/Microsoft.NETCore.App/7.*")):
+            return folder
+    raise VendorError(
+        f"nncase needs the .NET 7 runtime, which is in none of {', '.join(map(str, folders))}. "
+        f"Set DOTNET_ROOT to its folder, or run:\n  {_INSTALL_DOTNET}"
+    )
+
+
+def job_files(folder: Path | None, has_scheme: bool) -> list[Path]:
+    """Return where a job writes its model, and its scheme or else its samples."""
+    names = ("nncase-model.onnx", "nncase-scheme.json" if has_scheme else "nncase-samples.npz")
+    return [] if folder is None else [folder / name for name in names]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model for nncase, which calibrates it on ``samples`` unless there is a ``scheme``."""
+
+    onnx: bytes
+    samples: Sequence[Sample]
+    scheme: Sequence[_core.SchemeEntry] | None = None
+
+    def write(self, folder: Path) -> None:
+        model, ranges = job_files(folder, self.scheme is not None)
+        write_file(model, self.onnx)
+        if self.scheme is None:
+            content = io.BytesIO()
+            np.savez(content, *map(np.stack, zip(*self.samples, strict=True)))
+            write_file(ranges, content.getvalue())
+            return
+        tensors = [
+            {
+                "Name": name,
+                "DataType": kind,
+                "DataRange": [{"Min": low, "Max": high, "IsFull": False}] * max(channels, 1),
+                "DataRangeMode": "by_channel" if channels else "by_tensor",
+            }
+            for name, kind, low, high, channels in self.scheme
+        ]
+        text = json.dumps({"Version": "1.0", "Model": None, "Outputs": tensors}, indent=1)
+        write_file(ranges, text.encode())
+
+
+class _StepError(VendorError):
+    """nncase's compiler or simulator ended badly."""
+
+    step = ""
+
+
+class Runner:
+    """Runs nncase any number of times, within one time limit."""
+
+    def __init__(self, timeout: float) -> None:
+        if not as_real("timeout", timeout) > 0:
+            raise InputError(f"`timeout` must be above 0 seconds, not {timeout}")
+        self._environment = {**os.environ, **environment()}
+        self._environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        self._timeout = self._left = timeout
+
+    def build(self, job: Job, *, simulate: bool) -> tuple[bytes, list[Array] | None]:
+        """Return the kmodel and, if asked, its outputs for the first sample."""
+        try:
+            return self._attempt(job, simulate, "nncase")
+        except _StepError as failure:
+            raise self._explain(job, failure) from None
+
+    def compile(self, job: Job, task: str = "nncase") -> bytes:
+        with work_folder("nnkit-nncase-") as folder:
+            job.write(folder)
+            self._run("compile", folder, task)
+            return (folder / "model.kmodel").read_bytes()
+
+    def simulate(self, kmodel: bytes, sample: Sample, task: str = "nncase") -> list[Array]:
+        with work_folder("nnkit-nncase-") as folder:
+            (folder / "model.kmodel").write_bytes(kmodel)
+            np.savez(folder / "inputs.npz", *sample)
+            self._run("simulate", folder, task)
+            with np.load(folder / "outputs.npz") as outputs:
+                return list(outputs.values())
+
+    def _attempt(self, job: Job, simulate: bool, task: str) -> tuple[bytes, list[Array] | None]:
+        kmodel = self.compile(job, task)
+        return kmodel, self.simulate(kmodel, job.samples[0], task) if simulate else None
+
+    def _run(self, step: str, folder: Path, task: str) -> None:
+        logger.info("%s: %s", task, step)
+        script = Path(__file__).with_name("child.py")
+        with (folder / "log").open("w+", errors="replace") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-P", script, step],
+                cwd=folder,
+                env={**self._environment, "TMPDIR": str(folder)},  # .NET leaves files there
+                stdin=subprocess.PIPE,  # it ends when this closes, however this process dies
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # so that its simulator can be ended with it
+            )
+            with child:
+                finished = self._wait(child, f"{task}: {step}")
+            log.seek(0)
+            said = log.read()
+        if not finished:
+            raise VendorError(
+                f"nncase did not {step} the model within {self._timeout:g} s. Raise `timeout`, or "
+                "use a smaller input",
+                log=said,
+            )
+        if child.returncode:
+            said += f"\nexit status {child.returncode}"
+            failure = _StepError(f"nncase cannot {step} the model: {_cause(said)}", log=said)
+            failure.step = step
+            raise failure
+
+    def _wait(self, child: subprocess.Popen[bytes], task: str) -> bool:
+        start = time.monotonic()
+        try:
+            with contextlib.closing(Observer()) as observer:
+                while (spent := time.monotonic() - start) < self._left:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        child.wait(0.2)
+                        return True
+                    heed_signals()
+                    observer.progress(f"{task} ({spent:.0f} s)", 0, 0)
+            return False
+        finally:
+            self._left -= time.monotonic() - start
+            if child.poll() is None:
+                os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
+
+    def _explain(self, job: Job, failure: _StepError) -> VendorError:
+        """Compile shorter and shorter runs of the graph's steps, while they fail."""
+        graph = Graph.load(job.onnx)
+        steps = _core.steps(graph._handle)
+        smallest, end_found = job, None
+
+        def fails(begin: int, end: int) -> bool:
+            nonlocal smallest
+            part = _part_of(job, wrap_graph(_core.extract_steps(graph._handle, begin, end)))
+            try:
+                self._attempt(part, failure.step == "simulate", "finding the node at fault")
+            except _StepError as again:
+                if _cause(again.log) == _cause(failure.log):
+                    smallest = part
+                    return True
+            return False
+
+        with contextlib.suppress(VendorError):  # time has run out
+            end = bisect.bisect(range(len(steps)), False, 1, key=lambda end: fails(0, end))
+            if steps and (end < len(steps) or fails(0, end)):
+                end_found = end
+                # Most faults are in one node, so that is tried before the search for a run.
+                if end > 1 and not fails(end - 1, end):
+                    bisect.bisect(range(end - 1), False, 1, key=lambda at: not fails(at, end))
+        node, place = steps[end_found - 1] if end_found else (None, "nncase fails on this model")
+        kept = Path(tempfile.mkdtemp(prefix="nnkit-reproducer-"))
+        smallest.write(kept)
+        (kept / "nncase.log").write_text(failure.log, "utf-8")
+        who = "Its compiler" if failure.step == "compile" else "It compiles, but its simulator"
+        advice = "" if job.scheme is not None else "\nLegalizing may avoid it."
+        reproducer = kept / "nncase-model.onnx"
+        return VendorError(
+            f"{place}\n{who} says: {_cause(failure.log)}\n"
+            f"{reproducer} reproduces it, and the whole log is beside that.{advice}",
+            node,
+            log=failure.log,
+            reproducer=reproducer,
+        )
+
+
+def _part_of(job: Job, part: Graph) -> Job:
+    """Return the job for a part of its graph, with noise for its inputs."""
+    random = np.random.default_rng(0)
+    sample = [np.asarray(random.random(x.shape)).astype(x.dtype) for x in part.inputs]
+    return Job(part.to_onnx(), [sample], job.scheme)
+
+
+def _cause(log: str) -> str:
+    """Return the first line that is neither a warning nor part of a stack."""
+    said = [
+        x for x in log.splitlines() if x.strip() and not x.startswith((" ", "warn", "Traceback"))
+    ]
+    line = said[0].removeprefix("Unhandled exception. ")
+    return line.removeprefix("System.AggregateException: One or more errors occurred. (")[:300]

@@ -1,0 +1,84 @@
+"""The shape of the source tree and of what is built from it."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nnkit
+from support import ROOT
+
+# A folder of csrc may include itself and those after it.
+LAYERS = (
+    "bindings tools compiler vendors compare quant tiling passes onnx ir sim runtime arrays target "
+    "kernels base include"
+)
+SOURCES = sorted((ROOT / "csrc").rglob("*.[ch]"))
+
+
+def layer_of(path):
+    return path.relative_to(ROOT / "csrc").parts[0]
+
+
+def exported_symbols(library):
+    command = ["nm", "--dynamic", "--defined-only", "--format=just-symbols", library]
+    return set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
+
+
+def declared_functions(*headers):
+    text = "".join(header.read_text() for header in headers)
+    return set(re.findall(r"^NNK_API [^(;]*?(\w+)\(", text, re.MULTILINE))
+
+
+def test_includes_point_only_downwards():
+    depth = {name: index for index, name in enumerate(LAYERS.split())}
+    upward = [
+        f"{path.relative_to(ROOT)} includes {folder}/"
+        for path in SOURCES
+        for folder in re.findall(r'#\s*include "([^"/]+)/', path.read_text())
+        if depth.get(folder, -1) < depth[layer_of(path)]
+    ]
+    assert SOURCES
+    assert not upward
+
+
+def test_only_the_bindings_include_python():
+    assert {layer_of(path) for path in SOURCES if "<Python.h>" in path.read_text()} == {"bindings"}
+
+
+def test_the_extension_exports_nothing_private():
+    public = declared_functions(*(ROOT / "csrc" / "include").glob("*.h"))
+    assert exported_symbols(nnkit._core.__file__) - public == {"PyInit__core"}
+
+
+def test_the_libraries_export_exactly_their_headers():
+    if "NNKIT_TEST_PREFIX" not in os.environ:
+        pytest.skip("set NNKIT_TEST_PREFIX to where CMake installed the shared libraries")
+    prefix = Path(os.environ["NNKIT_TEST_PREFIX"])
+    everything = declared_functions(*(prefix / "include").glob("nnkit*.h"))
+    assert all(name.startswith("nnk_") for name in everything)
+    assert exported_symbols(prefix / "lib" / "libnnkit.so") == everything
+    runtime = exported_symbols(prefix / "lib" / "libnnkit-runtime.so")
+    assert declared_functions(prefix / "include" / "nnkit_runtime.h") <= runtime <= everything
+    assert "nnk_compile" not in runtime
+
+
+def test_importing_is_light():
+    script = "import sys, nnkit; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+    heavy = {"torch", "matplotlib", "rich", "PIL", "onnx", "nncase"}
+    assert not heavy & set(loaded.stdout.decode().split())
+
+
+def test_the_version_is_the_same_everywhere():
+    assert f'version = "{nnkit.__version__}"' in (ROOT / "pyproject.toml").read_text()
+    assert f"VERSION {nnkit.__version__} " in (ROOT / "CMakeLists.txt").read_text()
+
+
+def test_the_stubs_describe_the_extension():
+    stubs = (ROOT / "python" / "nnkit" / "_core.pyi").read_text()
+    described = set(re.findall(r"^(?:def |class )?(\w+)[(:]", stubs, re.MULTILINE))
+    assert {name for name in dir(nnkit._core) if not name.startswith("_")} <= described
