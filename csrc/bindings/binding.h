@@ -22,7 +22,7 @@
   X(files)              \
   X(quantize)           \
   X(compare)            \
-  X(nncase)             \
+  X(vendor)             \
   X(image)              \
   X(program)            \
   X(context)            \

@@ -2,7 +2,7 @@
 #include "base/dtype.h"
 #include "base/limits.h"
 #include "bindings/binding.h"
-#include "passes/pass.h"
+#include "vendors/vendor.h"
 
 static nnk_graph *graph_of(PyObject *self) { return ((nnk_py_graph_object *)self)->graph; }
 
@@ -188,7 +188,8 @@ static PyObject *run_pass(PyObject *self, PyObject *args) {
   nnk_target target;
   if (!PyArg_ParseTuple(args, "sO", &name, &described)) return NULL;
   if (described != Py_None && !nnk_py_target(described, &target)) return NULL;
-  const nnk_pass *pass = nnk_pass_named(name);
+  const nnk_pass *pass = nnk_any_pass_at(0);
+  for (size_t i = 1; pass && strcmp(pass->name, name) != 0; i++) pass = nnk_any_pass_at(i);
   if (!pass) return PyErr_Format(PyExc_KeyError, "%s", name);
   nnk_py_call call;
   nnk_bytes declined = nnk_bytes_make((nnk_allocator){0});
@@ -262,8 +263,9 @@ PyTypeObject nnk_py_graph_type = {
 
 static PyObject *passes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
   PyObject *rows = PyList_New(0);
-  for (size_t i = 0; rows && nnk_pass_at(i); i++)
-    nnk_py_append(&rows, Py_BuildValue("ss", nnk_pass_at(i)->name, nnk_pass_at(i)->summary));
+  for (size_t i = 0; rows && nnk_any_pass_at(i); i++)
+    nnk_py_append(&rows,
+                  Py_BuildValue("ss", nnk_any_pass_at(i)->name, nnk_any_pass_at(i)->summary));
   return rows;
 }
 

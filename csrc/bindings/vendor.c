@@ -1,8 +1,8 @@
-// Legalizing, and what build_kmodel needs of the core.
-#include "vendors/nncase/scheme/scheme.h"
+// What a target's vendor offers: its rules, legalizing, and the hand-off to its compiler.
+#include "vendors/vendor.h"
 
 #include "bindings/binding.h"
-#include "vendors/nncase/limits.h"
+#include "vendors/excerpt.h"
 
 static PyObject *legalize(PyObject *Py_UNUSED(module), PyObject *args) {
   nnk_graph *graph = NULL, *legal = NULL;
@@ -17,17 +17,17 @@ static PyObject *legalize(PyObject *Py_UNUSED(module), PyObject *args) {
   return NULL;
 }
 
-static PyObject *job_to_python(const nnk_nncase_job *job) {
+static PyObject *handoff_to_python(const nnk_handoff *handoff) {
   PyObject *rows = PyList_New(0);
-  for (int64_t i = 0; rows && i < job->scheme.count; i++) {
-    const nnk_scheme_entry *entry = &job->scheme.items[i];
+  for (int64_t i = 0; rows && i < handoff->scheme.count; i++) {
+    const nnk_vendor_tensor *entry = &handoff->scheme.items[i];
     nnk_py_append(&rows, Py_BuildValue("NsddL", nnk_py_text(entry->name), entry->type, entry->low,
                                        entry->high, (long long)entry->channels));
   }
-  return Py_BuildValue("y#N", job->onnx.data, (Py_ssize_t)job->onnx.size, rows);
+  return Py_BuildValue("y#N", handoff->onnx.data, (Py_ssize_t)handoff->onnx.size, rows);
 }
 
-static PyObject *prepare_for_nncase(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *hand_off(PyObject *Py_UNUSED(module), PyObject *args) {
   nnk_graph *graph = NULL;
   nnk_target target;
   PyObject *capsule = NULL, *result = NULL;
@@ -35,56 +35,63 @@ static PyObject *prepare_for_nncase(PyObject *Py_UNUSED(module), PyObject *args)
     return NULL;
   }
   const nnk_quantize_options *options = PyCapsule_GetPointer(capsule, "nnk_quantize_options");
-  nnk_nncase_job job = {0};
+  if (!options) return NULL;
   nnk_py_call call;
-  if (options && nnk_py_begin(&call) &&
-      nnk_py_end(&call,
-                 nnk_prepare_for_nncase(graph, options, &target, &call.env, &job, &call.diag))) {
-    result = job_to_python(&job);
+  const nnk_vendor *vendor = NULL;
+  if (nnk_expect_vendor(&target, &vendor, &call.diag) != NNK_OK) return nnk_py_raise(&call.diag);
+  nnk_handoff handoff = nnk_handoff_make(graph->arena.allocator);
+  nnk_pass_options passes = {&target, &call.env};
+  if (nnk_py_begin(&call) &&
+      nnk_py_end(&call, vendor->hand_off(graph, options, &passes, &handoff, &call.diag))) {
+    result = handoff_to_python(&handoff);
   }
-  nnk_nncase_job_release(&job);
+  nnk_handoff_release(&handoff);
   return result;
 }
 
-static PyObject *steps(PyObject *Py_UNUSED(module), PyObject *object) {
+static PyObject *computing_nodes(PyObject *Py_UNUSED(module), PyObject *object) {
   nnk_graph *graph = NULL;
   if (!nnk_py_graph(object, (void *)&graph)) return NULL;
   PyObject *rows = PyList_New(0);
   for (const nnk_node *node = graph->first; rows && node; node = node->next) {
-    if (!nnk_is_step(node)) continue;
+    if (!nnk_computes(node)) continue;
     nnk_diag said;
-    nnk_describe_at(&said, node, NNK_UNSUPPORTED, "nncase fails here");
+    nnk_describe_at(&said, node, NNK_UNSUPPORTED, "the vendor's compiler fails here");
     nnk_py_append(&rows, Py_BuildValue("NN", nnk_py_text(said.node), nnk_py_text(said.message)));
   }
   return rows;
 }
 
-static PyObject *extract_steps(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *excerpt(PyObject *Py_UNUSED(module), PyObject *args) {
   nnk_graph *graph = NULL, *part = NULL;
   long long begin = 0, end = 0;
   if (!PyArg_ParseTuple(args, "O&LL", nnk_py_graph, &graph, &begin, &end)) return NULL;
   nnk_diag diag;
-  if (nnk_extract_steps(graph, begin, end, &part, &diag) != NNK_OK) return nnk_py_raise(&diag);
+  if (nnk_graph_excerpt(graph, begin, end, &part, &diag) != NNK_OK) return nnk_py_raise(&diag);
   return nnk_py_wrap_graph(part, PyTuple_GET_ITEM(args, 0));
 }
 
-static PyObject *nncase_rules(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+static PyObject *vendor(PyObject *Py_UNUSED(module), PyObject *object) {
+  nnk_target target;
+  if (!nnk_py_target(object, &target)) return NULL;
+  const nnk_vendor *found = nnk_vendor_of(&target);
+  if (!found) Py_RETURN_NONE;
   PyObject *rows = PyList_New(0);
-  for (size_t i = 0; rows && nnk_nncase_rule_at(i); i++) {
-    const nnk_nncase_rule *rule = nnk_nncase_rule_at(i);
+  for (size_t i = 0; rows && i < found->rule_count; i++) {
+    const nnk_vendor_rule *rule = found->rules[i];
     nnk_py_append(&rows, Py_BuildValue("sssss", rule->name, rule->primitives, rule->sentence,
                                        rule->remedy, rule->evidence));
   }
-  return rows;
+  return Py_BuildValue("ssN", found->name, found->evidence, rows);
 }
 
-int nnk_py_add_nncase(PyObject *module) {
+int nnk_py_add_vendor(PyObject *module) {
   static PyMethodDef functions[] = {
       {"legalize", legalize, METH_VARARGS},
-      {"prepare_for_nncase", prepare_for_nncase, METH_VARARGS},
-      {"steps", steps, METH_O},
-      {"extract_steps", extract_steps, METH_VARARGS},
-      {"nncase_rules", nncase_rules, METH_NOARGS},
+      {"hand_off", hand_off, METH_VARARGS},
+      {"computing_nodes", computing_nodes, METH_O},
+      {"excerpt", excerpt, METH_VARARGS},
+      {"vendor", vendor, METH_O},
       {0},
   };
   return PyModule_AddFunctions(module, functions);

@@ -1,7 +1,7 @@
 // Everything that stands between a model and a target, in one go.
 #include "compiler/compiler.h"
 #include "runtime/file.h"
-#include "vendors/nncase/scheme/scheme.h"
+#include "vendors/vendor.h"
 
 typedef struct checker {
   nnk_finding_fn *found;
@@ -49,7 +49,10 @@ static nnk_status check_graph(const checker *self, nnk_graph *graph, const nnk_t
                               const nnk_env *env, nnk_diag *diag) {
   nnk_compile_options options = {.size = sizeof options, .target = target};
   nnk_program *program = NULL;
-  NNK_TRY(nnk_check_for_nncase(graph, target, self->found, self->user, env, diag));
+  nnk_target resolved;
+  NNK_TRY(nnk_resolve_target(target, &resolved, diag));
+  NNK_TRY(
+      nnk_check_rules(graph, &(nnk_pass_options){&resolved, env}, self->found, self->user, diag));
   NNK_TRY(nnk_compile_in_place(graph, &options, env, &program, diag));
   nnk_bytes message = nnk_bytes_make(nnk_allocator_of(env));
   report_fallbacks(self, program, &message);

@@ -26,24 +26,6 @@
   X(recognize_activations) \
   X(hoist_epilogues) \
   X(split_depthwise) \
-  X(legalize_pools) \
-  X(legalize_reductions) \
-  X(legalize_strides) \
-  X(legalize_conv_transpose) \
-  X(legalize_shared_inputs) \
-  X(legalize_dilations) \
-  X(legalize_matmuls) \
-  X(legalize_resizes) \
-  X(legalize_normalize) \
-  X(legalize_gelu) \
-  X(legalize_maps) \
-  X(legalize_map_shapes) \
-  X(legalize_transposes) \
-  X(legalize_pads) \
-  X(legalize_biases) \
-  X(legalize_gates) \
-  X(legalize_wide_maxima) \
-  X(legalize_wide_means) \
   X(decompose_depthwise_backprop) \
   X(decompose_conv_transpose) \
   X(decompose_attention) \

@@ -12,7 +12,7 @@
 nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
                               const nnk_target *target, const nnk_env *env, nnk_diag *diag);
 
-// The same, for a compiler that rounds weights itself, as nncase does, to 256 steps between each
+// The same, for a compiler that rounds weights itself, to 256 steps between each
 // output channel's extremes. The 8-bit weights come out on those steps, and unmarked.
 nnk_status nnk_quantize_spanning(nnk_graph *graph, const nnk_quantize_options *options,
                                  const nnk_target *target, const nnk_env *env, nnk_diag *diag);

@@ -9,6 +9,7 @@ from nnkit import _core
 from nnkit._errors import InputError
 from nnkit._results.display import Summary
 from nnkit._target import Target
+from nnkit._vendors import Vendor
 
 _NO_WORK = {"input", "constant", "dims"}
 
@@ -20,9 +21,9 @@ def sections(target: Target, names: Sequence[str] = ()) -> list[Summary]:
     found = [_operators(operators, target), _limits(target, engines if names else None)]
     if not names:
         found.append(_figures(target))
-    if target.compiled_by_nncase:
+    if vendor := Vendor.of(target):
         primitives = {name for row in operators for name in row[4].split()}
-        found.append(_vendor_limits(primitives))
+        found.append(_vendor_limits(vendor, primitives))
     return [section for section in found if section.rows]
 
 
@@ -100,14 +101,14 @@ def _figures(target: Target) -> Summary:
     return Summary(f"Figures of {target.name}", columns=columns, rows=rows)
 
 
-def _vendor_limits(primitives: set[str]) -> Summary:
+def _vendor_limits(vendor: Vendor, primitives: set[str]) -> Summary:
     return Summary(
-        "Limits of nncase 2.11, the compiler of the real chip",
-        ["The evidence names probes of benchmarks/probe_nncase.py."],
+        f"Limits of {vendor.name}, the compiler of the real chip",
+        [vendor.evidence],
         ["rule", "limit", "beyond it", "evidence"],
         [
-            [name, *said]
-            for name, about, *said in _core.nncase_rules()
-            if primitives.intersection(about.split())
+            [rule.name, rule.sentence, rule.remedy, rule.evidence]
+            for rule in vendor.rules
+            if primitives.intersection(rule.primitives.split())
         ],
     )

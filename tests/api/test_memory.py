@@ -92,6 +92,7 @@ def test_cycles_do_not_grow_memory(cycle, count):
     """They run in a new process, whose heap no other test or thread has a part in."""
     # Without its cache of freed chunks, which it counts as in use, malloc's figure is exact.
     settings = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0", "PYTHONHASHSEED": "0"}
+    settings["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, __file__, cycle.__name__, str(count)]
     printed = subprocess.check_output(command, env=os.environ | settings)
     heap_bytes, blocks = map(float, printed.split())

@@ -45,6 +45,12 @@ def test_includes_point_only_downwards():
     assert not upward
 
 
+def test_the_general_layers_name_no_vendor():
+    general = {"compare", "quant", "tiling", "passes", "onnx", "ir", "sim", "runtime", "kernels"}
+    naming = [x for x in SOURCES if layer_of(x) in general and "nncase" in x.read_text().lower()]
+    assert not naming
+
+
 def test_only_the_bindings_include_python():
     assert {layer_of(path) for path in SOURCES if "<Python.h>" in path.read_text()} == {"bindings"}
 

@@ -1,7 +1,8 @@
 """Runs nncase on the files in the working folder. It is a script, because nncase aborts to fail.
 
-Its argument is a step. "compile" makes model.kmodel from nncase-model.onnx, and nncase-scheme.json
-or else nncase-samples.npz. "simulate" makes outputs.npz from model.kmodel and inputs.npz.
+Its argument says what to do. "compile" makes model.kmodel from nncase-model.onnx, and
+nncase-scheme.json or else nncase-samples.npz. "simulate" makes outputs.npz from model.kmodel and
+inputs.npz.
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ from nnkit._observer import logger
 from nnkit._quantize import Tuning, calibration_samples, quantize_options
 from nnkit._results.display import Summarized, Summary, quantity
 from nnkit._target import Target, TargetLike
-from nnkit._vendors.nncase.runner import Job, Runner, job_files
+from nnkit._vendors.nncase.runner import Handoff, Runner, handoff_files
 
 _LEAST_USABLE_PSNR = 30.0
 
@@ -105,7 +105,7 @@ def build_kmodel(
     calibration = listed(calibration)
     sources = sources_of(model, graph, target, calibration, tuning, tunes=True)
     folder = None if dump_dir is None else as_path("dump_dir", dump_dir)
-    sources.expect_room(job_files(folder, legalize), make_folders=True)
+    sources.expect_room(handoff_files(folder, legalize), make_folders=True)
     reference = compile(graph)
     samples = calibration_samples(graph, calibration)
     chosen = _most_varied(samples)
@@ -115,15 +115,17 @@ def build_kmodel(
     expected = reference.run(probe)
     options = quantize_options(graph, samples, precision, min_psnr, tuning)
     if legalize:
-        onnx, scheme = _core.prepare_for_nncase(graph._handle.copy(), machine, options)
-        job = Job(onnx, [probe], scheme)
+        onnx, scheme = _core.hand_off(graph._handle.copy(), machine, options)
+        handoff = Handoff(onnx, [probe], scheme)
     elif unheeded := [*tuning, *["precision"] * (precision == "int16")]:
         raise InputError(f"`{unheeded[0]}` needs legalizing: without it, nncase quantizes alone")
     else:
-        job = Job(graph.to_onnx(), [probe, *(x for i, x in enumerate(samples) if i != chosen)])
+        handoff = Handoff(
+            graph.to_onnx(), [probe, *(x for i, x in enumerate(samples) if i != chosen)]
+        )
     if folder is not None:
-        job.write(folder)
-    data, outputs = runner.build(job, simulate=verify)
+        handoff.write(folder)
+    data, outputs = runner.build(handoff, simulate=verify)
     if outputs is None:
         return KModel(data, None, graph.inputs, graph.outputs, sources)
     psnr = _worst_psnr(_shaped(outputs, graph.outputs), expected)

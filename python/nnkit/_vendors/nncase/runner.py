@@ -72,14 +72,14 @@ def _dotnet_root() -> Path:
     )
 
 
-def job_files(folder: Path | None, has_scheme: bool) -> list[Path]:
-    """Return where a job writes its model, and its scheme or else its samples."""
+def handoff_files(folder: Path | None, has_scheme: bool) -> list[Path]:
+    """Return where a handoff writes its model, and its scheme or else its samples."""
     names = ("nncase-model.onnx", "nncase-scheme.json" if has_scheme else "nncase-samples.npz")
     return [] if folder is None else [folder / name for name in names]
 
 
 @dataclass(frozen=True)
-class Job:
+class Handoff:
     """A model for nncase, which calibrates it on ``samples`` unless there is a ``scheme``."""
 
     onnx: bytes
@@ -87,7 +87,7 @@ class Job:
     scheme: Sequence[_core.SchemeEntry] | None = None
 
     def write(self, folder: Path) -> None:
-        model, ranges = job_files(folder, self.scheme is not None)
+        model, ranges = handoff_files(folder, self.scheme is not None)
         write_file(model, self.onnx)
         if self.scheme is None:
             content = io.BytesIO()
@@ -107,10 +107,10 @@ class Job:
         write_file(ranges, text.encode())
 
 
-class _StepError(VendorError):
+class _ActionError(VendorError):
     """nncase's compiler or simulator ended badly."""
 
-    step = ""
+    action = ""
 
 
 class Runner:
@@ -123,16 +123,16 @@ class Runner:
         self._environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         self._timeout = self._left = timeout
 
-    def build(self, job: Job, *, simulate: bool) -> tuple[bytes, list[Array] | None]:
+    def build(self, handoff: Handoff, *, simulate: bool) -> tuple[bytes, list[Array] | None]:
         """Return the kmodel and, if asked, its outputs for the first sample."""
         try:
-            return self._attempt(job, simulate, "nncase")
-        except _StepError as failure:
-            raise self._explain(job, failure) from None
+            return self._attempt(handoff, simulate, "nncase")
+        except _ActionError as failure:
+            raise self._explain(handoff, failure) from None
 
-    def compile(self, job: Job, task: str = "nncase") -> bytes:
+    def compile(self, handoff: Handoff, task: str = "nncase") -> bytes:
         with work_folder("nnkit-nncase-") as folder:
-            job.write(folder)
+            handoff.write(folder)
             self._run("compile", folder, task)
             return (folder / "model.kmodel").read_bytes()
 
@@ -144,16 +144,18 @@ class Runner:
             with np.load(folder / "outputs.npz") as outputs:
                 return list(outputs.values())
 
-    def _attempt(self, job: Job, simulate: bool, task: str) -> tuple[bytes, list[Array] | None]:
-        kmodel = self.compile(job, task)
-        return kmodel, self.simulate(kmodel, job.samples[0], task) if simulate else None
+    def _attempt(
+        self, handoff: Handoff, simulate: bool, task: str
+    ) -> tuple[bytes, list[Array] | None]:
+        kmodel = self.compile(handoff, task)
+        return kmodel, self.simulate(kmodel, handoff.samples[0], task) if simulate else None
 
-    def _run(self, step: str, folder: Path, task: str) -> None:
-        logger.info("%s: %s", task, step)
+    def _run(self, action: str, folder: Path, task: str) -> None:
+        logger.info("%s: %s", task, action)
         script = Path(__file__).with_name("child.py")
         with (folder / "log").open("w+", errors="replace") as log:
             child = subprocess.Popen(
-                [sys.executable, "-P", script, step],
+                [sys.executable, "-P", script, action],
                 cwd=folder,
                 env={**self._environment, "TMPDIR": str(folder)},  # .NET leaves files there
                 stdin=subprocess.PIPE,  # it ends when this closes, however this process dies
@@ -162,19 +164,19 @@ class Runner:
                 start_new_session=True,  # so that its simulator can be ended with it
             )
             with child:
-                finished = self._wait(child, f"{task}: {step}")
+                finished = self._wait(child, f"{task}: {action}")
             log.seek(0)
             said = log.read()
         if not finished:
             raise VendorError(
-                f"nncase did not {step} the model within {self._timeout:g} s. Raise `timeout`, or "
-                "use a smaller input",
+                f"nncase did not {action} the model within {self._timeout:g} s. Raise `timeout`, "
+                "or use a smaller input",
                 log=said,
             )
         if child.returncode:
             said += f"\nexit status {child.returncode}"
-            failure = _StepError(f"nncase cannot {step} the model: {_cause(said)}", log=said)
-            failure.step = step
+            failure = _ActionError(f"nncase cannot {action} the model: {_cause(said)}", log=said)
+            failure.action = action
             raise failure
 
     def _wait(self, child: subprocess.Popen[bytes], task: str) -> bool:
@@ -194,36 +196,36 @@ class Runner:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait()
 
-    def _explain(self, job: Job, failure: _StepError) -> VendorError:
-        """Compile shorter and shorter runs of the graph's steps, while they fail."""
-        graph = Graph.load(job.onnx)
-        steps = _core.steps(graph._handle)
-        smallest, end_found = job, None
+    def _explain(self, handoff: Handoff, failure: _ActionError) -> VendorError:
+        """Compile shorter and shorter runs of the graph's nodes, while they fail."""
+        graph = Graph.load(handoff.onnx)
+        nodes = _core.computing_nodes(graph._handle)
+        smallest, end_found = handoff, None
 
         def fails(begin: int, end: int) -> bool:
             nonlocal smallest
-            part = _part_of(job, wrap_graph(_core.extract_steps(graph._handle, begin, end)))
+            part = _part_of(handoff, wrap_graph(_core.excerpt(graph._handle, begin, end)))
             try:
-                self._attempt(part, failure.step == "simulate", "finding the node at fault")
-            except _StepError as again:
+                self._attempt(part, failure.action == "simulate", "finding the node at fault")
+            except _ActionError as again:
                 if _cause(again.log) == _cause(failure.log):
                     smallest = part
                     return True
             return False
 
         with contextlib.suppress(VendorError):  # time has run out
-            end = bisect.bisect(range(len(steps)), False, 1, key=lambda end: fails(0, end))
-            if steps and (end < len(steps) or fails(0, end)):
+            end = bisect.bisect(range(len(nodes)), False, 1, key=lambda end: fails(0, end))
+            if nodes and (end < len(nodes) or fails(0, end)):
                 end_found = end
                 # Most faults are in one node, so that is tried before the search for a run.
                 if end > 1 and not fails(end - 1, end):
                     bisect.bisect(range(end - 1), False, 1, key=lambda at: not fails(at, end))
-        node, place = steps[end_found - 1] if end_found else (None, "nncase fails on this model")
+        node, place = nodes[end_found - 1] if end_found else (None, "nncase fails on this model")
         kept = Path(tempfile.mkdtemp(prefix="nnkit-reproducer-"))
         smallest.write(kept)
         (kept / "nncase.log").write_text(failure.log, "utf-8")
-        who = "Its compiler" if failure.step == "compile" else "It compiles, but its simulator"
-        advice = "" if job.scheme is not None else "\nLegalizing may avoid it."
+        who = "Its compiler" if failure.action == "compile" else "It compiles, but its simulator"
+        advice = "" if handoff.scheme is not None else "\nLegalizing may avoid it."
         reproducer = kept / "nncase-model.onnx"
         return VendorError(
             f"{place}\n{who} says: {_cause(failure.log)}\n"
@@ -234,11 +236,11 @@ class Runner:
         )
 
 
-def _part_of(job: Job, part: Graph) -> Job:
-    """Return the job for a part of its graph, with noise for its inputs."""
+def _part_of(handoff: Handoff, part: Graph) -> Handoff:
+    """Return the handoff for a part of its graph, with noise for its inputs."""
     random = np.random.default_rng(0)
     sample = [np.asarray(random.random(x.shape)).astype(x.dtype) for x in part.inputs]
-    return Job(part.to_onnx(), [sample], job.scheme)
+    return Handoff(part.to_onnx(), [sample], handoff.scheme)
 
 
 def _cause(log: str) -> str:
