@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import nnkit
-from nnkit._vendors.nncase.runner import job_files
+from nnkit._vendors.nncase.runner import handoff_files
 from nnkit.cli import _options
 
 
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.calibration:
         raise nnkit.InputError("a kmodel is quantized, so it needs --calibration")
     path = _options.output_path(args, ".kmodel")
-    sources, dumps = _options.sources(args), job_files(args.dump_dir, not args.no_legalize)
+    sources, dumps = _options.sources(args), handoff_files(args.dump_dir, not args.no_legalize)
     sources.expect_room(dumps, make_folders=True)
     sources.expect_room([*dumps, path])
     kmodel = nnkit.build_kmodel(
