@@ -10,18 +10,19 @@
 #include "quant/layer.h"
 #include "quant/score.h"
 
-typedef struct step {
+// A layer of the compiled graph, and the part of the model that it should equal.
+typedef struct layer_pair {
   nnk_node *node, *twin;
   nnk_part ours, theirs;  // each has no outputs if its node is a graph input
   bool listed;
   nnk_tally accumulated, own;
   double saturated;
-} step;
+} layer_pair;
 
-// The values of one graph, by node id, each freed after the last step that reads it.
+// The values of one graph, by node id, each freed after the last pair that reads it.
 typedef struct table {
   void **values;
-  int64_t *last_step;
+  int64_t *last_pair;
 } table;
 
 typedef struct output {
@@ -36,7 +37,7 @@ typedef struct comparer {
   nnk_diag *diag;
   nnk_arena arena;
   nnk_pairing pairing;
-  NNK_LIST(step) steps;
+  NNK_LIST(layer_pair) pairs;
   table got, want;  // the compiled graph's values, and the model's
   table ideal;      // by the compiled graph's ids: the model's values, times the gains
   void **alone;     // by the same ids: a layer's result from `ideal`
@@ -59,29 +60,29 @@ static bool is_inside_a_layer(const nnk_node *node, const nnk_node *reader) {
 
 static nnk_status open_part(comparer *c, nnk_cutter *cutter, nnk_part *part, nnk_node *node,
                             const table *values) {
-  int64_t index = c->steps.count - 1;
-  values->last_step[node->id] = index;
+  int64_t index = c->pairs.count - 1;
+  values->last_pair[node->id] = index;
   if (nnk_is(node, input)) return NNK_OK;
   if (!NNK_PUSH(&c->arena, &part->outputs, node)) return nnk_out_of_memory(c->diag);
   NNK_TRY(nnk_part_open(cutter, part, c->diag));
   cutter->known[node->id] = true;
   for (int64_t i = 0; i < part->inputs.count; i++) {
-    values->last_step[part->inputs.items[i]->id] = index;
+    values->last_pair[part->inputs.items[i]->id] = index;
   }
   return NNK_OK;
 }
 
-static nnk_status add_step(comparer *c, nnk_cutter cutters[2], nnk_node *node, nnk_node *twin) {
-  NNK_TRY(nnk_progress(c->env, "cutting into layers", c->steps.count, 0, c->diag));
-  if (!NNK_PUSH(&c->arena, &c->steps, (step){node, twin})) return nnk_out_of_memory(c->diag);
-  step *s = &c->steps.items[c->steps.count - 1];
-  NNK_TRY(open_part(c, &cutters[0], &s->ours, node, &c->got));
-  NNK_TRY(open_part(c, &cutters[1], &s->theirs, twin, &c->want));
-  if (s->ours.context && nnk_is(twin, input)) return NNK_OK;  // an image stage
-  s->listed = node->grid.dtype != NNK_NO_DTYPE;
-  for (int64_t i = 0; i < s->ours.members.count; i++) {
-    const nnk_node *member = s->ours.members.items[i];
-    s->listed |= member->input_count > 0 && (!nnk_moves_values(member) || nnk_is(member, pool));
+static nnk_status add_pair(comparer *c, nnk_cutter cutters[2], nnk_node *node, nnk_node *twin) {
+  NNK_TRY(nnk_progress(c->env, "cutting into layers", c->pairs.count, 0, c->diag));
+  if (!NNK_PUSH(&c->arena, &c->pairs, (layer_pair){node, twin})) return nnk_out_of_memory(c->diag);
+  layer_pair *pair = &c->pairs.items[c->pairs.count - 1];
+  NNK_TRY(open_part(c, &cutters[0], &pair->ours, node, &c->got));
+  NNK_TRY(open_part(c, &cutters[1], &pair->theirs, twin, &c->want));
+  if (pair->ours.context && nnk_is(twin, input)) return NNK_OK;  // a frame conversion
+  pair->listed = node->grid.dtype != NNK_NO_DTYPE;
+  for (int64_t i = 0; i < pair->ours.members.count; i++) {
+    const nnk_node *member = pair->ours.members.items[i];
+    pair->listed |= member->input_count > 0 && (!nnk_moves_values(member) || nnk_is(member, pool));
   }
   return NNK_OK;
 }
@@ -96,26 +97,26 @@ static nnk_status cut(comparer *c) {
     for (int i = 0; i < node->input_count; i++) readers[node->inputs[i]->id] = node;
   }
   for (int64_t i = 0; i < c->model->inputs.count; i++) {
-    NNK_TRY(add_step(c, cutters, c->pairing.inputs[i], c->model->inputs.items[i].node));
+    NNK_TRY(add_pair(c, cutters, c->pairing.inputs[i], c->model->inputs.items[i].node));
   }
   NNK_FOR_NODES(node, c->compiled) {
     nnk_node *twin = c->pairing.twins[node->id];
     if (!twin || cutters[1].known[twin->id] || is_inside_a_layer(node, readers[node->id])) continue;
-    NNK_TRY(add_step(c, cutters, node, twin));
+    NNK_TRY(add_pair(c, cutters, node, twin));
   }
   // Outputs that the model computes apart may be one node in the compiled graph, or the reverse.
   for (int64_t i = 0; i < c->model->outputs.count; i++) {
     nnk_node *node = c->pairing.outputs[i], *twin = c->model->outputs.items[i].node;
     if (!cutters[0].known[node->id] || !cutters[1].known[twin->id]) {
-      NNK_TRY(add_step(c, cutters, node, twin));
+      NNK_TRY(add_pair(c, cutters, node, twin));
     }
   }
   for (int64_t i = 0; i < c->model->outputs.count; i++) {
-    c->got.last_step[c->pairing.outputs[i]->id] = INT64_MAX;
-    c->want.last_step[c->model->outputs.items[i].node->id] = INT64_MAX;
+    c->got.last_pair[c->pairing.outputs[i]->id] = INT64_MAX;
+    c->want.last_pair[c->model->outputs.items[i].node->id] = INT64_MAX;
   }
   for (int64_t i = 0; i < c->model->inputs.count; i++) {
-    c->want.last_step[c->model->inputs.items[i].node->id] = INT64_MAX;
+    c->want.last_pair[c->model->inputs.items[i].node->id] = INT64_MAX;
   }
   return NNK_OK;
 }
@@ -137,17 +138,17 @@ static void drop_finished(const comparer *c, const table *t, const nnk_part *par
                           const nnk_node *result, int64_t index) {
   for (int64_t i = 0; i <= part->inputs.count; i++) {
     const nnk_node *node = i < part->inputs.count ? part->inputs.items[i] : result;
-    if (t->last_step[node->id] == index) drop(c, t->values, node);
+    if (t->last_pair[node->id] == index) drop(c, t->values, node);
   }
 }
 
 static void drop_all(const comparer *c) {
-  for (int64_t i = 0; i < c->steps.count; i++) {
-    const step *s = &c->steps.items[i];
-    drop(c, c->got.values, s->node);
-    drop(c, c->ideal.values, s->node);
-    drop(c, c->alone, s->node);
-    drop(c, c->want.values, s->twin);
+  for (int64_t i = 0; i < c->pairs.count; i++) {
+    const layer_pair *pair = &c->pairs.items[i];
+    drop(c, c->got.values, pair->node);
+    drop(c, c->ideal.values, pair->node);
+    drop(c, c->alone, pair->node);
+    drop(c, c->want.values, pair->twin);
   }
 }
 
@@ -159,24 +160,25 @@ static void add_error(nnk_tally *tally, const nnk_node *node, const void *values
   nnk_tally_add(tally, room, want, node->dtype, nnk_shape_elements(&node->shape));
 }
 
-static nnk_status run_step(comparer *c, step *s) {
-  const nnk_node *node = s->node;
+static nnk_status run_pair(comparer *c, layer_pair *pair) {
+  const nnk_node *node = pair->node;
   if (!give_room(c, c->got.values, node) || !give_room(c, c->ideal.values, node) ||
-      !give_room(c, c->alone, node) || !give_room(c, c->want.values, s->twin)) {
+      !give_room(c, c->alone, node) || !give_room(c, c->want.values, pair->twin)) {
     return nnk_out_of_memory(c->diag);
   }
   void *got = c->got.values[node->id], *alone = c->alone[node->id];
-  void *want = c->want.values[s->twin->id];
-  if (s->ours.context) NNK_TRY(nnk_part_run(&s->ours, c->got.values, c->got.values, c->diag));
-  if (s->theirs.context) NNK_TRY(nnk_part_run(&s->theirs, c->want.values, c->want.values, c->diag));
-  if (nnk_is(s->twin, input)) nnk_copy_without_gains(node, got, want);
-  if (s->listed) {
-    if (s->ours.context) NNK_TRY(nnk_part_run(&s->ours, c->ideal.values, c->alone, c->diag));
-    add_error(&s->own, node, s->ours.context ? alone : got, want, alone);
-    add_error(&s->accumulated, node, got, want, alone);
+  void *want = c->want.values[pair->twin->id];
+  if (pair->ours.context) NNK_TRY(nnk_part_run(&pair->ours, c->got.values, c->got.values, c->diag));
+  if (pair->theirs.context)
+    NNK_TRY(nnk_part_run(&pair->theirs, c->want.values, c->want.values, c->diag));
+  if (nnk_is(pair->twin, input)) nnk_copy_without_gains(node, got, want);
+  if (pair->listed) {
+    if (pair->ours.context) NNK_TRY(nnk_part_run(&pair->ours, c->ideal.values, c->alone, c->diag));
+    add_error(&pair->own, node, pair->ours.context ? alone : got, want, alone);
+    add_error(&pair->accumulated, node, got, want, alone);
   }
   nnk_copy_with_gains(node, want, c->ideal.values[node->id]);
-  s->saturated += nnk_saturated_share(node, c->ideal.values[node->id]);
+  pair->saturated += nnk_saturated_share(node, c->ideal.values[node->id]);
   drop(c, c->alone, node);
   return NNK_OK;
 }
@@ -212,14 +214,14 @@ static nnk_status run_sample(comparer *c) {
     c->bindings[i].data = (void *)c->inputs[i];  // only ever read
     c->got.values[c->compiled->inputs.items[i].node->id] = c->bindings[i].data;
   }
-  for (int64_t i = 0; i < c->steps.count; i++) {
-    step *s = &c->steps.items[i];
-    NNK_TRY(nnk_progress(c->env, "comparing", c->samples * c->steps.count + i,
-                         c->options.samples.count * c->steps.count, c->diag));
-    NNK_TRY(run_step(c, s));
-    drop_finished(c, &c->got, &s->ours, s->node, i);
-    drop_finished(c, &c->ideal, &s->ours, s->node, i);
-    drop_finished(c, &c->want, &s->theirs, s->twin, i);
+  for (int64_t i = 0; i < c->pairs.count; i++) {
+    layer_pair *pair = &c->pairs.items[i];
+    NNK_TRY(nnk_progress(c->env, "comparing", c->samples * c->pairs.count + i,
+                         c->options.samples.count * c->pairs.count, c->diag));
+    NNK_TRY(run_pair(c, pair));
+    drop_finished(c, &c->got, &pair->ours, pair->node, i);
+    drop_finished(c, &c->ideal, &pair->ours, pair->node, i);
+    drop_finished(c, &c->want, &pair->theirs, pair->twin, i);
   }
   return judge_outputs(c);
 }
@@ -230,12 +232,12 @@ static nnk_status prepare(comparer *c, const nnk_program *program) {
   int64_t inputs = c->compiled->inputs.count, outputs = c->compiled->outputs.count;
   c->got = (table){NNK_NEW(arena, void *, ours), NNK_NEW(arena, int64_t, ours)};
   c->want = (table){NNK_NEW(arena, void *, theirs), NNK_NEW(arena, int64_t, theirs)};
-  c->ideal = (table){NNK_NEW(arena, void *, ours), c->got.last_step};
+  c->ideal = (table){NNK_NEW(arena, void *, ours), c->got.last_pair};
   c->alone = NNK_NEW(arena, void *, ours);
   c->bindings = NNK_NEW(arena, nnk_binding, inputs + outputs);
   c->inputs = NNK_NEW(arena, const void *, 2 * inputs + outputs);
   c->outputs = NNK_NEW(arena, output, outputs);
-  if (!c->got.values || !c->got.last_step || !c->want.values || !c->want.last_step ||
+  if (!c->got.values || !c->got.last_pair || !c->want.values || !c->want.last_pair ||
       !c->ideal.values || !c->alone || !c->bindings || !c->inputs || !c->outputs) {
     return nnk_out_of_memory(c->diag);
   }
@@ -271,22 +273,22 @@ static const char *join(nnk_arena *arena, nnk_origin origin, bool operators,
   return joined;
 }
 
-static nnk_status report_layer(comparer *c, const step *s, nnk_comparison *report) {
-  nnk_layer_comparison layer = {.bits = nnk_grid_bits(nnk_grid_of(s->node)),
-                                .accumulated = closeness_of(&s->accumulated),
-                                .own = closeness_of(&s->own),
-                                .saturated = s->saturated / (double)c->samples};
+static nnk_status report_layer(comparer *c, const layer_pair *pair, nnk_comparison *report) {
+  nnk_layer_comparison layer = {.bits = nnk_grid_bits(nnk_grid_of(pair->node)),
+                                .accumulated = closeness_of(&pair->accumulated),
+                                .own = closeness_of(&pair->own),
+                                .saturated = pair->saturated / (double)c->samples};
   nnk_origin origin = {0};
-  for (int64_t i = 0; i < s->ours.members.count; i++) {
-    const nnk_node *node = s->ours.members.items[i];
+  for (int64_t i = 0; i < pair->ours.members.count; i++) {
+    const nnk_node *node = pair->ours.members.items[i];
     if (node->input_count == 0) continue;
     if (!nnk_origin_merge(&c->arena, &origin, node->origin)) return nnk_out_of_memory(c->diag);
     if (nnk_is_layer(node) && nnk_has_weights(node)) {
       layer.weight_bits = node->inputs[1]->weights.bits ? node->inputs[1]->weights.bits : 32;
     }
   }
-  layer.tensor = nnk_arena_printf(&report->arena, "%s", nnk_layer_name(s->node));
-  layer.name = join(&report->arena, origin, false, nnk_layer_name(s->node));
+  layer.tensor = nnk_arena_printf(&report->arena, "%s", nnk_layer_name(pair->node));
+  layer.name = join(&report->arena, origin, false, nnk_layer_name(pair->node));
   layer.op = join(&report->arena, origin, true, "Input");
   bool room =
       layer.tensor && layer.name && layer.op && NNK_PUSH(&report->arena, &report->layers, layer);
@@ -294,8 +296,8 @@ static nnk_status report_layer(comparer *c, const step *s, nnk_comparison *repor
 }
 
 static nnk_status write_report(comparer *c, nnk_comparison *report) {
-  for (int64_t i = 0; i < c->steps.count; i++) {
-    if (c->steps.items[i].listed) NNK_TRY(report_layer(c, &c->steps.items[i], report));
+  for (int64_t i = 0; i < c->pairs.count; i++) {
+    if (c->pairs.items[i].listed) NNK_TRY(report_layer(c, &c->pairs.items[i], report));
   }
   for (int64_t i = 0; i < c->compiled->outputs.count; i++) {
     const output *o = &c->outputs[i];
@@ -334,9 +336,9 @@ nnk_status nnk_compare_graphs(const nnk_program *program, const nnk_graph *compi
   *comparison = NNK_NEW(&report.arena, nnk_comparison, 1);
   nnk_status status = *comparison ? compare(&c, program, &report) : nnk_out_of_memory(diag);
   drop_all(&c);
-  for (int64_t i = 0; i < c.steps.count; i++) {
-    nnk_part_close(&c.steps.items[i].ours);
-    nnk_part_close(&c.steps.items[i].theirs);
+  for (int64_t i = 0; i < c.pairs.count; i++) {
+    nnk_part_close(&c.pairs.items[i].ours);
+    nnk_part_close(&c.pairs.items[i].theirs);
   }
   nnk_context_release(c.context);
   nnk_arena_release(&c.arena);

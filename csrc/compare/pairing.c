@@ -12,17 +12,18 @@ static bool same_type(const nnk_node *a, const nnk_node *b) {
   return a->dtype == b->dtype && nnk_shape_equal(&a->shape, &b->shape);
 }
 
-// The last node, of the image stage that reads `port`, that could be the model's input `wanted`.
+// The last node, of the frame conversion that reads `port`, that could be the model's input
+// `wanted`.
 static nnk_node *inside_input(const nnk_graph *compiled, nnk_node *port, const nnk_node *wanted,
-                              bool *in_stage) {
+                              bool *in_conversion) {
   nnk_node *found = port;
-  memset(in_stage, 0, (size_t)compiled->id_count);
-  in_stage[port->id] = true;
+  memset(in_conversion, 0, (size_t)compiled->id_count);
+  in_conversion[port->id] = true;
   NNK_FOR_NODES(node, compiled) {
     for (int i = 0; node->keep_float && i < node->input_count; i++) {
-      in_stage[node->id] |= in_stage[node->inputs[i]->id];
+      in_conversion[node->id] |= in_conversion[node->inputs[i]->id];
     }
-    if (in_stage[node->id] && same_type(node, wanted)) found = node;
+    if (in_conversion[node->id] && same_type(node, wanted)) found = node;
   }
   return found;
 }
@@ -43,7 +44,8 @@ static nnk_status pair_ports(const nnk_graph *compiled, const nnk_graph *model, 
   for (int64_t i = 0; i < model->outputs.count; i++) {
     nnk_port port = model->outputs.items[i];
     nnk_node *ours = compiled->outputs.items[i].node;
-    if (!port.node->keep_float) ours = nnk_inside_output(ours);  // or the model has the stage too
+    if (!port.node->keep_float)
+      ours = nnk_inside_output(ours);  // or the model has the conversion too
     pairing->outputs[i] = ours;
     NNK_TRY(expect_same_type("output", ours, port, diag));
     pairing->twins[ours->id] = port.node;
@@ -105,16 +107,16 @@ void nnk_copy_without_gains(const nnk_node *node, const void *from, void *to) {
 }
 
 static nnk_range stored_range(nnk_format grid) {
-  nnk_range steps =
+  nnk_range codes =
       grid.dtype == NNK_U8 ? (nnk_range){0, UINT8_MAX} : (nnk_range){INT16_MIN, INT16_MAX};
-  return (nnk_range){steps.low - grid.zero_point, steps.high - grid.zero_point};
+  return (nnk_range){codes.low - grid.zero_point, codes.high - grid.zero_point};
 }
 
 void nnk_round_as_loaded(const nnk_node *node, void *values) {
   if (!nnk_is(node, input) || node->grid.dtype == NNK_NO_DTYPE) return;
-  nnk_range steps = stored_range(node->grid);
+  nnk_range codes = stored_range(node->grid);
   float *reals = values, inverse = 1.0F / node->grid.scale;
-  float least = (float)steps.low, most = (float)steps.high;
+  float least = (float)codes.low, most = (float)codes.high;
   for (int64_t i = nnk_shape_elements(&node->shape) - 1; i >= 0; i--) {
     reals[i] = nnk_nearest_within(reals[i] * inverse, least, most) * node->grid.scale;
   }
@@ -124,8 +126,8 @@ double nnk_saturated_share(const nnk_node *node, const float *values) {
   nnk_format grid = nnk_grid_of(node);
   int64_t count = nnk_shape_elements(&node->shape), beyond = 0;
   if (grid.dtype == NNK_NO_DTYPE || count == 0) return 0;
-  nnk_range steps = stored_range(grid);
-  double low = (steps.low - 0.5) * grid.scale, high = (steps.high + 0.5) * grid.scale;
+  nnk_range codes = stored_range(grid);
+  double low = (codes.low - 0.5) * grid.scale, high = (codes.high + 0.5) * grid.scale;
   for (int64_t i = 0; i < count; i++) beyond += values[i] < low || values[i] > high;
   return (double)beyond / (double)count;
 }

@@ -5,7 +5,7 @@
 
 typedef struct nnk_pairing {
   nnk_node **twins;  // by the id of a compiled node: the model's node that it equals, or NULL
-  // The compiled nodes that are the model's inputs and outputs: inside any image stages.
+  // The compiled nodes that are the model's inputs and outputs: inside any frame conversions.
   nnk_node **inputs, **outputs;
 } nnk_pairing;
 

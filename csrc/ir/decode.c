@@ -142,7 +142,7 @@ static nnk_status take_per_channel(decoder *d, const nnk_node *node, int64_t axi
 
 static nnk_status take_integer_weights(decoder *d, nnk_node *node) {
   size_t size = 0;
-  const void *steps = nnk_take_blob(&d->in, &size);
+  const void *codes = nnk_take_blob(&d->in, &size);
   int64_t count = nnk_shape_elements(&node->shape);
   nnk_dtype dtype = nnk_weight_dtype(node->weights.bits);
   NNK_TRY(expect(d, size == (size_t)count * nnk_dtype_size(dtype), "the length of a tensor"));
@@ -151,7 +151,7 @@ static nnk_status take_integer_weights(decoder *d, nnk_node *node) {
   nnk_dense dense = nnk_dense_of(node, values);
   nnk_lanes lanes = nnk_lanes_of(&dense, node->weights.axis);
   for (int64_t i = 0; i < count; i++)
-    values[i] = (float)nnk_get_integer(steps, dtype, i) *
+    values[i] = (float)nnk_get_integer(codes, dtype, i) *
                 node->weights.scales[i / lanes.inner % lanes.size];
   node->data = values;
   return NNK_OK;
@@ -168,20 +168,22 @@ static nnk_status share_data(decoder *d, nnk_node *node, int64_t number) {
 }
 
 // The parts whose length follows from the node's shape.
-static nnk_status take_arrays(decoder *d, nnk_node *node, const nnk_stored_marks *marks) {
-  if (marks->has_gains) {
-    NNK_TRY(take_per_channel(d, node, marks->gain_axis, &node->gains));
-    node->gain_axis = (int)marks->gain_axis;
+static nnk_status take_arrays(decoder *d, nnk_node *node,
+                              const nnk_stored_annotations *annotations) {
+  if (annotations->has_gains) {
+    NNK_TRY(take_per_channel(d, node, annotations->gain_axis, &node->gains));
+    node->gain_axis = (int)annotations->gain_axis;
   }
-  if (marks->weight_bits) {
-    bool sound = (marks->weight_bits == 8 || marks->weight_bits == 16) && nnk_is(node, constant) &&
-                 node->dtype == NNK_F32;
+  if (annotations->weight_bits) {
+    bool sound = (annotations->weight_bits == 8 || annotations->weight_bits == 16) &&
+                 nnk_is(node, constant) && node->dtype == NNK_F32;
     NNK_TRY(expect(d, sound, "a weight grid"));
-    node->weights = (nnk_weight_grid){(int)marks->weight_bits, (int)marks->weight_axis, NULL};
-    NNK_TRY(take_per_channel(d, node, marks->weight_axis, &node->weights.scales));
-    if (marks->integer_weights) return take_integer_weights(d, node);
+    node->weights =
+        (nnk_weight_grid){(int)annotations->weight_bits, (int)annotations->weight_axis, NULL};
+    NNK_TRY(take_per_channel(d, node, annotations->weight_axis, &node->weights.scales));
+    if (annotations->integer_weights) return take_integer_weights(d, node);
   }
-  if (marks->data_of) return share_data(d, node, marks->data_of);
+  if (annotations->data_of) return share_data(d, node, annotations->data_of);
   bool has_data = nnk_is_known(node) || nnk_is(node, dims);
   return has_data ? take_data(d, nnk_data_bytes(node), &node->data) : NNK_OK;
 }
@@ -193,20 +195,20 @@ static nnk_status take_node(decoder *d, nnk_node *node) {
   if (!node->op) return expect(d, false, "a primitive's name");
   NNK_TRY(take_operands(d, node));
   nnk_take_record(&d->in, &node->attrs, sizeof node->attrs);
-  nnk_stored_marks marks;
-  nnk_take_record(&d->in, &marks, sizeof marks);
-  NNK_TRY(expect(
-      d,
-      within(marks.grid_dtype, 0, NNK_I16) && within(marks.grid_zero_point, INT16_MIN, INT16_MAX),
-      "a grid"));
-  node->grid = (nnk_format){(nnk_dtype)marks.grid_dtype, (int32_t)marks.grid_zero_point,
-                            (float)marks.grid_scale};
-  node->keep_float = marks.keep_float;
-  if (marks.named) NNK_TRY(take_text(d, &node->name));
+  nnk_stored_annotations annotations;
+  nnk_take_record(&d->in, &annotations, sizeof annotations);
+  NNK_TRY(expect(d,
+                 within(annotations.grid_dtype, 0, NNK_I16) &&
+                     within(annotations.grid_zero_point, INT16_MIN, INT16_MAX),
+                 "a grid"));
+  node->grid = (nnk_format){(nnk_dtype)annotations.grid_dtype, (int32_t)annotations.grid_zero_point,
+                            (float)annotations.grid_scale};
+  node->keep_float = annotations.keep_float;
+  if (annotations.named) NNK_TRY(take_text(d, &node->name));
   NNK_TRY(take_origin(d, node));
   if (nnk_is(node, map)) NNK_TRY(take_expression(d, node));
   NNK_TRY(nnk_infer(d->graph, node, d->diag));
-  return take_arrays(d, node, &marks);
+  return take_arrays(d, node, &annotations);
 }
 
 static nnk_status take_nodes(decoder *d) {

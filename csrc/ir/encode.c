@@ -36,7 +36,7 @@ static void put_expression(const nnk_expr *expr, nnk_bytes *out) {
   }
 }
 
-bool nnk_weight_steps(const nnk_node *constant, void *steps) {
+bool nnk_weight_codes(const nnk_node *constant, void *codes) {
   nnk_dense dense = nnk_dense_of(constant, constant->data);
   nnk_lanes lanes = nnk_lanes_of(&dense, constant->weights.axis);
   bool narrow = constant->weights.bits == 8, exact = true;
@@ -45,12 +45,12 @@ bool nnk_weight_steps(const nnk_node *constant, void *steps) {
   for (int64_t row = 0, i = 0; lanes.inner && row < lanes.outer * lanes.size; row++) {
     float scale = constant->weights.scales[row % lanes.size];
     for (int64_t end = i + lanes.inner; i < end; i++) {
-      float step = fminf(fmaxf(rintf(values[i] / scale), -most - 1), most);
-      exact &= step * scale == values[i];
+      float code = fminf(fmaxf(rintf(values[i] / scale), -most - 1), most);
+      exact &= code * scale == values[i];
       if (narrow)
-        ((int8_t *)steps)[i] = (int8_t)step;
+        ((int8_t *)codes)[i] = (int8_t)code;
       else
-        ((int16_t *)steps)[i] = (int16_t)step;
+        ((int16_t *)codes)[i] = (int16_t)code;
     }
   }
   return exact;
@@ -68,7 +68,7 @@ typedef struct encoder {
 } encoder;
 
 typedef struct stored_data {
-  int64_t node;  // as in nnk_stored_marks.data_of
+  int64_t node;  // as in nnk_stored_annotations.data_of
   size_t bytes;
 } stored_data;
 
@@ -84,14 +84,15 @@ static int64_t find_data(encoder *e, const nnk_node *node) {
   return 0;
 }
 
-// Everything after the attributes. `steps` is NULL unless the data are stored as integers.
-static void put_details(const nnk_node *node, nnk_origin all, const void *steps, int64_t data_of,
+// Everything after the attributes. `codes` is NULL unless the data are stored as integers.
+static void put_details(const nnk_node *node, nnk_origin all, const void *codes, int64_t data_of,
                         nnk_bytes *out) {
-  nnk_stored_marks marks = {node->name != NULL,    node->keep_float, node->grid.dtype,
-                            node->grid.zero_point, node->grid.scale, node->weights.bits,
-                            node->weights.axis,    steps != NULL,    node->gains != NULL,
-                            node->gain_axis,       data_of};
-  nnk_put_record(out, &marks, sizeof marks);
+  nnk_stored_annotations annotations = {
+      node->name != NULL,    node->keep_float, node->grid.dtype,
+      node->grid.zero_point, node->grid.scale, node->weights.bits,
+      node->weights.axis,    codes != NULL,    node->gains != NULL,
+      node->gain_axis,       data_of};
+  nnk_put_record(out, &annotations, sizeof annotations);
   if (node->name) nnk_put_string(out, node->name);
   nnk_put_integer(out, node->origin.count);
   for (int i = 0; i < node->origin.count; i++)
@@ -100,8 +101,8 @@ static void put_details(const nnk_node *node, nnk_origin all, const void *steps,
   if (node->gains) put_per_channel(node, node->gains, node->gain_axis, out);
   if (node->weights.bits) put_per_channel(node, node->weights.scales, node->weights.axis, out);
   if (data_of) return;
-  if (steps)
-    nnk_put_blob(out, steps, nnk_data_bytes(node) * (size_t)node->weights.bits / 32);
+  if (codes)
+    nnk_put_blob(out, codes, nnk_data_bytes(node) * (size_t)node->weights.bits / 32);
   else if (nnk_is_known(node) || nnk_is(node, dims))
     nnk_put_blob(out, node->data, nnk_data_bytes(node));
 }
@@ -113,11 +114,11 @@ static void put_node(encoder *e, const nnk_node *node, const int *positions, nnk
   for (int i = 0; i < node->input_count; i++) nnk_put_integer(out, positions[node->inputs[i]->id]);
   nnk_put_record(out, &node->attrs, sizeof node->attrs);
   int64_t data_of = find_data(e, node);
-  bool has_steps = node->weights.bits && !data_of;
-  void *steps = has_steps ? nnk_allocate(out->allocator, nnk_data_bytes(node) / 2) : NULL;
-  out->failed |= has_steps && !steps;
-  put_details(node, all, steps && nnk_weight_steps(node, steps) ? steps : NULL, data_of, out);
-  nnk_release(out->allocator, steps);
+  bool has_codes = node->weights.bits && !data_of;
+  void *codes = has_codes ? nnk_allocate(out->allocator, nnk_data_bytes(node) / 2) : NULL;
+  out->failed |= has_codes && !codes;
+  put_details(node, all, codes && nnk_weight_codes(node, codes) ? codes : NULL, data_of, out);
+  nnk_release(out->allocator, codes);
 }
 
 static void put_ports(const nnk_port *ports, int64_t count, const int *positions, nnk_bytes *out) {

@@ -3,7 +3,7 @@
 //   version, source count
 //   symbols: list of (operation; a name, or two sizes)
 //   sources: list of (index, name, operator, module, location)
-//   nodes:   list of (primitive's name, list of earlier nodes' positions, attributes, marks,
+//   nodes:   list of (primitive's name, list of earlier nodes' positions, attributes, annotations,
 //                     name?, list of sources' positions, expression?, gains?, scales?, data?)
 //   inputs, outputs: each a list of (name, node's position)
 //   from version 2: 1 and the graph's original, in the form above; or 0
@@ -15,7 +15,7 @@
 enum { NNK_GRAPH_VERSION = 2 };
 
 // A record.
-typedef struct nnk_stored_marks {
+typedef struct nnk_stored_annotations {
   int64_t named, keep_float;
   int64_t grid_dtype, grid_zero_point;
   double grid_scale;
@@ -25,7 +25,7 @@ typedef struct nnk_stored_marks {
   // If not 0, a constant has no data but those of an earlier one. Nodes count from 1 here, and
   // those of the original after all the graph's.
   int64_t data_of;
-} nnk_stored_marks;
+} nnk_stored_annotations;
 
 // A record.
 typedef struct nnk_stored_step {

@@ -2,8 +2,8 @@
 //
 // Real numbers are float32 everywhere inside: float16, bfloat16 and float64 appear only on a graph
 // input, read by a cast, and on a cast that feeds a graph output or another cast. Axes keep their
-// ONNX order. A quantized graph is a float graph with marks: `grid` on activations, `weights` on
-// constants.
+// ONNX order. A quantized graph is a float graph with annotations: `grid` on activations, `weights`
+// on constants.
 #pragma once
 
 #include "base/files.h"
@@ -51,7 +51,7 @@ struct nnk_node {
 
   nnk_dtype dtype;
   nnk_shape shape;
-  // Unless its dtype is NNK_NO_DTYPE, this float32 result is rounded to NNK_U8 or NNK_I16 steps.
+  // Unless its dtype is NNK_NO_DTYPE, this float32 result is rounded to NNK_U8 or NNK_I16 codes.
   nnk_format grid;
   nnk_weight_grid weights;
   bool keep_float;  // the quantizer leaves this node alone
@@ -132,7 +132,8 @@ nnk_status nnk_graph_expect_static(const nnk_graph *graph, nnk_diag *diag);
 
 // Applies pending replacements, removes nodes that nothing reads (never inputs), and recounts uses.
 void nnk_graph_sweep(nnk_graph *graph);
-// Checks order, use counts, marks, and that each node's type and shape follow from its inputs.
+// Checks order, use counts, annotations, and that each node's type and shape follow from its
+// inputs.
 nnk_status nnk_graph_verify(const nnk_graph *graph, nnk_diag *diag);
 void nnk_graph_print(const nnk_graph *graph, nnk_bytes *text);
 
@@ -141,13 +142,13 @@ void nnk_graph_encode(const nnk_graph *graph, nnk_bytes *out);
 nnk_status nnk_graph_decode(const void *bytes, size_t size, nnk_allocator allocator,
                             nnk_graph **graph, nnk_diag *diag);
 
-// The steps that a node's values lie on: its own grid, or the one that it inherits by only moving
-// or selecting values (see nnk_op.keeps_grid). The dtype is NNK_NO_DTYPE if there are none.
+// The grid that a node's values lie on: its own, or the one that it inherits by only moving
+// or selecting values (see nnk_op.keeps_grid). The dtype is NNK_NO_DTYPE if there is none.
 nnk_format nnk_grid_of(const nnk_node *node);
 int64_t nnk_node_macs(const nnk_node *node);
 // Writes the int8_t or int16_t whole numbers of a constant with a weight grid. Returns whether they
 // give back every value exactly.
-bool nnk_weight_steps(const nnk_node *constant, void *steps);
+bool nnk_weight_codes(const nnk_node *constant, void *codes);
 
 // Returns false when memory runs out. Past 256 sources, it keeps the earliest and the last.
 bool nnk_origin_merge(nnk_arena *arena, nnk_origin *into, nnk_origin from);

@@ -19,7 +19,7 @@ int nnk_source_position(nnk_origin all, const nnk_source *source);
 // ---- Building
 
 // A prototype of `op` over some operands, any of which may be NULL after a failure.
-#define NNK_DRAFT(primitive, ...)                    \
+#define NNK_PROTOTYPE(primitive, ...)                \
   ((nnk_node){.op = &nnk_op_##primitive,             \
               .inputs = (nnk_node *[]){__VA_ARGS__}, \
               .input_count = (int)NNK_COUNT(((nnk_node *[]){__VA_ARGS__}))})

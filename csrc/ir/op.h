@@ -13,7 +13,7 @@
   X(map) /* node->expr over float32 and bool operands, which broadcast as in NumPy */       \
   X(cast) X(reshape) X(transpose) X(slice) X(expand) X(tile) X(concat) X(pad)               \
   X(depthwise_gradient) /* only until a pass makes it a conv_transpose */                   \
-  X(decode_frame) X(encode_frame) /* image stages */ \
+  X(decode_frame) X(encode_frame) /* frame conversions */ \
   X(integer) X(gather) X(gather_elements) X(scatter) X(scan) X(top_indices)
 // clang-format on
 

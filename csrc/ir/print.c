@@ -2,7 +2,7 @@
 //   %3 = conv(%0, %1, %2) kernel=[3,3] : float32[1,8,h,w] on uint8(0.02, 128)  # "y" from "conv1"
 #include "ir/ops/common.h"
 
-static void print_marks(const nnk_node *node, nnk_bytes *text) {
+static void print_annotations(const nnk_node *node, nnk_bytes *text) {
   if (node->grid.dtype)
     nnk_bytes_printf(text, " on %s(%g, %d)", nnk_dtype_name(node->grid.dtype), node->grid.scale,
                      node->grid.zero_point);
@@ -33,7 +33,7 @@ static void print_node(const nnk_graph *graph, const nnk_node *node, nnk_bytes *
   if (node->op->print) node->op->print(graph, node, text);
   nnk_bytes_printf(text, " : %s%s", nnk_dtype_name(node->dtype),
                    NNK_SHAPE_TEXT(graph, &node->shape));
-  print_marks(node, text);
+  print_annotations(node, text);
   print_names(node, text);
   nnk_bytes_printf(text, "\n");
 }

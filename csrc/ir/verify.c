@@ -21,7 +21,7 @@ static bool has_channels(const nnk_node *node, int axis) {
   return axis >= 0 && axis < node->shape.rank && !nnk_is_symbolic(node->shape.dims[axis]);
 }
 
-static nnk_status check_marks(const verifier *v, const nnk_node *node) {
+static nnk_status check_annotations(const verifier *v, const nnk_node *node) {
   nnk_format grid = node->grid;
   if (grid.dtype) {
     bool narrow = grid.dtype == NNK_U8;
@@ -83,7 +83,7 @@ static nnk_status check_node(verifier *v, const nnk_node *node, const nnk_node *
     if (node->origin.sources[i - 1]->index >= node->origin.sources[i]->index)
       return BROKEN(v, node, "its sources are out of order");
   NNK_TRY(check_type(v, node));
-  return check_marks(v, node);
+  return check_annotations(v, node);
 }
 
 static nnk_status check_ports(verifier *v) {

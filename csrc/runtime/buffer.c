@@ -1,7 +1,7 @@
 #include "runtime/buffer.h"
 
 bool nnk_buffer_is_plain(const nnk_buffer *buffer) {
-  if (buffer->memory == NNK_RING) return true;
+  if (buffer->memory == NNK_RING_BUFFER) return true;
   for (int64_t i = 0; i < buffer->factor_count; i++) {
     const nnk_factor *factor = &buffer->factors[i];
     if (factor->axis == NNK_N) continue;
@@ -13,7 +13,7 @@ bool nnk_buffer_is_plain(const nnk_buffer *buffer) {
 
 nnk_span nnk_buffer_reach(const nnk_buffer *buffer) {
   nnk_span reach = {buffer->offset, buffer->offset};
-  if (buffer->memory == NNK_RING) {
+  if (buffer->memory == NNK_RING_BUFFER) {
     reach.end = nnk_saturating_add(reach.end, nnk_saturating_mul(buffer->slots, buffer->row_bytes));
     return reach;
   }

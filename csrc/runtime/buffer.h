@@ -48,8 +48,8 @@ nnk_span nnk_buffer_reach(const nnk_buffer *buffer);
 // Whether it is so large that writing it had better bypass the cache.
 bool nnk_buffer_is_streamed(const nnk_buffer *buffer);
 
-// Of a buffer that is not a ring: how far an index along `axis` is from index 0, in bytes.
+// Of a buffer that is not a ring buffer: how far an index along `axis` is from index 0, in bytes.
 int64_t nnk_buffer_distance(const nnk_buffer *buffer, int axis, int64_t index);
 
-// The tile over `box` of a plain buffer that is not a ring, whose memory starts at `base`.
+// The tile over `box` of a plain buffer that is not a ring buffer, whose memory starts at `base`.
 nnk_tile nnk_buffer_tile(const nnk_buffer *buffer, unsigned char *base, int64_t batch, nnk_box box);

@@ -14,21 +14,21 @@ typedef struct {
   nnk_executor executor;
   nnk_status status;
   nnk_diag diag;
-} lane;
+} worker;
 
 struct nnk_context {
   nnk_arena arena;  // holds the context itself
   const nnk_program *program;
   const nnk_input_screen *screens;  // NULL takes any values
   nnk_threads *threads;
-  int lane_count;
-  lane *lanes;
+  int worker_count;
+  worker *workers;
   const nnk_group *group;  // the one being run
   int64_t parts;           // of each of its jobs
   _Atomic int64_t next_job;
   int (*stop)(void *user);
   void *user;
-  double unasked;  // operations of the first lane since it asked `stop`
+  double unasked;  // operations of the first worker since it asked `stop`
   _Atomic bool stopped;
   double *seconds;  // of each layer, while profiling
 };
@@ -43,7 +43,7 @@ static int usable_threads(int threads) {
 }
 
 size_t nnk_program_workspace_bytes(const nnk_program *program, int threads) {
-  int64_t each = aligned(program->sizes.rings) + aligned(program->private_bytes) +
+  int64_t each = aligned(program->sizes.ring_buffers) + aligned(program->private_bytes) +
                  aligned(program->workspace_bytes);
   int64_t all = NNK_ALIGNMENT + aligned(program->sizes.residents) +
                 aligned(program->sizes.spilled) + each * usable_threads(threads);
@@ -57,7 +57,7 @@ static unsigned char *carve(unsigned char **next, int64_t bytes) {
 
 static nnk_status find_workspace(nnk_context *context, const nnk_context_options *options,
                                  unsigned char **workspace, nnk_diag *diag) {
-  size_t bytes = nnk_program_workspace_bytes(context->program, context->lane_count);
+  size_t bytes = nnk_program_workspace_bytes(context->program, context->worker_count);
   if (options->workspace && options->workspace_bytes < bytes)
     return nnk_fail(diag, NNK_BAD_INPUT, "the workspace has %zu bytes, but the program needs %zu",
                     options->workspace_bytes, bytes);
@@ -75,26 +75,27 @@ static nnk_status set_up(nnk_context *context, const nnk_context_options *option
   unsigned char *next = NULL;
   NNK_TRY(find_workspace(context, options, &next, diag));
   NNK_TRY(nnk_program_prepare(program, &memories.shared, diag));
-  context->lanes = NNK_NEW(&context->arena, lane, context->lane_count);
+  context->workers = NNK_NEW(&context->arena, worker, context->worker_count);
   context->screens = nnk_input_screens(program, &context->arena);
-  if (!context->lanes || !context->screens) return nnk_out_of_memory(diag);
+  if (!context->workers || !context->screens) return nnk_out_of_memory(diag);
   memories.residents = carve(&next, program->sizes.residents);
   memories.spilled = carve(&next, program->sizes.spilled);
-  for (int i = 0; i < context->lane_count; i++) {
-    memories.rings = carve(&next, program->sizes.rings);
+  for (int i = 0; i < context->worker_count; i++) {
+    memories.ring_buffers = carve(&next, program->sizes.ring_buffers);
     memories.workspace = carve(&next, program->workspace_bytes);
     memories.own = memset(carve(&next, program->private_bytes), 0, (size_t)program->private_bytes);
-    context->lanes[i].context = context;
-    nnk_executor *executor = &context->lanes[i].executor;
+    context->workers[i].context = context;
+    nnk_executor *executor = &context->workers[i].executor;
     *executor =
-        (nnk_executor){.program = program, .memories = memories, .user = &context->lanes[i]};
+        (nnk_executor){.program = program, .memories = memories, .user = &context->workers[i]};
     // One item more than is used keeps the threads' states on separate cache lines.
     executor->walk.stages = NNK_NEW(&context->arena, nnk_stage_state, program->most_stages + 1);
-    executor->walk.rings = NNK_NEW(&context->arena, nnk_ring_state, program->most_buffers + 1);
-    if (!executor->walk.stages || !executor->walk.rings) return nnk_out_of_memory(diag);
+    executor->walk.ring_buffers =
+        NNK_NEW(&context->arena, nnk_ring_buffer_state, program->most_buffers + 1);
+    if (!executor->walk.stages || !executor->walk.ring_buffers) return nnk_out_of_memory(diag);
   }
-  context->threads = nnk_threads_make(context->arena.allocator, context->lane_count);
-  return context->threads || context->lane_count == 1 ? NNK_OK : nnk_out_of_memory(diag);
+  context->threads = nnk_threads_make(context->arena.allocator, context->worker_count);
+  return context->threads || context->worker_count == 1 ? NNK_OK : nnk_out_of_memory(diag);
 }
 
 nnk_status nnk_context_create(const nnk_program *program, const nnk_context_options *options,
@@ -112,7 +113,7 @@ nnk_status nnk_context_create(const nnk_program *program, const nnk_context_opti
   made->program = program;
   made->stop = chosen.stop;
   made->user = chosen.user;
-  made->lane_count = usable_threads(chosen.threads);
+  made->worker_count = usable_threads(chosen.threads);
   nnk_status status = set_up(made, &chosen, diag);
   if (status == NNK_OK)
     *context = made;
@@ -131,7 +132,7 @@ void nnk_context_take_any_values(nnk_context *context) { context->screens = NULL
 
 static void take_jobs(void *user, int thread) {
   nnk_context *context = user;
-  lane *own = &context->lanes[thread];
+  worker *own = &context->workers[thread];
   int64_t jobs = nnk_job_count(&context->group->tiling) * context->parts;
   nnk_enter_group(&own->executor, context->group);
   for (int64_t job = 0; own->status == NNK_OK && (job = context->next_job++) < jobs;)
@@ -158,9 +159,9 @@ static nnk_status run_timed(double *seconds, const nnk_command *command, nnk_dia
 }
 
 static nnk_status run_watched(void *user, const nnk_command *command, nnk_diag *diag) {
-  const lane *own = user;
+  const worker *own = user;
   nnk_context *context = own->context;
-  if (own == context->lanes && context->stop) {
+  if (own == context->workers && context->stop) {
     if (context->unasked >= WORK_BETWEEN_ASKING) {
       context->unasked = 0;
       if (context->stop(context->user)) context->stopped = true;
@@ -181,7 +182,7 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
   const nnk_program *program = context->program;
   NNK_TRY(nnk_check_bindings(program, inputs, outputs, diag));
   if (context->screens) NNK_TRY(nnk_screen_inputs(program, context->screens, inputs, false, diag));
-  for (lane *each = context->lanes; each < context->lanes + context->lane_count; each++) {
+  for (worker *each = context->workers; each < context->workers + context->worker_count; each++) {
     each->executor.memories.inputs = inputs;
     each->executor.memories.outputs = outputs;
     each->executor.intercept = context->stop || context->seconds ? run_watched : NULL;
@@ -193,10 +194,10 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
   for (int64_t g = 0; g < program->groups.count; g++) {
     context->group = &program->groups.items[g];
     context->next_job = 0;
-    context->parts = parts_for(&context->group->tiling, threads ? context->lane_count : 1);
+    context->parts = parts_for(&context->group->tiling, threads ? context->worker_count : 1);
     nnk_threads_run(nnk_job_count(&context->group->tiling) * context->parts > 1 ? threads : NULL,
                     take_jobs, context);
-    for (lane *each = context->lanes; each < context->lanes + context->lane_count; each++) {
+    for (worker *each = context->workers; each < context->workers + context->worker_count; each++) {
       if (context->screens && each->executor.saw_not_finite)
         NNK_TRY(nnk_screen_inputs(program, context->screens, inputs, true, diag));
       if (each->status == NNK_OK) continue;

@@ -47,8 +47,8 @@ void nnk_enter_group(nnk_executor *executor, const nnk_group *group) {
 static unsigned char *memory_of(const nnk_executor *executor, const nnk_buffer *buffer) {
   const nnk_memories *memories = &executor->memories;
   switch ((nnk_memory)buffer->memory) {
-    case NNK_RING:
-      return memories->rings;
+    case NNK_RING_BUFFER:
+      return memories->ring_buffers;
     case NNK_RESIDENT:
       return memories->residents;
     case NNK_SPILLED:
@@ -69,9 +69,9 @@ static ptrdiff_t frame_stride(const nnk_memories *memories, const nnk_buffer *fr
   return ports ? (ptrdiff_t)ports[frame->port].row_stride : 0;
 }
 
-// Returns false if the ring has no room for the box, which only a damaged program can cause.
-static bool ring_tile(const nnk_buffer *buffer, const nnk_ring_state *ring, unsigned char *memory,
-                      nnk_box box, nnk_tile *tile) {
+// Returns false if the ring buffer has no room for the box, which only a damaged program can cause.
+static bool ring_buffer_tile(const nnk_buffer *buffer, const nnk_ring_buffer_state *ring,
+                             unsigned char *memory, nnk_box box, nnk_tile *tile) {
   int64_t size = nnk_element_bytes(buffer), pixel = nnk_length(ring->held.c) * size;
   *tile = (nnk_tile){.box = box,
                      .slots = buffer->slots,
@@ -99,8 +99,8 @@ static bool locate(const nnk_executor *executor, const nnk_operand *operand, nnk
   nnk_box placed = {box.y, box.x, nnk_shift(box.c, operand->first_channel)};
   *memory = memory_of(executor, buffer);
   bool found = true;
-  if (buffer->memory == NNK_RING)
-    found = ring_tile(buffer, &walk->rings[operand->buffer], *memory, placed, tile);
+  if (buffer->memory == NNK_RING_BUFFER)
+    found = ring_buffer_tile(buffer, &walk->ring_buffers[operand->buffer], *memory, placed, tile);
   else if (nnk_buffer_is_plain(buffer))
     *tile = nnk_buffer_tile(buffer, *memory, walk->batch, placed);
   else
@@ -148,9 +148,9 @@ static nnk_status issue(nnk_executor *executor, int index, nnk_box box, nnk_diag
 
 static nnk_status execute_tile(nnk_executor *executor, nnk_diag *diag) {
   nnk_walk *walk = &executor->walk;
-  int64_t steps = nnk_walk_step_count(walk);
-  for (int64_t step = -walk->group->tiling.warm_up; step < steps; step++) {
-    nnk_walk_step(walk, step);
+  int64_t iterations = nnk_walk_iteration_count(walk);
+  for (int64_t iteration = -walk->group->tiling.warm_up; iteration < iterations; iteration++) {
+    nnk_walk_iteration(walk, iteration);
     for (int s = 0; s < walk->group->stage_count; s++) {
       const nnk_stage_state *state = &walk->stages[s];
       if (nnk_length(state->rows))
@@ -160,11 +160,11 @@ static nnk_status execute_tile(nnk_executor *executor, nnk_diag *diag) {
   return NNK_OK;
 }
 
-// Sums stay in their ring for a whole job.
+// Sums stay in their ring buffer for a whole job.
 static void hold_sums(nnk_walk *walk, const nnk_stage *stage, const nnk_job *job) {
   nnk_span channels = nnk_owned_span(walk->group, stage, NNK_C, job->channels);
   int64_t rows = nnk_extent_of(walk->group, &stage->out, NNK_Y);
-  walk->rings[stage->out.buffer].held =
+  walk->ring_buffers[stage->out.buffer].held =
       (nnk_box){{0, rows}, {0, 1}, nnk_shift(channels, stage->out.first_channel)};
 }
 

@@ -5,7 +5,7 @@
 
 // Where each memory starts, for one thread. All NULL in an estimate.
 typedef struct nnk_memories {
-  unsigned char *rings, *residents, *spilled;
+  unsigned char *ring_buffers, *residents, *spilled;
   const unsigned char *shared;
   unsigned char *own, *workspace;
   const nnk_binding *inputs, *outputs;

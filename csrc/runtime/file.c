@@ -38,7 +38,7 @@ typedef struct {  // a record
   int64_t dtype, rank, shape[NNK_MAX_RANK];
 } port_record;
 
-// Each step is one-to-one in the state and in the word, so damage to one word always shows.
+// Each round is one-to-one in the state and in the word, so damage to one word always shows.
 static uint64_t checksum(const unsigned char *data, size_t size) {
   uint64_t state = size;
   for (size_t at = 0; at < size; at += sizeof state) {

@@ -3,14 +3,15 @@
 #include "runtime/walk.h"
 
 static void list_buffer(const nnk_buffer *buffer, int index, nnk_bytes *text) {
-  static const char *const MEMORIES[] = {"ring", "resident", "dram", "constant", "input", "output"};
+  static const char *const MEMORIES[] = {"ring buffer", "resident", "dram",
+                                         "constant",    "input",    "output"};
   const int64_t *shape = buffer->shape;
-  nnk_bytes_printf(text, "  b%-3d %-8s %s[%lld,%lld,%lld,%lld] at %lld", index,
+  nnk_bytes_printf(text, "  b%-3d %-11s %s[%lld,%lld,%lld,%lld] at %lld", index,
                    MEMORIES[buffer->memory], nnk_dtype_name((nnk_dtype)buffer->dtype),
                    (long long)shape[0], (long long)shape[1], (long long)shape[2],
                    (long long)shape[3], (long long)buffer->offset);
   if (buffer->memory >= NNK_INPUT) nnk_bytes_printf(text, " of #%lld", (long long)buffer->port);
-  if (buffer->memory == NNK_RING)
+  if (buffer->memory == NNK_RING_BUFFER)
     nnk_bytes_printf(text, ", %lld rows of %lld bytes%s", (long long)buffer->slots,
                      (long long)buffer->row_bytes, buffer->shared ? ", shared" : "");
   for (int64_t i = 0; i < buffer->factor_count && !nnk_buffer_is_plain(buffer); i++) {
@@ -52,11 +53,12 @@ void nnk_program_list(const nnk_program *program, nnk_bytes *text) {
     for (int i = 0; i < group->buffer_count; i++) list_buffer(&group->buffers[i], i, text);
     nnk_bytes_printf(text,
                      "  for %lld channels by %lld, %lld items, %lld columns by %lld, %lld rows by "
-                     "%lld in steps of %lld (%lld jobs, of up to %lld parts):\n",
-                     (long long)t->extent[NNK_C], (long long)t->chunk, (long long)t->extent[NNK_N],
-                     (long long)t->extent[NNK_X], (long long)t->strip, (long long)t->extent[NNK_Y],
-                     (long long)t->band, (long long)t->step, (long long)nnk_job_count(t),
-                     (long long)nnk_max(t->parts, 1));
+                     "%lld in iterations of %lld (%lld jobs, of up to %lld parts):\n",
+                     (long long)t->extent[NNK_C], (long long)t->tile_channels,
+                     (long long)t->extent[NNK_N], (long long)t->extent[NNK_X],
+                     (long long)t->tile_width, (long long)t->extent[NNK_Y],
+                     (long long)t->tile_height, (long long)t->iteration_rows,
+                     (long long)nnk_job_count(t), (long long)nnk_max(t->parts, 1));
     for (int s = 0; s < group->stage_count; s++)
       list_stage(program, group, &group->stages[s], text);
   }

@@ -20,9 +20,9 @@ enum { NNK_N, NNK_Y, NNK_X, NNK_C, NNK_AXES };
 enum { NNK_MAX_FACTORS = 12, NNK_MAX_OPERANDS = NNK_EXPR_MAX_OPERANDS };
 
 typedef enum nnk_memory {
-  NNK_RING,      // rolling rows in the scratchpad; each thread has its own
-  NNK_RESIDENT,  // a whole tensor that stays in an NPU's scratchpad between groups
-  NNK_SPILLED,   // a whole tensor in DRAM
+  NNK_RING_BUFFER,  // rolling rows in the scratchpad; each thread has its own
+  NNK_RESIDENT,     // a whole tensor that stays in an NPU's scratchpad between groups
+  NNK_SPILLED,      // a whole tensor in DRAM
   NNK_CONSTANT,
   NNK_INPUT,
   NNK_OUTPUT,
@@ -36,12 +36,12 @@ typedef struct nnk_factor {
 
 typedef struct nnk_buffer {  // a record
   int64_t memory, port;      // `port` is the number of an input or output
-  int64_t offset;            // of element (0, 0, 0, 0), or of a ring's first slot, in bytes
+  int64_t offset;            // of element (0, 0, 0, 0), or of a ring buffer's first slot, in bytes
   int64_t dtype, zero_point;
   double scale;
   int64_t shape[NNK_AXES];
-  // Of a ring: it holds `slots` rows of the tile in hand. A shared ring gives up its memory to
-  // others once the step's last reader has run.
+  // Of a ring buffer: it holds `slots` rows of the tile in hand. A shared ring buffer gives up its
+  // memory to others once the iteration's last reader has run.
   int64_t slots, row_bytes, shared;
   // Of the others, by rising axis.
   int64_t factor_count;
@@ -59,9 +59,9 @@ typedef struct nnk_pad_stage {
   int64_t value;  // the bytes of one stored element
 } nnk_pad_stage;
 
-// Each digit of the result's index moves `step` along axis `from` of the operand, from `origin`.
+// Each digit of the result's index moves `stride` along axis `from` of the operand, from `origin`.
 typedef struct nnk_digit {
-  int64_t axis, size, from, step;
+  int64_t axis, size, from, stride;
 } nnk_digit;
 typedef struct nnk_rearrange_stage {
   int64_t origin[NNK_AXES], digit_count;
@@ -110,14 +110,15 @@ typedef struct nnk_stage {
 } nnk_stage;
 
 // The loops of a group, over the image `extent`; a sink of another size takes the same share of
-// its own. From the outside in: chunks of channels, the batch, strips of columns, bands of rows,
-// and steps of rows. The tiles of one chunk and batch item are dealt in order to `jobs` jobs, which
-// threads take; each job has its own partial sums, so no result depends on who runs it.
+// its own. From the outside in: chunks of channels, the batch, tiles across, tiles down, and the
+// iterations of a tile, each of which adds `iteration_rows` rows. The tiles of one chunk and batch
+// item are dealt in order to `jobs` jobs, which threads take; each job has its own partial sums, so
+// no result depends on who runs it.
 typedef struct nnk_tiling {  // a record
-  int64_t on_host;           // of an NPU; its rings are then in the host's memory
+  int64_t on_host;           // of an NPU; its ring buffers are then in the host's memory
   int64_t extent[NNK_AXES];
-  int64_t chunk, strip, band, step;
-  int64_t warm_up;  // steps before a band's first, in which early layers run ahead
+  int64_t tile_channels, tile_width, tile_height, iteration_rows;
+  int64_t warm_up;  // iterations before a tile's first, in which early layers run ahead
   int64_t jobs;
   int64_t waiting_bytes;  // resident tensors that stay on chip through the group, unused by it
   int64_t backward;       // jobs are taken last first
@@ -128,7 +129,7 @@ typedef struct nnk_group {
   nnk_tiling tiling;
   int buffer_count, stage_count;
   nnk_buffer *buffers;
-  nnk_stage *stages;  // a ring's writers come before its readers
+  nnk_stage *stages;  // a ring buffer's writers come before its readers
 } nnk_group;
 
 typedef struct nnk_layer {
@@ -137,7 +138,7 @@ typedef struct nnk_layer {
 } nnk_layer;
 
 typedef struct nnk_sizes {  // a record, in bytes
-  int64_t rings, residents, spilled;
+  int64_t ring_buffers, residents, spilled;
 } nnk_sizes;
 
 struct nnk_program {

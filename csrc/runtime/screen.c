@@ -28,7 +28,7 @@ static int64_t input_behind(const nnk_group *group, int index) {
   while (only_converts(stage)) {
     const nnk_buffer *from = nnk_buffer_of(group, &stage->operands[0]);
     if (from->memory == NNK_INPUT) return from->port;
-    if (from->memory != NNK_RING) return -1;
+    if (from->memory != NNK_RING_BUFFER) return -1;
     int64_t ring = stage->operands[0].buffer;
     do index--;
     while (index >= 0 && group->stages[index].out.buffer != ring);

@@ -75,7 +75,7 @@ static inline const nnk_operand *nnk_stage_domain(const nnk_stage *stage) {
 
 // A sink decides what a tile computes; every other stage computes what its readers need.
 static inline bool nnk_is_sink(const nnk_group *group, const nnk_stage *stage) {
-  return stage->kind->over_operand || nnk_buffer_of(group, &stage->out)->memory != NNK_RING;
+  return stage->kind->over_operand || nnk_buffer_of(group, &stage->out)->memory != NNK_RING_BUFFER;
 }
 
 static inline nnk_span nnk_stage_reads(const nnk_group *group, const nnk_stage *stage, int operand,

@@ -1,5 +1,6 @@
 // The checks that make it safe to run a program from any source. With these, and the executor's
-// check of each box against its ring, no command reads or writes outside the program's memories.
+// check of each box against its ring buffer, no command reads or writes outside the program's
+// memories.
 #include <math.h>
 
 #include "base/limits.h"
@@ -48,7 +49,7 @@ static bool factors_valid(const nnk_buffer *buffer) {
 
 // The size of a buffer's memory, or -1 if there is no such memory.
 static int64_t memory_bytes(const nnk_program *program, const nnk_buffer *buffer) {
-  if (buffer->memory == NNK_RING) return program->sizes.rings;
+  if (buffer->memory == NNK_RING_BUFFER) return program->sizes.ring_buffers;
   if (buffer->memory == NNK_RESIDENT) return program->sizes.residents;
   if (buffer->memory == NNK_SPILLED) return program->sizes.spilled;
   if (buffer->memory == NNK_CONSTANT) return program->constant_bytes;
@@ -62,7 +63,7 @@ static int64_t memory_bytes(const nnk_program *program, const nnk_buffer *buffer
 
 static const char *buffer_fault(const nnk_program *program, const nnk_buffer *buffer) {
   if (!format_valid(buffer)) return "has an impossible type or scale";
-  bool ring = buffer->memory == NNK_RING;
+  bool ring = buffer->memory == NNK_RING_BUFFER;
   if (!shape_valid(buffer->shape, ring) ||
       !(ring ? buffer->slots > 0 && buffer->row_bytes > 0 : factors_valid(buffer)))
     return "has an impossible shape";
@@ -92,8 +93,8 @@ static bool overlap(const nnk_program *program, const nnk_buffer *a, const nnk_b
 }
 
 static bool works_in_place(const nnk_stage *stage, const nnk_buffer *out, const nnk_buffer *in) {
-  return stage->kind == &nnk_stage_map && in != out && in->memory == NNK_RING &&
-         out->memory == NNK_RING && in->dtype == NNK_F32 && out->dtype == NNK_F32 &&
+  return stage->kind == &nnk_stage_map && in != out && in->memory == NNK_RING_BUFFER &&
+         out->memory == NNK_RING_BUFFER && in->dtype == NNK_F32 && out->dtype == NNK_F32 &&
          in->offset == out->offset && in->slots == out->slots && in->row_bytes == out->row_bytes;
 }
 
@@ -103,7 +104,7 @@ static const char *stage_fault(const nnk_program *program, const nnk_group *grou
     return "writes a buffer that it cannot";
   const nnk_buffer *out = nnk_buffer_of(group, &stage->out);
   if (out->memory == NNK_CONSTANT || out->memory == NNK_INPUT) return "writes read-only memory";
-  for (int64_t i = 0; i < out->factor_count && out->memory != NNK_RING; i++)
+  for (int64_t i = 0; i < out->factor_count && out->memory != NNK_RING_BUFFER; i++)
     if (out->factors[i].stride <= 0) return "writes one place twice";
   for (int i = 0; i < stage->operand_count; i++) {
     if (!operand_valid(group, stage, &stage->operands[i])) return "reads a buffer that it cannot";
@@ -118,10 +119,12 @@ static const char *stage_fault(const nnk_program *program, const nnk_group *grou
 
 static bool tiling_valid(const nnk_tiling *tiling) {
   const int64_t *extent = tiling->extent;
-  return shape_valid(extent, 1) && within(tiling->chunk, 1, extent[NNK_C]) &&
-         within(tiling->strip, 1, extent[NNK_X]) && within(tiling->band, 1, extent[NNK_Y]) &&
-         within(tiling->step, 1, tiling->band) && within(tiling->warm_up, 0, NNK_MAX_WINDOW) &&
-         within(tiling->parts, 0, nnk_min(tiling->band, NNK_MAX_THREADS)) &&
+  return shape_valid(extent, 1) && within(tiling->tile_channels, 1, extent[NNK_C]) &&
+         within(tiling->tile_width, 1, extent[NNK_X]) &&
+         within(tiling->tile_height, 1, extent[NNK_Y]) &&
+         within(tiling->iteration_rows, 1, tiling->tile_height) &&
+         within(tiling->warm_up, 0, NNK_MAX_WINDOW) &&
+         within(tiling->parts, 0, nnk_min(tiling->tile_height, NNK_MAX_THREADS)) &&
          within(tiling->jobs, 1, nnk_max(extent[NNK_Y] * extent[NNK_X], 2 * NNK_MAX_THREADS));
 }
 
@@ -153,8 +156,9 @@ static nnk_status validate_group(const nnk_program *program, int64_t index, nnk_
 
 nnk_status nnk_program_validate(const nnk_program *program, nnk_diag *diag) {
   const nnk_sizes *sizes = &program->sizes;
-  if (nnk_target_verify(&program->target, NULL) != NNK_OK || !within(sizes->rings, 0, MOST_BYTES) ||
-      !within(sizes->residents, 0, MOST_BYTES) || !within(sizes->spilled, 0, MOST_BYTES))
+  if (nnk_target_verify(&program->target, NULL) != NNK_OK ||
+      !within(sizes->ring_buffers, 0, MOST_BYTES) || !within(sizes->residents, 0, MOST_BYTES) ||
+      !within(sizes->spilled, 0, MOST_BYTES))
     return nnk_fail(diag, NNK_BAD_PROGRAM, "damaged program: its target or sizes are impossible");
   for (int64_t g = 0; g < program->groups.count; g++) NNK_TRY(validate_group(program, g, diag));
   return NNK_OK;

@@ -12,32 +12,33 @@ static int64_t rescale(int64_t index, int64_t from, int64_t to) {
   return (int64_t)fmax(fmin(floor((double)index * (double)to / (double)from), FAR), -FAR);
 }
 
-static int64_t band_count(const nnk_tiling *tiling) {
-  return nnk_ceil_div(tiling->extent[NNK_Y], tiling->band);
+static int64_t tiles_down(const nnk_tiling *tiling) {
+  return nnk_ceil_div(tiling->extent[NNK_Y], tiling->tile_height);
 }
 
 int64_t nnk_job_count(const nnk_tiling *tiling) {
-  return nnk_ceil_div(tiling->extent[NNK_C], tiling->chunk) * tiling->extent[NNK_N] * tiling->jobs;
+  return nnk_ceil_div(tiling->extent[NNK_C], tiling->tile_channels) * tiling->extent[NNK_N] *
+         tiling->jobs;
 }
 
 nnk_job nnk_job_at(const nnk_tiling *tiling, int64_t index) {
   if (tiling->backward) index = nnk_job_count(tiling) - 1 - index;
   int64_t column = index % tiling->jobs, item = index / tiling->jobs;
-  int64_t channel = item / tiling->extent[NNK_N] * tiling->chunk;
-  int64_t tiles = nnk_ceil_div(tiling->extent[NNK_X], tiling->strip) * band_count(tiling);
+  int64_t channel = item / tiling->extent[NNK_N] * tiling->tile_channels;
+  int64_t tiles = nnk_ceil_div(tiling->extent[NNK_X], tiling->tile_width) * tiles_down(tiling);
   return (nnk_job){
       .batch = item % tiling->extent[NNK_N],
       .column = column,
-      .channels = {channel, nnk_min(channel + tiling->chunk, tiling->extent[NNK_C])},
+      .channels = {channel, nnk_min(channel + tiling->tile_channels, tiling->extent[NNK_C])},
       .tiles = {rescale(column, tiling->jobs, tiles), rescale(column + 1, tiling->jobs, tiles)},
   };
 }
 
 nnk_box nnk_tile_box(const nnk_tiling *tiling, const nnk_job *job, int64_t tile) {
-  int64_t y = tile % band_count(tiling) * tiling->band;
-  int64_t x = tile / band_count(tiling) * tiling->strip;
-  return (nnk_box){{y, nnk_min(y + tiling->band, tiling->extent[NNK_Y])},
-                   {x, nnk_min(x + tiling->strip, tiling->extent[NNK_X])},
+  int64_t y = tile % tiles_down(tiling) * tiling->tile_height;
+  int64_t x = tile / tiles_down(tiling) * tiling->tile_width;
+  return (nnk_box){{y, nnk_min(y + tiling->tile_height, tiling->extent[NNK_Y])},
+                   {x, nnk_min(x + tiling->tile_width, tiling->extent[NNK_X])},
                    job->channels};
 }
 
@@ -70,14 +71,15 @@ nnk_box nnk_operand_box(const nnk_group *group, const nnk_stage *stage, int oper
 
 void nnk_walk_begin(nnk_walk *walk, const nnk_group *group) {
   walk->group = group;
-  for (int i = 0; i < group->buffer_count; i++) walk->rings[i] = (nnk_ring_state){.batch = -1};
+  for (int i = 0; i < group->buffer_count; i++)
+    walk->ring_buffers[i] = (nnk_ring_buffer_state){.batch = -1};
 }
 
 static nnk_span hull(nnk_span a, nnk_span b) {
   return (nnk_span){nnk_min(a.begin, b.begin), nnk_max(a.end, b.end)};
 }
 
-static void need(nnk_ring_state *ring, nnk_box box) {
+static void need(nnk_ring_buffer_state *ring, nnk_box box) {
   if (nnk_box_is_empty(&box)) return;
   nnk_box *all = &ring->needed;
   if (nnk_box_is_empty(all))
@@ -86,9 +88,10 @@ static void need(nnk_ring_state *ring, nnk_box box) {
     *all = (nnk_box){hull(all->y, box.y), hull(all->x, box.x), hull(all->c, box.c)};
 }
 
-// Lays a ring out for this tile, or empties `needed` if the ring can be kept. New rows follow the
-// last tile's, so that with spare slots a load need not wait for that tile's readers.
-static void settle(const nnk_buffer *buffer, nnk_ring_state *ring, int64_t batch) {
+// Lays a ring buffer out for this tile, or empties `needed` if the ring buffer can be kept. New
+// rows follow the last tile's, so that with spare slots a load need not wait for that tile's
+// readers.
+static void settle(const nnk_buffer *buffer, nnk_ring_buffer_state *ring, int64_t batch) {
   if (ring->settled || nnk_box_is_empty(&ring->needed)) return;
   ring->settled = true;
   if (buffer->shape[NNK_N] == 1) batch = 0;
@@ -110,7 +113,7 @@ static nnk_box box_of(nnk_walk *walk, const nnk_stage *stage) {
     return (nnk_box){nnk_owned_span(group, stage, NNK_Y, walk->tile.y),
                      nnk_owned_span(group, stage, NNK_X, walk->tile.x),
                      nnk_owned_span(group, stage, NNK_C, walk->tile.c)};
-  nnk_ring_state *ring = &walk->rings[stage->out.buffer];
+  nnk_ring_buffer_state *ring = &walk->ring_buffers[stage->out.buffer];
   settle(nnk_buffer_of(group, &stage->out), ring, walk->batch);
   nnk_box box = ring->needed;
   box.c =
@@ -124,8 +127,8 @@ void nnk_walk_tile(nnk_walk *walk, int64_t batch, nnk_box tile) {
   walk->tile = tile;
   walk->origin = tile.y.begin;
   for (int i = 0; i < group->buffer_count; i++) {
-    walk->rings[i].needed = (nnk_box){0};
-    walk->rings[i].settled = false;
+    walk->ring_buffers[i].needed = (nnk_box){0};
+    walk->ring_buffers[i].settled = false;
   }
   for (int s = group->stage_count - 1; s >= 0; s--) {
     const nnk_stage *stage = &group->stages[s];
@@ -135,10 +138,10 @@ void nnk_walk_tile(nnk_walk *walk, int64_t batch, nnk_box tile) {
     walk->stages[s].rows = (nnk_span){box.y.begin, box.y.begin};
     for (int i = 0; i < stage->operand_count && nnk_length(box.y); i++) {
       const nnk_operand *operand = &stage->operands[i];
-      if (nnk_buffer_of(group, operand)->memory != NNK_RING) continue;
+      if (nnk_buffer_of(group, operand)->memory != NNK_RING_BUFFER) continue;
       nnk_box read = nnk_operand_box(group, stage, i, box);
       read.c = nnk_shift(read.c, operand->first_channel);
-      need(&walk->rings[operand->buffer], read);
+      need(&walk->ring_buffers[operand->buffer], read);
     }
   }
 }
@@ -150,24 +153,25 @@ void nnk_walk_part(nnk_walk *walk, int64_t batch, nnk_box tile, int64_t index, i
   walk->origin = first;
 }
 
-int64_t nnk_walk_step_count(const nnk_walk *walk) {
-  return nnk_ceil_div(walk->tile.y.end - walk->origin, walk->group->tiling.step);
+int64_t nnk_walk_iteration_count(const nnk_walk *walk) {
+  return nnk_ceil_div(walk->tile.y.end - walk->origin, walk->group->tiling.iteration_rows);
 }
 
-void nnk_walk_step(nnk_walk *walk, int64_t step) {
+void nnk_walk_iteration(nnk_walk *walk, int64_t iteration) {
   const nnk_group *group = walk->group;
   nnk_span reached = walk->tile.y;
-  reached.end = nnk_min(reached.end, walk->origin + (step + 1) * group->tiling.step);
-  for (int i = 0; i < group->buffer_count; i++) walk->rings[i].wanted = -FAR;
+  reached.end = nnk_min(reached.end, walk->origin + (iteration + 1) * group->tiling.iteration_rows);
+  for (int i = 0; i < group->buffer_count; i++) walk->ring_buffers[i].wanted = -FAR;
   for (int s = group->stage_count - 1; s >= 0; s--) {
     const nnk_stage *stage = &group->stages[s];
     nnk_stage_state *state = &walk->stages[s];
-    // An idle stage asks for rows too, so that rings advance alike in every strip and chunk.
+    // An idle stage asks for rows too, so that ring buffers advance alike in every tile across, and
+    // in every chunk.
     int64_t end = nnk_is_sink(group, stage) ? nnk_owned_span(group, stage, NNK_Y, reached).end
-                                            : walk->rings[stage->out.buffer].wanted;
+                                            : walk->ring_buffers[stage->out.buffer].wanted;
     state->rows = (nnk_span){state->rows.end, nnk_clamp(end, state->rows.end, state->box.y.end)};
     for (int i = 0; i < stage->operand_count; i++) {
-      int64_t *wanted = &walk->rings[stage->operands[i].buffer].wanted;
+      int64_t *wanted = &walk->ring_buffers[stage->operands[i].buffer].wanted;
       nnk_span read = nnk_stage_reads(group, stage, i, NNK_Y, (nnk_span){end - 1, end});
       *wanted = nnk_clamp(read.end, *wanted, FAR);
     }

@@ -73,8 +73,8 @@ static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const
   double reading =
       work * weight_bytes * (blocked ? 4 : 1) * has->clock_hz / has->scratchpad_bytes_per_second;
   rate->channel_cycles = reading;
-  rate->fixed_cycles *= 2;  // it sets up its staging
-  // Each command stages, or transforms, every input channel.
+  rate->fixed_cycles *= 2;  // it sets up the copy of its input
+  // Each command copies, or transforms, every input channel.
   if (conv->groups == 1)
     rate->pixel_cycles = (double)(conv->group_inputs * window->stride[0] * window->stride[1]) *
                          (blocked ? 0.8 : 0.15);
@@ -92,7 +92,7 @@ static void rate_runs(const nnk_target *target, const nnk_group *group, const nn
   rate->all_channels = (double)nnk_stage_domain(stage)->channels;
   for (int i = -1; i < stage->operand_count && (i < 0 || stage->kind != &nnk_stage_conv); i++) {
     const nnk_buffer *buffer = nnk_buffer_of(group, i < 0 ? &stage->out : &stage->operands[i]);
-    if (buffer->memory != NNK_RING &&
+    if (buffer->memory != NNK_RING_BUFFER &&
         nnk_length(nnk_buffer_reach(buffer)) > 8 * target->has.scratchpad_bytes)
       rate->run_cycles += nnk_dram_cycles(target, CPU_RUN_BYTES);
   }
@@ -108,7 +108,7 @@ nnk_rate nnk_stage_rate(const nnk_target *target, const nnk_group *group, const 
   const nnk_buffer *out = nnk_buffer_of(group, &stage->out);
   nnk_engine engine = stage->kind->engine;
   double work = stage->kind->work ? stage->kind->work(group, stage) : 1;
-  nnk_rate rate = {.lane = (int)engine,
+  nnk_rate rate = {.track = (int)engine,
                    .fixed_cycles = (double)has->launch_cycles,
                    .granule = {1, 1, 1},
                    .dram_bytes = dram_bytes_of(group, stage)};
@@ -121,7 +121,7 @@ nnk_rate nnk_stage_rate(const nnk_target *target, const nnk_group *group, const 
     if (has->is_npu && rate.dram_bytes > 0) rate.fixed_cycles = (double)has->dma_latency_cycles;
     // Copies within the chip follow the results that they move, as stores do, so loads run ahead.
     if (!stage->operand_count || nnk_on_chip(nnk_buffer_of(group, &stage->operands[0])))
-      rate.lane = NNK_LANE_STORE;
+      rate.track = NNK_TRACK_STORE;
   } else if (engine == NNK_ENGINE_CONV) {
     rate_array(has, group, stage, &rate);
     if (!has->is_npu) adjust_for_cpu(has, group, stage, work, &rate);
@@ -129,8 +129,8 @@ nnk_rate nnk_stage_rate(const nnk_target *target, const nnk_group *group, const 
     rate.cycles = work / lanes_of(has, engine);
   }
   if (!has->is_npu) rate_runs(target, group, stage, &rate);
-  if (!has->is_npu || group->tiling.on_host) rate.lane = NNK_ENGINE_HOST;
-  if (rate.lane == NNK_ENGINE_HOST)
+  if (!has->is_npu || group->tiling.on_host) rate.track = NNK_ENGINE_HOST;
+  if (rate.track == NNK_ENGINE_HOST)
     rate.cycles += nnk_dram_cycles(target, rate.dram_bytes);
   else
     rate.cycles = fmax(rate.cycles, nnk_dram_cycles(target, rate.dram_bytes));

@@ -3,12 +3,13 @@
 
 #include "runtime/stage.h"
 
-// Things that work at the same time: the engines, and DMA in two directions.
-enum { NNK_LANE_STORE = NNK_ENGINE_COUNT, NNK_LANE_COUNT };
+// A track is something that works at the same time as the others: each engine, and each direction
+// of DMA. NNK_ENGINE_DMA is the track that loads.
+enum { NNK_TRACK_STORE = NNK_ENGINE_COUNT, NNK_TRACK_COUNT };
 
 // What a stage costs, apart from the size of its boxes.
 typedef struct nnk_rate {
-  int lane;
+  int track;
   double fixed_cycles;    // for each command
   double pixel_cycles;    // for each pixel of a command
   double channel_cycles;  // for each channel of a command

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { RESIDENT_TAG = 255, RING_TAGS = 251 };
+enum { RESIDENT_TAG = 255, RING_BUFFER_TAGS = 251 };
 
 static nnk_status guard_stage(const nnk_program *program, const nnk_group *group,
                               const nnk_stage *stage, nnk_diag *diag) {
@@ -109,9 +109,9 @@ static bool touch_tile(const nnk_guard *guard, const nnk_command *command,
   }
   int64_t group = command->group - guard->program->groups.items;
   for (int64_t y = box.y.begin; y < box.y.end; y++) {
-    // A ring's tag tells rows, buffers and groups apart, so an overwritten row shows too.
-    int64_t tag = buffer->memory == NNK_RING
-                      ? 1 + (y + 97 * operand->buffer + 59 * group) % RING_TAGS
+    // A ring buffer's tag tells rows, buffers and groups apart, so an overwritten row shows too.
+    int64_t tag = buffer->memory == NNK_RING_BUFFER
+                      ? 1 + (y + 97 * operand->buffer + 59 * group) % RING_BUFFER_TAGS
                       : RESIDENT_TAG;
     const unsigned char *row = nnk_tile_at(tile, y, box.x.begin, box.c.begin);
     unsigned char *shadow = guard->shadow + (row - guard->scratchpad);

@@ -16,6 +16,6 @@ typedef struct nnk_guard {
 nnk_status nnk_guard_group(nnk_guard *guard, nnk_arena *arena, const nnk_group *group,
                            nnk_diag *diag);
 
-// Checks that every byte that a command reads on chip holds the row that it expects, and marks
+// Checks that every byte that a command reads on chip holds the row that it expects, and tags
 // those that it writes.
 nnk_status nnk_guard_command(nnk_guard *guard, const nnk_command *command, nnk_diag *diag);

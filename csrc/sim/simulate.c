@@ -15,7 +15,7 @@ typedef struct {
   nnk_executor executor;
   nnk_guard guard;
   nnk_timeline timeline;
-  unsigned char *scratchpad, *host_rings;
+  unsigned char *scratchpad, *host_ring_buffers;
   bool computing, on_npu;
 } simulator;
 
@@ -70,7 +70,7 @@ static nnk_status make_memories(simulator *sim, const nnk_program *program, nnk_
   NNK_TRY(nnk_screen_inputs(program, screens, sim->options->inputs, true, diag));
   NNK_TRY(nnk_program_prepare(program, &memories->shared, diag));
   // The guard keeps an NPU's groups inside the scratchpad; bytes that none names need not exist.
-  int64_t used = nnk_max(program->sizes.rings, program->sizes.residents);
+  int64_t used = nnk_max(program->sizes.ring_buffers, program->sizes.residents);
   memories->inputs = sim->options->inputs;
   memories->outputs = sim->options->outputs;
   memories->spilled = aligned_memory(&sim->arena, program->sizes.spilled, false);
@@ -79,13 +79,14 @@ static nnk_status make_memories(simulator *sim, const nnk_program *program, nnk_
   sim->guard.scratchpad = memories->residents = sim->scratchpad =
       aligned_memory(&sim->arena, used, false);
   sim->guard.shadow = aligned_memory(&sim->arena, program->target.has.is_npu ? used : 0, true);
-  sim->host_rings = aligned_memory(&sim->arena, program->sizes.rings, false);
+  sim->host_ring_buffers = aligned_memory(&sim->arena, program->sizes.ring_buffers, false);
   bool made = memories->spilled && memories->own && memories->workspace && sim->scratchpad &&
-              sim->guard.shadow && sim->host_rings;
+              sim->guard.shadow && sim->host_ring_buffers;
   return made ? NNK_OK : nnk_out_of_memory(diag);
 }
 
-// Counts each byte once, though rings may share memory and views may share a resident tensor.
+// Counts each byte once, though ring buffers may share memory and views may share a resident
+// tensor.
 static int64_t bytes_on_chip(const nnk_group *group) {
   int64_t total = 0;
   for (int64_t from = 0;;) {
@@ -108,7 +109,7 @@ static nnk_status simulate_group(simulator *sim, int64_t index, nnk_diag *diag) 
   nnk_timing *timing = sim->timeline.timing;
   nnk_group_cost *cost = &timing->groups[index];
   sim->on_npu = program->target.has.is_npu && !group->tiling.on_host;
-  sim->executor.memories.rings = sim->on_npu ? sim->scratchpad : sim->host_rings;
+  sim->executor.memories.ring_buffers = sim->on_npu ? sim->scratchpad : sim->host_ring_buffers;
   NNK_TRY(nnk_guard_group(&sim->guard, &sim->arena, group, diag));
   NNK_TRY(nnk_timeline_enter(&sim->timeline, group, diag));
   nnk_enter_group(&sim->executor, group);
@@ -132,8 +133,8 @@ static nnk_status simulate(simulator *sim, const nnk_program *program, nnk_diag 
   timing->layers = NNK_NEW(&timing->arena, nnk_layer_cost, timing->layer_count);
   timing->groups = NNK_NEW(&timing->arena, nnk_group_cost, timing->group_count);
   walk->stages = NNK_NEW(&sim->arena, nnk_stage_state, program->most_stages);
-  walk->rings = NNK_NEW(&sim->arena, nnk_ring_state, program->most_buffers);
-  if (!timing->layers || !timing->groups || !walk->stages || !walk->rings)
+  walk->ring_buffers = NNK_NEW(&sim->arena, nnk_ring_buffer_state, program->most_buffers);
+  if (!timing->layers || !timing->groups || !walk->stages || !walk->ring_buffers)
     return nnk_out_of_memory(diag);
   if (sim->computing) NNK_TRY(make_memories(sim, program, diag));
   for (int64_t g = 0; g < program->groups.count; g++) NNK_TRY(simulate_group(sim, g, diag));

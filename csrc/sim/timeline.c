@@ -33,7 +33,7 @@ nnk_status nnk_timeline_enter(nnk_timeline *timeline, const nnk_group *group, nn
   for (int s = 0; s < group->stage_count; s++)
     timeline->stages[s].rate = nnk_stage_rate(&program->target, group, &group->stages[s]);
   for (int i = 0; i < group->buffer_count && !group->tiling.on_host; i++)
-    if (group->buffers[i].memory == NNK_RING &&
+    if (group->buffers[i].memory == NNK_RING_BUFFER &&
         !(timeline->slots[i] = NNK_NEW(arena, struct nnk_slot_times, group->buffers[i].slots)))
       return nnk_out_of_memory(diag);
   timeline->events_left = nnk_max(MOST_EVENTS / program->groups.count, LEAST_EVENTS_A_GROUP);
@@ -42,7 +42,7 @@ nnk_status nnk_timeline_enter(nnk_timeline *timeline, const nnk_group *group, nn
   if (group->tiling.on_host && (group == program->groups.items || !group[-1].tiling.on_host))
     timeline->now += (double)program->target.has.host_switch_cycles;
   timeline->dram_free = timeline->now;
-  for (int lane = 0; lane < NNK_LANE_COUNT; lane++) timeline->lane_free[lane] = timeline->now;
+  for (int track = 0; track < NNK_TRACK_COUNT; track++) timeline->track_free[track] = timeline->now;
   return NNK_OK;
 }
 
@@ -75,14 +75,14 @@ static double visit_all(nnk_timeline *timeline, const nnk_command *command, doub
 
 static nnk_status add_event(nnk_timeline *timeline, int stage, double begin, double end,
                             double busy, int64_t commands, nnk_diag *diag) {
-  int lane = timeline->stages[stage].rate.lane;
-  nnk_event event = {.engine = lane == NNK_LANE_STORE ? NNK_ENGINE_DMA : (nnk_engine)lane,
+  int track = timeline->stages[stage].rate.track;
+  nnk_event event = {.engine = track == NNK_TRACK_STORE ? NNK_ENGINE_DMA : (nnk_engine)track,
                      .layer = timeline->group->stages[stage].layer,
                      .begin = whole(begin),
                      .end = whole(end),
                      .busy = whole(busy),
                      .commands = commands,
-                     .outward = lane == NNK_LANE_STORE};
+                     .outward = track == NNK_TRACK_STORE};
   nnk_timing *timing = timeline->timing;
   return NNK_PUSH(&timing->arena, &timing->events, event) ? NNK_OK : nnk_out_of_memory(diag);
 }
@@ -93,14 +93,14 @@ nnk_status nnk_timeline_add(nnk_timeline *timeline, const nnk_command *command, 
   nnk_cost cost =
       nnk_command_cost(&times->rate, (double)nnk_length(command->box.y),
                        (double)nnk_length(command->box.x), (double)nnk_length(command->box.c));
-  double *lane_free = &timeline->lane_free[times->rate.lane];
-  double begin = fmax(*lane_free, visit_all(timeline, command, 0)), end = begin + cost.cycles;
+  double *track_free = &timeline->track_free[times->rate.track];
+  double begin = fmax(*track_free, visit_all(timeline, command, 0)), end = begin + cost.cycles;
   if (cost.dram_bytes > 0) {
     timeline->dram_free += nnk_dram_cycles(&timeline->program->target, cost.dram_bytes);
     end = fmax(end, timeline->dram_free);
   }
   visit_all(timeline, command, end);
-  *lane_free = end;
+  *track_free = end;
   timeline->now = fmax(timeline->now, end);
   timeline->timing->commands++;
   times->busy += cost.cycles;
@@ -112,19 +112,19 @@ nnk_status nnk_timeline_add(nnk_timeline *timeline, const nnk_command *command, 
   return NNK_OK;
 }
 
-// Shares the rest of a lane's time among its stages, by how busy each kept it.
-static nnk_status add_merged_events(nnk_timeline *timeline, int lane, nnk_diag *diag) {
+// Shares the rest of a track's time among its stages, by how busy each kept it.
+static nnk_status add_merged_events(nnk_timeline *timeline, int track, nnk_diag *diag) {
   double begin = INFINITY, busy = 0;
   for (int s = 0; s < timeline->group->stage_count; s++) {
     const struct nnk_stage_times *times = &timeline->stages[s];
-    if (times->rate.lane != lane || !times->merged_commands) continue;
+    if (times->rate.track != track || !times->merged_commands) continue;
     begin = fmin(begin, times->merged_begin);
     busy += times->merged_busy;
   }
-  double stretch = busy > 0 ? (timeline->lane_free[lane] - begin) / busy : 0;
+  double stretch = busy > 0 ? (timeline->track_free[track] - begin) / busy : 0;
   for (int s = 0; s < timeline->group->stage_count; s++) {
     const struct nnk_stage_times *times = &timeline->stages[s];
-    if (times->rate.lane != lane || !times->merged_commands) continue;
+    if (times->rate.track != track || !times->merged_commands) continue;
     double end = begin + times->merged_busy * stretch;
     NNK_TRY(add_event(timeline, s, begin, end, times->merged_busy, times->merged_commands, diag));
     begin = end;
@@ -138,17 +138,17 @@ nnk_status nnk_timeline_leave(nnk_timeline *timeline, nnk_diag *diag) {
   for (int s = 0; s < timeline->group->stage_count; s++) {
     const struct nnk_stage_times *times = &timeline->stages[s];
     nnk_layer_cost *layer = &timing->layers[timeline->group->stages[s].layer];
-    int lane = times->rate.lane == NNK_LANE_STORE ? NNK_ENGINE_DMA : times->rate.lane;
+    int track = times->rate.track == NNK_TRACK_STORE ? NNK_ENGINE_DMA : times->rate.track;
     double memory =
-        lane == NNK_ENGINE_DMA ? times->busy : nnk_dram_cycles(target, times->dram_bytes);
+        track == NNK_ENGINE_DMA ? times->busy : nnk_dram_cycles(target, times->dram_bytes);
     add_to(&layer->memory_cycles, memory);
     add_to(&layer->compute_cycles, times->busy - memory);
     add_to(&layer->dram_bytes, times->dram_bytes);
     add_to(&timing->dram_bytes, times->dram_bytes);
-    add_to(&timing->engine_cycles[lane], times->busy);
+    add_to(&timing->engine_cycles[track], times->busy);
   }
-  for (int lane = 0; lane < NNK_LANE_COUNT; lane++)
-    NNK_TRY(add_merged_events(timeline, lane, diag));
+  for (int track = 0; track < NNK_TRACK_COUNT; track++)
+    NNK_TRY(add_merged_events(timeline, track, diag));
   timing->cycles = whole(ceil(timeline->now));
   timing->seconds = (double)timing->cycles / target->has.clock_hz;
   timing->groups[timeline->group - timeline->program->groups.items].end = timing->cycles;

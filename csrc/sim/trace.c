@@ -4,21 +4,21 @@
 #include "sim/cost.h"
 #include "sim/simulate.h"
 
-static const char *lane_name(const nnk_program *program, int lane) {
-  if (lane == NNK_LANE_STORE) return "dma store";
-  if (lane == NNK_ENGINE_DMA) return "dma load";
-  return program->target.has.is_npu ? nnk_engine_name((nnk_engine)lane) : "cpu";
+static const char *track_name(const nnk_program *program, int track) {
+  if (track == NNK_TRACK_STORE) return "dma store";
+  if (track == NNK_ENGINE_DMA) return "dma load";
+  return program->target.has.is_npu ? nnk_engine_name((nnk_engine)track) : "cpu";
 }
 
-static int lane_of(const nnk_event *event) {
-  return event->outward ? NNK_LANE_STORE : (int)event->engine;
+static int track_of(const nnk_event *event) {
+  return event->outward ? NNK_TRACK_STORE : (int)event->engine;
 }
 
 static int64_t nanoseconds(const nnk_program *program, int64_t cycles) {
   return llround(fmin((double)cycles * 1e9 / program->target.has.clock_hz, 0x1p62));
 }
 
-// Times are microseconds. Printing them from integers keeps the C locale's decimal mark out.
+// Times are microseconds. Printing them from integers keeps the C locale's decimal separator out.
 static void put_time(nnk_bytes *json, const char *key, int64_t time) {
   nnk_bytes_printf(json, ",\"%s\":%lld.%03d", key, (long long)(time / 1000), (int)(time % 1000));
 }
@@ -30,17 +30,17 @@ void nnk_timing_trace(const nnk_timing *timing, const nnk_program *program, nnk_
       "{\"ph\":\"M\",\"pid\":1,\"tid\":0,\"name\":\"process_name\",\"args\":{\"name\":");
   nnk_bytes_json_string(json, program->target.name);
   nnk_bytes_printf(json, "}}");
-  bool named[NNK_LANE_COUNT] = {0};
+  bool named[NNK_TRACK_COUNT] = {0};
   for (int64_t i = 0; i < timing->events.count; i++) {
     const nnk_event *event = &timing->events.items[i];
-    int lane = lane_of(event);
-    if (!named[lane])
+    int track = track_of(event);
+    if (!named[track])
       nnk_bytes_printf(json,
                        ",\n{\"ph\":\"M\",\"pid\":1,\"tid\":%d,\"name\":\"thread_name\","
                        "\"args\":{\"name\":\"%s\"}}",
-                       lane + 1, lane_name(program, lane));
-    named[lane] = true;
-    nnk_bytes_printf(json, ",\n{\"ph\":\"X\",\"pid\":1,\"tid\":%d,\"name\":", lane + 1);
+                       track + 1, track_name(program, track));
+    named[track] = true;
+    nnk_bytes_printf(json, ",\n{\"ph\":\"X\",\"pid\":1,\"tid\":%d,\"name\":", track + 1);
     nnk_bytes_json_string(json, program->layers.items[event->layer].info.name);
     int64_t begin = nanoseconds(program, event->begin);
     put_time(json, "ts", begin);

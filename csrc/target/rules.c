@@ -27,7 +27,7 @@ nnk_engine nnk_engine_of(const char *primitive) {
 
 #define OF(member) offsetof(nnk_demand, member)
 #define ON_HOST "The layer runs on the host."
-#define IN_STAGES "A larger window, or a global pool, runs in stages that keep to the limit."
+#define IN_ROUNDS "A larger window, or a global pool, runs in rounds that keep to the limit."
 
 static const nnk_rule RULES[] = {
     {"kernel-height", NNK_ENGINE_CONV, "max_kernel_height", OF(kernel_height),
@@ -43,11 +43,11 @@ static const nnk_rule RULES[] = {
     {"int16-both", NNK_ENGINE_CONV, "int16_both", OF(int16_both),
      "Weights and activations cannot both be 16-bit.", ON_HOST},
     {"pool-height", NNK_ENGINE_POOL, "max_pool_height", OF(pool_height),
-     "A pooling window is at most {} high.", IN_STAGES},
+     "A pooling window is at most {} high.", IN_ROUNDS},
     {"pool-width", NNK_ENGINE_POOL, "max_pool_width", OF(pool_width),
-     "A pooling window is at most {} wide.", IN_STAGES},
+     "A pooling window is at most {} wide.", IN_ROUNDS},
     {"pool-area", NNK_ENGINE_POOL, "max_pool_area", OF(pool_area),
-     "A pooling window covers at most {} pixels.", IN_STAGES},
+     "A pooling window covers at most {} pixels.", IN_ROUNDS},
     {"pool-stride", NNK_ENGINE_POOL, "max_pool_stride", OF(pool_stride),
      "A pool's stride is at most {}.", ON_HOST},
     {"resample-taps", NNK_ENGINE_RESAMPLE, "max_resample_taps", OF(resample_taps),

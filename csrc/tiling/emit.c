@@ -17,14 +17,14 @@ static nnk_status emit_ports(const nnk_graph *graph, nnk_program *program, nnk_d
   return NNK_OK;
 }
 
-static const char *precision_of(const nnk_draft *draft) {
-  nnk_dtype first = (draft->operand_count ? draft->operands : &draft->out)->plane->format.dtype;
-  if (draft->kind == &nnk_stage_conv && first == NNK_U8)
-    return draft->operands[1].plane->format.dtype == NNK_I16 ? "int8w16" : "int8";
-  if (draft->layer->node->keep_float) return nnk_dtype_name(NNK_F32);
+static const char *precision_of(const nnk_lowered_op *op) {
+  nnk_dtype first = (op->operand_count ? op->operands : &op->out)->storage->format.dtype;
+  if (op->kind == &nnk_stage_conv && first == NNK_U8)
+    return op->operands[1].storage->format.dtype == NNK_I16 ? "int8w16" : "int8";
+  if (op->layer->node->keep_float) return nnk_dtype_name(NNK_F32);
   bool narrow = false;
-  for (int i = -1; i < draft->operand_count && draft->kind != &nnk_stage_conv; i++) {
-    nnk_dtype dtype = (i < 0 ? &draft->out : &draft->operands[i])->plane->format.dtype;
+  for (int i = -1; i < op->operand_count && op->kind != &nnk_stage_conv; i++) {
+    nnk_dtype dtype = (i < 0 ? &op->out : &op->operands[i])->storage->format.dtype;
     if (dtype == NNK_I16) return "int16";
     narrow |= dtype == NNK_U8;
   }
@@ -48,7 +48,7 @@ static const char *joined(nnk_arena *arena, nnk_origin origin, bool operators,
   return result;
 }
 
-static nnk_status emit_layer(nnk_program *program, nnk_draft_layer *from, nnk_diag *diag) {
+static nnk_status emit_layer(nnk_program *program, nnk_lowered_layer *from, nnk_diag *diag) {
   nnk_arena *arena = &program->arena;
   const nnk_origin *own = &from->node->origin;
   nnk_engine engine = from->main->on_host ? NNK_ENGINE_HOST : from->main->kind->engine;
@@ -71,73 +71,74 @@ static nnk_status emit_layer(nnk_program *program, nnk_draft_layer *from, nnk_di
 
 // Layers are numbered in the order in which their main stages run.
 static nnk_status emit_layers(const nnk_lowered *lowered, nnk_program *program, nnk_diag *diag) {
-  for (int64_t i = 0; i < lowered->drafts.count; i++) {
-    nnk_draft *draft = lowered->drafts.items[i];
-    if (draft->layer->main->position < 0) draft->layer->main = draft;
-    if (draft->layer->main == draft) NNK_TRY(emit_layer(program, draft->layer, diag));
+  for (int64_t i = 0; i < lowered->ops.count; i++) {
+    nnk_lowered_op *op = lowered->ops.items[i];
+    if (op->layer->main->position < 0) op->layer->main = op;
+    if (op->layer->main == op) NNK_TRY(emit_layer(program, op->layer, diag));
   }
   return NNK_OK;
 }
 
-static void write_constant(const nnk_plane *plane, unsigned char *to, nnk_isa isa) {
-  if (!plane->gather) {
-    if (nnk_plane_bytes(plane)) memcpy(to, plane->data, (size_t)nnk_plane_bytes(plane));
+static void write_constant(const nnk_storage *storage, unsigned char *to, nnk_isa isa) {
+  if (!storage->gather) {
+    if (nnk_storage_bytes(storage)) memcpy(to, storage->data, (size_t)nnk_storage_bytes(storage));
     return;
   }
-  if (plane->gather->written) return;
-  plane->gather->written = true;
-  const nnk_view *view = &plane->gather->view;
-  int64_t size = (int64_t)nnk_dtype_size(plane->format.dtype), stride = size;
+  if (storage->gather->written) return;
+  storage->gather->written = true;
+  const nnk_view *view = &storage->gather->view;
+  int64_t size = (int64_t)nnk_dtype_size(storage->format.dtype), stride = size;
   nnk_copy copy = {.to = to,
-                   .from = (const unsigned char *)plane->data + view->offset * size,
-                   .to_format = plane->format,
-                   .from_format = plane->format,
+                   .from = (const unsigned char *)storage->data + view->offset * size,
+                   .to_format = storage->format,
+                   .from_format = storage->format,
                    .axis_count = view->count};
   for (int i = view->count - 1; i >= 0; stride *= view->factors[i--].size)
     copy.axes[i] = (nnk_copy_axis){view->factors[i].size, stride, view->factors[i].stride * size};
   nnk_copy_run(&copy, isa);
 }
 
-static bool is_used_constant(const nnk_plane *plane) {
-  return plane->memory == NNK_CONSTANT && plane->last_read >= 0;
+static bool is_used_constant(const nnk_storage *storage) {
+  return storage->memory == NNK_CONSTANT && storage->last_read >= 0;
 }
 
-static void place_constant(nnk_plane *plane, nnk_program *program) {
-  if (plane->gather && plane->gather->offset >= 0) {
-    plane->offset = plane->gather->offset;
+static void place_constant(nnk_storage *storage, nnk_program *program) {
+  if (storage->gather && storage->gather->offset >= 0) {
+    storage->offset = storage->gather->offset;
     return;
   }
-  plane->offset = program->constant_bytes;
-  program->constant_bytes += nnk_round_up(nnk_plane_bytes(plane), sizeof(int64_t));
-  if (plane->gather) plane->gather->offset = plane->offset;
+  storage->offset = program->constant_bytes;
+  program->constant_bytes += nnk_round_up(nnk_storage_bytes(storage), sizeof(int64_t));
+  if (storage->gather) storage->gather->offset = storage->offset;
 }
 
 static nnk_status emit_constants(const nnk_tiler *tiler, nnk_program *program, nnk_diag *diag) {
   const nnk_lowered *lowered = &tiler->lowered;
   nnk_isa isa = NNK_ISA_SCALAR;
   NNK_TRY(nnk_isa_choose(tiler->options->env, &isa, diag));
-  for (int64_t i = 0; i < lowered->planes.count; i++) {
-    nnk_plane *plane = lowered->planes.items[i];
-    if (plane->memory == NNK_INPUT || plane->memory == NNK_OUTPUT) plane->offset = 0;
-    if (is_used_constant(plane)) place_constant(plane, program);
+  for (int64_t i = 0; i < lowered->storages.count; i++) {
+    nnk_storage *storage = lowered->storages.items[i];
+    if (storage->memory == NNK_INPUT || storage->memory == NNK_OUTPUT) storage->offset = 0;
+    if (is_used_constant(storage)) place_constant(storage, program);
   }
   program->constants = nnk_arena_raw(&program->arena, (size_t)program->constant_bytes);
   if (!program->constants) return nnk_out_of_memory(diag);
-  for (int64_t i = 0; i < lowered->planes.count; i++) {
-    const nnk_plane *plane = lowered->planes.items[i];
-    if (!is_used_constant(plane)) continue;
-    unsigned char *place = program->constants + plane->offset;
-    write_constant(plane, place, isa);
-    memset(place + nnk_plane_bytes(plane), 0, (size_t)-nnk_plane_bytes(plane) % sizeof(int64_t));
+  for (int64_t i = 0; i < lowered->storages.count; i++) {
+    const nnk_storage *storage = lowered->storages.items[i];
+    if (!is_used_constant(storage)) continue;
+    unsigned char *place = program->constants + storage->offset;
+    write_constant(storage, place, isa);
+    memset(place + nnk_storage_bytes(storage), 0,
+           (size_t)-nnk_storage_bytes(storage) % sizeof(int64_t));
   }
   return NNK_OK;
 }
 
-static nnk_status emit_stage(nnk_program *program, nnk_stage *stage, const nnk_draft *draft,
+static nnk_status emit_stage(nnk_program *program, nnk_stage *stage, const nnk_lowered_op *op,
                              nnk_diag *diag) {
   nnk_arena *arena = &program->arena;
-  nnk_layer_info *layer = &program->layers.items[stage->layer = draft->layer->index].info;
-  if (draft == draft->layer->main && stage->kind == draft->kind) {
+  nnk_layer_info *layer = &program->layers.items[stage->layer = op->layer->index].info;
+  if (op == op->layer->main && stage->kind == op->kind) {
     layer->group = program->groups.count;
     memcpy(layer->tile, stage->largest, sizeof layer->tile);
   }
@@ -168,9 +169,9 @@ static nnk_status emit_group(nnk_program *program, const nnk_tiled_group *tiled,
   group.stages = nnk_arena_copy(arena, group.stages, (size_t)group.stage_count * sizeof(nnk_stage));
   if (!group.buffers || !group.stages) return nnk_out_of_memory(diag);
   for (int i = 0; i < group.buffer_count; i++)
-    if (tiled->planes[i]) group.buffers[i].offset += tiled->planes[i]->offset;
+    if (tiled->storages[i]) group.buffers[i].offset += tiled->storages[i]->offset;
   for (int s = 0; s < group.stage_count; s++)
-    NNK_TRY(emit_stage(program, &group.stages[s], tiled->drafts[s], diag));
+    NNK_TRY(emit_stage(program, &group.stages[s], tiled->ops[s], diag));
   return NNK_PUSH(arena, &program->groups, group) ? NNK_OK : nnk_out_of_memory(diag);
 }
 

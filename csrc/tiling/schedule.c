@@ -14,7 +14,7 @@ static nnk_status choose_partition(nnk_tiler *tiler, nnk_partition *best, nnk_di
   for (size_t i = 0; i < NNK_COUNT(RESIDENT_SHARES); i++) {
     nnk_partition partition = {.resident_share = RESIDENT_SHARES[i]};
     NNK_TRY(nnk_choose_residents(tiler, partition.resident_share, diag));
-    NNK_TRY(nnk_partition_drafts(tiler, &partition, diag));
+    NNK_TRY(nnk_partition_ops(tiler, &partition, diag));
     if (!i || improves(tiler->options->goal, &partition, best)) *best = partition;
     if (!tiler->lowered.target->has.is_npu || best->count <= 1) break;
   }
@@ -31,8 +31,8 @@ static nnk_status tile(nnk_graph *graph, const nnk_schedule_options *options, nn
   NNK_TRY(nnk_builtin_target("cpu", &tiler.host, diag));
   NNK_TRY(nnk_decompose(graph, &(nnk_pass_options){options->target, options->env}, diag));
   NNK_TRY(nnk_lower(graph, &tiler.lowered, diag));
-  NNK_TRY(nnk_order_drafts(&tiler.lowered, diag));
-  NNK_TRY(nnk_place_drafts(&tiler, diag));
+  NNK_TRY(nnk_order_ops(&tiler.lowered, diag));
+  NNK_TRY(nnk_place_ops(&tiler, diag));
   NNK_TRY(choose_partition(&tiler, &partition, diag));
   NNK_TRY(nnk_plan_memory(&tiler, &partition, &tiled, diag));
   NNK_TRY(nnk_emit_program(&tiler, graph, &tiled, program, diag));

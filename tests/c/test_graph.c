@@ -1,4 +1,5 @@
-// The graph: marks, folding, copies and the encoding, with damaged bytes and failing allocations.
+// The graph: annotations, folding, copies and the encoding, with damaged bytes and failing
+// allocations.
 #include "onnx/onnx.h"
 #include "tiles.h"
 
@@ -170,7 +171,7 @@ static void folding_keeps_weights_on_their_grid(void) {
   };
   int16_t steps[128];
   for (size_t i = 0; i < NNK_COUNT(kept); i++)
-    REQUIRE(kept[i]->weights.bits == 8 && nnk_weight_steps(kept[i], steps), "case %zu", i);
+    REQUIRE(kept[i]->weights.bits == 8 && nnk_weight_codes(kept[i], steps), "case %zu", i);
   REQUIRE(kept[0]->weights.axis == 2 && kept[1]->data == w->data, "the axis, or the sharing");
   REQUIRE(!nnk_reshape(&b, w, SHAPE(3, 8))->weights.bits, "scales that vary along both axes");
   REQUIRE(!nnk_binary_with(&b, NNK_X_ADD, w, 0.01)->weights.bits, "values off the grid");

@@ -49,8 +49,8 @@ static bool is_global_pool(const nnk_group *group, const nnk_stage *stage) {
 
 static bool is_window(const nnk_group *group, const nnk_stage *stage) {
   return stage->kind == &nnk_stage_conv && stage->parameters->conv.window.kernel[0] == 3 &&
-         group->tiling.step < group->tiling.band &&
-         nnk_buffer_of(group, stage->operands)->memory == NNK_RING;
+         group->tiling.iteration_rows < group->tiling.tile_height &&
+         nnk_buffer_of(group, stage->operands)->memory == NNK_RING_BUFFER;
 }
 
 static bool is_spill(const nnk_group *group, const nnk_stage *stage) {
@@ -58,8 +58,9 @@ static bool is_spill(const nnk_group *group, const nnk_stage *stage) {
 }
 
 static bool is_map(const nnk_group *group, const nnk_stage *stage) {
-  return stage->kind == &nnk_stage_map && nnk_buffer_of(group, &stage->out)->memory == NNK_RING &&
-         nnk_buffer_of(group, stage->operands)->memory == NNK_RING;
+  return stage->kind == &nnk_stage_map &&
+         nnk_buffer_of(group, &stage->out)->memory == NNK_RING_BUFFER &&
+         nnk_buffer_of(group, stage->operands)->memory == NNK_RING_BUFFER;
 }
 
 static nnk_buffer *window_ring(nnk_program *program) {
@@ -102,7 +103,7 @@ static void drop_spills(nnk_program *program) {
 }
 
 // The bias lands on the weights, which are loaded just before it.
-static void overlap_rings(nnk_program *program) {
+static void overlap_ring_buffers(nnk_program *program) {
   place conv = find(program, is_window);
   conv.group->buffers[conv.stage->operands[2].buffer].offset =
       conv.group->buffers[conv.stage->operands[1].buffer].offset;
@@ -138,7 +139,7 @@ static const struct {
     {shrink_dram, "is out of bounds"},
     {drop_weight_load, "conv command"},
     {drop_spills, "DRAM bytes that were never written"},
-    {overlap_rings, "scratchpad bytes that were never written, or have been overwritten"},
+    {overlap_ring_buffers, "scratchpad bytes that were never written, or have been overwritten"},
     {skew_map, "a map stage writes over its own operand"},
     {read_weights_from_dram, "conv engine cannot reach DRAM"},
 };

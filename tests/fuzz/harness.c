@@ -53,13 +53,15 @@ bool passed(nnk_status status, const nnk_diag *diag) {
   return false;
 }
 
-static double step_count(const nnk_group *group) {
+static double iteration_count(const nnk_group *group) {
   const nnk_tiling *tiling = &group->tiling;
-  int64_t tiles = nnk_ceil_div(tiling->extent[NNK_X], tiling->strip) *
-                  nnk_ceil_div(tiling->extent[NNK_Y], tiling->band);
-  int64_t items = nnk_ceil_div(tiling->extent[NNK_C], tiling->chunk) * tiling->extent[NNK_N];
-  double steps = (double)(tiling->warm_up + nnk_ceil_div(tiling->band, tiling->step));
-  return (double)items * ((double)tiles * steps + (double)tiling->jobs) * group->stage_count;
+  int64_t tiles = nnk_ceil_div(tiling->extent[NNK_X], tiling->tile_width) *
+                  nnk_ceil_div(tiling->extent[NNK_Y], tiling->tile_height);
+  int64_t items =
+      nnk_ceil_div(tiling->extent[NNK_C], tiling->tile_channels) * tiling->extent[NNK_N];
+  double iterations =
+      (double)(tiling->warm_up + nnk_ceil_div(tiling->tile_height, tiling->iteration_rows));
+  return (double)items * ((double)tiles * iterations + (double)tiling->jobs) * group->stage_count;
 }
 
 static double volume(nnk_box box) {
@@ -77,8 +79,8 @@ static nnk_status add_work(void *user, const nnk_command *command, nnk_diag *dia
 static nnk_status execute(nnk_executor executor, nnk_arena *arena, nnk_diag *diag) {
   const nnk_program *program = executor.program;
   executor.walk.stages = NNK_NEW(arena, nnk_stage_state, program->most_stages);
-  executor.walk.rings = NNK_NEW(arena, nnk_ring_state, program->most_buffers);
-  if (!executor.walk.stages || !executor.walk.rings) return nnk_out_of_memory(diag);
+  executor.walk.ring_buffers = NNK_NEW(arena, nnk_ring_buffer_state, program->most_buffers);
+  if (!executor.walk.stages || !executor.walk.ring_buffers) return nnk_out_of_memory(diag);
   for (int64_t g = 0; g < program->groups.count; g++) {
     const nnk_group *group = &program->groups.items[g];
     nnk_enter_group(&executor, group);
@@ -90,10 +92,10 @@ static nnk_status execute(nnk_executor executor, nnk_arena *arena, nnk_diag *dia
 }
 
 static nnk_status expect_small(const nnk_program *program, nnk_arena *arena, nnk_diag *diag) {
-  double steps = 0, work = 0;
+  double iterations = 0, work = 0;
   for (int64_t g = 0; g < program->groups.count; g++)
-    steps += step_count(&program->groups.items[g]);
-  if (steps > MOST_STEPS) return nnk_fail(diag, NNK_CANCELLED, "too many steps");
+    iterations += iteration_count(&program->groups.items[g]);
+  if (iterations > MOST_STEPS) return nnk_fail(diag, NNK_CANCELLED, "too many iterations");
   return execute((nnk_executor){program, .intercept = add_work, .user = &work}, arena, diag);
 }
 
@@ -127,14 +129,14 @@ static nnk_status run(const nnk_program *program, const nnk_timing_options *boun
 // A context has all its memories in one block, where ASan cannot tell one from the next.
 static nnk_status run_apart(const nnk_program *program, const nnk_timing_options *bound,
                             nnk_arena *arena, nnk_diag *diag) {
-  nnk_memories m = {.rings = nnk_arena_raw(arena, (size_t)program->sizes.rings),
+  nnk_memories m = {.ring_buffers = nnk_arena_raw(arena, (size_t)program->sizes.ring_buffers),
                     .residents = nnk_arena_raw(arena, (size_t)program->sizes.residents),
                     .spilled = nnk_arena_raw(arena, (size_t)program->sizes.spilled),
                     .own = NNK_NEW(arena, unsigned char, program->private_bytes),
                     .workspace = nnk_arena_raw(arena, (size_t)program->workspace_bytes),
                     .inputs = bound->inputs,
                     .outputs = bound->outputs};
-  if (!m.rings || !m.residents || !m.spilled || !m.own || !m.workspace)
+  if (!m.ring_buffers || !m.residents || !m.spilled || !m.own || !m.workspace)
     return nnk_out_of_memory(diag);
   NNK_TRY(nnk_program_prepare(program, &m.shared, diag));
   return execute((nnk_executor){program, m}, arena, diag);

@@ -156,9 +156,9 @@ def test_a_cpu_runs_float_epilogues_in_place(shape, cache_bytes, rng, tmp_path):
     (listing,) = tmp_path.glob("*commands.txt")
     in_place = 0
     for group in listing.read_text().split("\ngroup "):
-        rings = dict(re.findall(r"(b\d+) +ring .* at (\d+)", group))
+        offsets = dict(re.findall(r"(b\d+) +ring buffer .* at (\d+)", group))
         for result, operands in re.findall(r"(b\d+) = map (.*?)  ", group):
-            in_place += rings.get(result, "") in map(rings.get, operands.split())
+            in_place += offsets.get(result, "") in map(offsets.get, operands.split())
     assert in_place >= 1
 
 

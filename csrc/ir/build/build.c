@@ -91,7 +91,7 @@ nnk_node *nnk_leaf(nnk_builder *b, const nnk_op *op, nnk_dtype dtype, const nnk_
 }
 
 nnk_node *nnk_round_to(nnk_builder *b, nnk_node *x, nnk_format grid) {
-  nnk_node node = NNK_DRAFT(map, x);
+  nnk_node node = NNK_PROTOTYPE(map, x);
   node.attrs.type.dtype = NNK_F32;
   node.expr = &(nnk_expr){.operand_count = 1};
   node.grid = grid;

@@ -73,7 +73,7 @@ nnk_node *nnk_bitwise(nnk_builder *b, nnk_bit_op op, nnk_node *x, nnk_node *y) {
 nnk_node *nnk_cast(nnk_builder *b, nnk_node *x, nnk_dtype dtype) {
   if (!x || b->status != NNK_OK) return NULL;
   if (x->dtype == dtype) return x;
-  nnk_node prototype = NNK_DRAFT(cast, x);
+  nnk_node prototype = NNK_PROTOTYPE(cast, x);
   prototype.attrs.type.dtype = dtype;
   return nnk_emit(b, &prototype);
 }

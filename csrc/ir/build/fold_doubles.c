@@ -1,5 +1,5 @@
 // Folding in float64 what the model has in float64. Such constants decide sizes and indices, where
-// the last bits matter: rounded to float32, a step of 0.01 fits into 1 more than 100 times.
+// the last bits matter: rounded to float32, a spacing of 0.01 fits into 1 more than 100 times.
 #include <math.h>
 
 #include "base/limits.h"

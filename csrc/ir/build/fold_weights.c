@@ -1,5 +1,5 @@
 // Keeping quantized weights quantized while they are rearranged. The scale of every element is
-// moved just as its value was; a scale of 0 marks a zero, which lies on any grid.
+// moved just as its value was; a scale of 0 stands for a zero, which lies on any grid.
 #include "ir/internal.h"
 #include "ir/ops/common.h"
 

@@ -6,7 +6,7 @@
 static const nnk_bounds UNBOUNDED = {-INFINITY, INFINITY};
 
 // Emits a layer whose third operand is a bias or NULL. A bias that the layer cannot hold is added
-// after it: to each plane of an image, or else by broadcasting.
+// after it: to each channel of an image, or else by broadcasting.
 static nnk_node *emit_with_bias(nnk_builder *b, nnk_node *prototype, bool per_plane) {
   nnk_node *bias = nnk_materialize(b, prototype->inputs[2]);
   const nnk_shape *w = &prototype->inputs[1]->shape;
@@ -33,12 +33,12 @@ static nnk_node *convolution(nnk_builder *b, nnk_node *prototype, const nnk_wind
 
 nnk_node *nnk_convolve(nnk_builder *b, nnk_node *x, nnk_node *w, nnk_node *bias,
                        const nnk_window *window, int64_t groups) {
-  return convolution(b, &NNK_DRAFT(conv, x, w, bias), window, groups);
+  return convolution(b, &NNK_PROTOTYPE(conv, x, w, bias), window, groups);
 }
 
 nnk_node *nnk_convolve_transposed(nnk_builder *b, nnk_node *x, nnk_node *w, nnk_node *bias,
                                   const nnk_window *window, int64_t groups) {
-  return convolution(b, &NNK_DRAFT(conv_transpose, x, w, bias), window, groups);
+  return convolution(b, &NNK_PROTOTYPE(conv_transpose, x, w, bias), window, groups);
 }
 
 static nnk_node *with_rank(nnk_builder *b, nnk_node *x, int rank) {
@@ -59,7 +59,7 @@ nnk_node *nnk_matmul(nnk_builder *b, nnk_node *x, nnk_node *y, nnk_node *bias) {
   x = with_rank(b, x, rank);
   y = with_rank(b, y, rank);
   if (!y) return NULL;
-  nnk_node prototype = NNK_DRAFT(matmul, x, y, bias);
+  nnk_node prototype = NNK_PROTOTYPE(matmul, x, y, bias);
   prototype.attrs.matmul.bounds = UNBOUNDED;
   nnk_node *product = emit_with_bias(b, &prototype, false);
   if (!product) return NULL;
@@ -70,7 +70,7 @@ nnk_node *nnk_matmul(nnk_builder *b, nnk_node *x, nnk_node *y, nnk_node *bias) {
 }
 
 nnk_node *nnk_pooling(nnk_builder *b, nnk_node *x, const nnk_pool_attrs *pool) {
-  nnk_node prototype = NNK_DRAFT(pool, x);
+  nnk_node prototype = NNK_PROTOTYPE(pool, x);
   prototype.attrs.pool = *pool;
   return nnk_emit(b, &prototype);
 }
@@ -78,25 +78,25 @@ nnk_node *nnk_pooling(nnk_builder *b, nnk_node *x, const nnk_pool_attrs *pool) {
 nnk_node *nnk_reduction(nnk_builder *b, nnk_node *x, nnk_reduce_kind kind, int64_t axes,
                         bool keepdims) {
   if (!axes && kind != NNK_REDUCE_VARIANCE) return b->status == NNK_OK ? x : NULL;
-  nnk_node prototype = NNK_DRAFT(reduce, x);
+  nnk_node prototype = NNK_PROTOTYPE(reduce, x);
   prototype.attrs.reduce = (nnk_reduce_attrs){kind, axes, keepdims};
   return nnk_emit(b, &prototype);
 }
 
 nnk_node *nnk_resize(nnk_builder *b, nnk_node *x, const nnk_resample_attrs *resample) {
-  nnk_node prototype = NNK_DRAFT(resample, x);
+  nnk_node prototype = NNK_PROTOTYPE(resample, x);
   prototype.attrs.resample = *resample;
   return nnk_emit(b, &prototype);
 }
 
 nnk_node *nnk_softmax(nnk_builder *b, nnk_node *x, int axis, bool logarithm) {
-  nnk_node prototype = NNK_DRAFT(softmax, x);
+  nnk_node prototype = NNK_PROTOTYPE(softmax, x);
   prototype.attrs.along = (nnk_axis_attrs){axis, logarithm};
   return nnk_emit(b, &prototype);
 }
 
 nnk_node *nnk_normalize(nnk_builder *b, nnk_node *x, int64_t axes, bool centred, double epsilon) {
-  nnk_node prototype = NNK_DRAFT(normalize, x);
+  nnk_node prototype = NNK_PROTOTYPE(normalize, x);
   prototype.attrs.normalize = (nnk_normalize_attrs){axes, centred, epsilon};
   return nnk_emit(b, &prototype);
 }
@@ -107,28 +107,28 @@ static nnk_node *on_host(nnk_builder *b, nnk_node *prototype, nnk_host_call call
 }
 
 nnk_node *nnk_gather(nnk_builder *b, nnk_node *x, nnk_node *indices, int axis) {
-  return on_host(b, &NNK_DRAFT(gather, x, indices), (nnk_host_call){NNK_HOST_GATHER, {axis}});
+  return on_host(b, &NNK_PROTOTYPE(gather, x, indices), (nnk_host_call){NNK_HOST_GATHER, {axis}});
 }
 
 nnk_node *nnk_gather_elements(nnk_builder *b, nnk_node *x, nnk_node *indices, int axis) {
-  return on_host(b, &NNK_DRAFT(gather_elements, x, indices),
+  return on_host(b, &NNK_PROTOTYPE(gather_elements, x, indices),
                  (nnk_host_call){NNK_HOST_GATHER_ELEMENTS, {axis}});
 }
 
 nnk_node *nnk_scatter(nnk_builder *b, nnk_node *x, nnk_node *indices, nnk_node *updates, int axis,
                       nnk_combine combine) {
-  return on_host(b, &NNK_DRAFT(scatter, x, indices, updates),
+  return on_host(b, &NNK_PROTOTYPE(scatter, x, indices, updates),
                  (nnk_host_call){NNK_HOST_SCATTER, {axis, combine}});
 }
 
 nnk_node *nnk_scan(nnk_builder *b, nnk_node *x, int axis, nnk_combine combine, bool exclusive,
                    bool reverse) {
-  return on_host(b, &NNK_DRAFT(scan, x),
+  return on_host(b, &NNK_PROTOTYPE(scan, x),
                  (nnk_host_call){NNK_HOST_SCAN, {axis, combine, exclusive, reverse}});
 }
 
 nnk_node *nnk_top_indices(nnk_builder *b, nnk_node *x, int axis, int64_t k, bool largest,
                           bool last) {
-  return on_host(b, &NNK_DRAFT(top_indices, x),
+  return on_host(b, &NNK_PROTOTYPE(top_indices, x),
                  (nnk_host_call){NNK_HOST_TOP_INDICES, {axis, k, largest, last}});
 }

@@ -40,7 +40,7 @@ nnk_node *nnk_repeat(nnk_builder *b, nnk_node *x, const nnk_dim *repeats) {
 
 nnk_node *nnk_transpose(nnk_builder *b, nnk_node *x, const int64_t *order) {
   if (!ready(b, x)) return NULL;
-  nnk_node prototype = NNK_DRAFT(transpose, x);
+  nnk_node prototype = NNK_PROTOTYPE(transpose, x);
   bool moved = false;
   for (int axis = 0; axis < x->shape.rank; axis++) {
     prototype.attrs.transpose.order[axis] = order[axis];
@@ -61,7 +61,7 @@ nnk_node *nnk_move_axis(nnk_builder *b, nnk_node *x, int from, int to) {
 
 nnk_node *nnk_slice(nnk_builder *b, nnk_node *x, const nnk_slice_attrs *slice) {
   if (!ready(b, x)) return NULL;
-  nnk_node prototype = NNK_DRAFT(slice, x);
+  nnk_node prototype = NNK_PROTOTYPE(slice, x);
   nnk_slice_attrs *kept = &prototype.attrs.slice;
   bool whole = true;
   for (int axis = 0; axis < x->shape.rank; axis++) {
@@ -95,7 +95,7 @@ nnk_node *nnk_concat(nnk_builder *b, nnk_node *const *parts, int count, int axis
 
 nnk_node *nnk_pad(nnk_builder *b, nnk_node *x, const nnk_pad_attrs *pad) {
   if (!ready(b, x)) return NULL;
-  nnk_node prototype = NNK_DRAFT(pad, x);
+  nnk_node prototype = NNK_PROTOTYPE(pad, x);
   prototype.attrs.pad.mode = pad->mode;
   prototype.attrs.pad.value = pad->mode == NNK_PAD_CONSTANT ? pad->value : 0;
   bool padded = false;

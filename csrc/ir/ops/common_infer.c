@@ -172,8 +172,8 @@ nnk_status nnk_infer_window(nnk_graph *graph, nnk_node *node, const nnk_window *
           diag, node,
           "the input is too small: its %s is %lld with padding, and the kernel spans %lld",
           i ? "width" : "height", (long long)(room + reach), (long long)reach);
-    nnk_dim steps = nnk_dim_apply(&b, NNK_DIM_FLOOR_DIV, room, window->stride[i]);
-    node->shape.dims[2 + i] = nnk_dim_apply(&b, NNK_DIM_ADD, steps, 1);
+    nnk_dim strides = nnk_dim_apply(&b, NNK_DIM_FLOOR_DIV, room, window->stride[i]);
+    node->shape.dims[2 + i] = nnk_dim_apply(&b, NNK_DIM_ADD, strides, 1);
   }
   return b.status;
 }

@@ -21,9 +21,9 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   return nnk_expect_bias(graph, node, channels, diag);
 }
 
-// Adds one input plane, spread by one kernel, to an output plane.
-static void spread_plane(const nnk_evaluation *e, const float *plane, const float *kernel,
-                         double *sums) {
+// Adds one input feature map, spread by one kernel, to an output feature map.
+static void spread_feature_map(const nnk_evaluation *e, const float *feature_map,
+                               const float *kernel, double *sums) {
   const nnk_window *window = &e->node->attrs.conv.window;
   const int64_t *in = e->inputs[0].shape, *out = e->out->shape;
   for (int64_t pixel = 0; pixel < in[2] * in[3]; pixel++)
@@ -32,7 +32,7 @@ static void spread_plane(const nnk_evaluation *e, const float *plane, const floa
         int64_t y = nnk_window_tap(window, 0, pixel / in[3], ky);
         int64_t x = nnk_window_tap(window, 1, pixel % in[3], kx);
         if (y >= 0 && y < out[2] && x >= 0 && x < out[3])
-          sums[y * out[3] + x] += (double)plane[pixel] * kernel[ky * window->kernel[1] + kx];
+          sums[y * out[3] + x] += (double)feature_map[pixel] * kernel[ky * window->kernel[1] + kx];
       }
 }
 
@@ -43,12 +43,12 @@ static nnk_status evaluate(const nnk_evaluation *e) {
   double *sums = NNK_NEW(e->scratch, double, pixels);
   if (!sums) return nnk_out_of_memory(e->diag);
   float *out = e->out->data;
-  for (int64_t plane = 0; plane < shape[0] * shape[1]; plane++) {
-    int64_t n = plane / shape[1], m = plane % shape[1], first = m / w[1] * group_inputs;
+  for (int64_t feature_map = 0; feature_map < shape[0] * shape[1]; feature_map++) {
+    int64_t n = feature_map / shape[1], m = feature_map % shape[1], first = m / w[1] * group_inputs;
     for (int64_t i = 0; i < pixels; i++) sums[i] = nnk_bias_of(e, m);
     for (int64_t c = first; c < first + group_inputs; c++)
-      spread_plane(e, image + (n * in[1] + c) * in[2] * in[3],
-                   weights + (c * w[1] + m % w[1]) * w[2] * w[3], sums);
+      spread_feature_map(e, image + (n * in[1] + c) * in[2] * in[3],
+                         weights + (c * w[1] + m % w[1]) * w[2] * w[3], sums);
     for (int64_t i = 0; i < pixels; i++) *out++ = nnk_bounded(sums[i], e->node->attrs.conv.bounds);
   }
   return NNK_OK;

@@ -34,15 +34,15 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 static void fill_side(const nnk_evaluation *e, int axis, bool after) {
   const nnk_pad_attrs *pad = &e->node->attrs.pad;
   int64_t first = pad->begin[axis], size = e->inputs->shape[axis], last = first + size - 1;
-  int64_t start = after ? last : first, step = 0;
-  if (pad->mode == NNK_PAD_REFLECT) start = after ? last - 1 : 2 * first, step = -1;
-  if (pad->mode == NNK_PAD_WRAP) start = after ? first : size, step = 1;
+  int64_t start = after ? last : first, direction = 0;
+  if (pad->mode == NNK_PAD_REFLECT) start = after ? last - 1 : 2 * first, direction = -1;
+  if (pad->mode == NNK_PAD_WRAP) start = after ? first : size, direction = 1;
   nnk_dense box = *e->out;
   nnk_copy_side to = nnk_side_of(e->out), from = to;
   box.shape[axis] = after ? pad->end[axis] : first;
   to.offset = after ? (last + 1) * to.strides[axis] : 0;
   from.offset = start * from.strides[axis];
-  from.strides[axis] *= step;
+  from.strides[axis] *= direction;
   nnk_copy_box(&box, to, from);
 }
 

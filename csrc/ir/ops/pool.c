@@ -28,7 +28,7 @@ static int64_t counted_taps(const nnk_pool_attrs *pool, int axis, int64_t out, i
 // `at` is the output's (n, c, y, x).
 static double pool_at(const nnk_pool_attrs *pool, const nnk_dense *image, const int64_t *at) {
   int64_t height = image->shape[2], width = image->shape[3];
-  const float *plane =
+  const float *feature_map =
       (const float *)image->data + (at[0] * image->shape[1] + at[1]) * height * width;
   double sum = 0, most = -INFINITY;
   for (int64_t ky = 0; ky < pool->window.kernel[0]; ky++)
@@ -36,7 +36,7 @@ static double pool_at(const nnk_pool_attrs *pool, const nnk_dense *image, const 
       int64_t y = nnk_window_tap(&pool->window, 0, at[2], ky);
       int64_t x = nnk_window_tap(&pool->window, 1, at[3], kx);
       if (y < 0 || y >= height || x < 0 || x >= width) continue;
-      double value = plane[y * width + x];
+      double value = feature_map[y * width + x];
       sum += value;
       if (value > most || isnan(value)) most = value;
     }

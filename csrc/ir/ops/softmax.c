@@ -9,7 +9,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   return nnk_expect_axis(node, node->attrs.along.axis, diag);
 }
 
-static void softmax_lane(const float *x, float *out, nnk_lanes lanes, bool logarithm) {
+static void softmax_line(const float *x, float *out, nnk_lanes lanes, bool logarithm) {
   int64_t end = lanes.size * lanes.inner;
   double most = -INFINITY, sum = 0;
   for (int64_t i = 0; i < end; i += lanes.inner) most = fmax(most, x[i]);
@@ -20,9 +20,9 @@ static void softmax_lane(const float *x, float *out, nnk_lanes lanes, bool logar
 
 static nnk_status evaluate(const nnk_evaluation *e) {
   nnk_lanes lanes = nnk_lanes_of(e->out, e->node->attrs.along.axis);
-  for (int64_t lane = 0; lane < lanes.outer * lanes.inner; lane++) {
-    int64_t start = lane / lanes.inner * lanes.size * lanes.inner + lane % lanes.inner;
-    softmax_lane((const float *)e->inputs->data + start, (float *)e->out->data + start, lanes,
+  for (int64_t line = 0; line < lanes.outer * lanes.inner; line++) {
+    int64_t start = line / lanes.inner * lanes.size * lanes.inner + line % lanes.inner;
+    softmax_line((const float *)e->inputs->data + start, (float *)e->out->data + start, lanes,
                  e->node->attrs.along.logarithm);
   }
   return NNK_OK;

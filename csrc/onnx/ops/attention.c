@@ -95,9 +95,9 @@ static nnk_node *zero_blind_rows(nnk_builder *b, nnk_node *weights, nnk_node *bi
 }
 
 static nnk_node *attention(nnk_call *c) {
-  enum { PRODUCT, CAPPED, BIASED, WEIGHTS, STAGES };
+  enum { PRODUCT, CAPPED, BIASED, WEIGHTS, SCORE_FORMS };
   nnk_builder *b = c->b;
-  nnk_node *query = split_heads(c, c->x, "q_num_heads"), *stages[STAGES];
+  nnk_node *query = split_heads(c, c->x, "q_num_heads"), *scores[SCORE_FORMS];
   if (!query) return NULL;
   const nnk_dim *size = query->shape.dims;
   nnk_node *keys = memory(c, KEY, size[1]), *values = memory(c, VALUE, size[1]);
@@ -105,17 +105,18 @@ static nnk_node *attention(nnk_call *c) {
   double scale = nnk_attr_real(c, "scale", 1 / sqrt((double)nnk_static_size(c, size[3])));
   double cap = nnk_attr_real(c, "softcap", 0);
   query = nnk_scaled(b, query, scale);
-  stages[PRODUCT] = stages[CAPPED] = nnk_matmul(b, query, nnk_move_axis(b, keys, 2, 3), NULL);
+  scores[PRODUCT] = scores[CAPPED] = nnk_matmul(b, query, nnk_move_axis(b, keys, 2, 3), NULL);
   if (cap > 0)
-    stages[CAPPED] =
-        nnk_scaled(b, nnk_unary(b, NNK_X_TANH, nnk_scaled(b, stages[PRODUCT], 1 / cap)), cap);
+    scores[CAPPED] =
+        nnk_scaled(b, nnk_unary(b, NNK_X_TANH, nnk_scaled(b, scores[PRODUCT], 1 / cap)), cap);
   nnk_node *bias = attention_bias(c, size[2], keys->shape.dims[2]);
-  stages[BIASED] = nnk_affine(b, stages[CAPPED], NULL, bias);
-  stages[WEIGHTS] = zero_blind_rows(b, nnk_softmax(b, stages[BIASED], 3, false), bias);
+  scores[BIASED] = nnk_affine(b, scores[CAPPED], NULL, bias);
+  scores[WEIGHTS] = zero_blind_rows(b, nnk_softmax(b, scores[BIASED], 3, false), bias);
   int64_t shown = nnk_attr_int(c, "qk_matmul_output_mode", PRODUCT);
-  if (shown < 0 || shown >= STAGES) return nnk_invalid(c, "qk_matmul_output_mode must be 0 to 3");
-  nnk_set_output(c, 3, stages[shown]);
-  return merge_heads(c, nnk_matmul(b, stages[WEIGHTS], values, NULL));
+  if (shown < 0 || shown >= SCORE_FORMS)
+    return nnk_invalid(c, "qk_matmul_output_mode must be 0 to 3");
+  nnk_set_output(c, 3, scores[shown]);
+  return merge_heads(c, nnk_matmul(b, scores[WEIGHTS], values, NULL));
 }
 
 // A cache of cosines or sines as [batch, 1, tokens, pairs].

@@ -46,32 +46,35 @@ static nnk_node *branch(nnk_call *c) {
   return NULL;
 }
 
-// What each step of a loop gave, from its first carried value on.
+// What each iteration of a loop gave, from its first carried value on.
 typedef NNK_LIST(const nnk_onnx_value *) history;
 
-static void record_step(nnk_call *c, history *steps, const nnk_onnx_value *results,
-                        nnk_onnx_value *carried, int count) {
+static void record_iteration(nnk_call *c, history *iterations, const nnk_onnx_value *results,
+                             nnk_onnx_value *carried, int count) {
   for (int i = 0; i < count; i++) carried[i] = results[i];
-  if (!NNK_PUSH(&c->scratch, steps, results)) nnk_check_memory(c->b, NULL);
+  if (!NNK_PUSH(&c->scratch, iterations, results)) nnk_check_memory(c->b, NULL);
 }
 
-// Makes output `index` the stack of that result of every step.
-static void stack_steps(nnk_call *c, const history *steps, int index, int64_t axis, bool reversed) {
+// Makes output `index` the stack of that result of every iteration.
+static void stack_iterations(nnk_call *c, const history *iterations, int index, int64_t axis,
+                             bool reversed) {
   if (!nnk_wants_output(c, index)) return;
-  nnk_node **parts = nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, steps->count));
-  for (int64_t i = 0; parts && i < steps->count; i++) {
-    const nnk_onnx_value *part = &steps->items[reversed ? steps->count - 1 - i : i][index];
-    if (!part->node) nnk_invalid(c, "output %d of a step is not a tensor", index);
+  nnk_node **parts =
+      nnk_check_memory(c->b, (void *)NNK_NEW(&c->scratch, nnk_node *, iterations->count));
+  for (int64_t i = 0; parts && i < iterations->count; i++) {
+    const nnk_onnx_value *part =
+        &iterations->items[reversed ? iterations->count - 1 - i : i][index];
+    if (!part->node) nnk_invalid(c, "output %d of an iteration is not a tensor", index);
     parts[i] = part->node;
     c->outputs[index].declared = part->declared;
   }
   if (!parts || !nnk_ok(c)) return;
-  int position = steps->count ? nnk_axis(c, axis, parts[0]->shape.rank + 1) : 0;
-  c->outputs[index].node = nnk_stack(c, parts, steps->count, position);
+  int position = iterations->count ? nnk_axis(c, axis, parts[0]->shape.rank + 1) : 0;
+  c->outputs[index].node = nnk_stack(c, parts, iterations->count, position);
 }
 
 static nnk_node *loop(nnk_call *c) {
-  enum { STEP, CONDITION, CARRIED };  // the operator's inputs, and the body's
+  enum { ITERATION, CONDITION, CARRIED };  // the operator's inputs, and the body's
   int carried = (int)nnk_max(c->input_count - CARRIED, 0);
   const nnk_graph_proto *body = subgraph(c, "body", CARRIED + carried);
   nnk_onnx_value *state = new_values(c, CARRIED + carried);
@@ -79,21 +82,22 @@ static nnk_node *loop(nnk_call *c) {
   if (body->outputs.count < 1 + nnk_max(carried, c->output_count))
     return nnk_invalid(c, "its body has too few outputs");
   for (int i = 0; i < carried; i++) state[CARRIED + i] = c->inputs[CARRIED + i];
-  int64_t most = nnk_read_integer(c, NULL, STEP, INT64_MAX);
+  int64_t most = nnk_read_integer(c, NULL, ITERATION, INT64_MAX);
   nnk_node *condition = nnk_operand_at(c, CONDITION);
   bool going = !condition || is_true(c, condition, c->node->inputs.items[CONDITION]);
   state[CONDITION] = (nnk_onnx_value){nnk_scalar(c->b, NNK_BOOL, 1), NNK_BOOL};
-  history steps = {0};
-  while (going && steps.count < most && nnk_ok(c)) {
-    state[STEP] = (nnk_onnx_value){nnk_scalar(c->b, NNK_I64, (double)steps.count), NNK_I64};
+  history iterations = {0};
+  while (going && iterations.count < most && nnk_ok(c)) {
+    state[ITERATION] =
+        (nnk_onnx_value){nnk_scalar(c->b, NNK_I64, (double)iterations.count), NNK_I64};
     const nnk_onnx_value *results = run(c, body, state);
     if (!results) return NULL;
-    record_step(c, &steps, results + 1, state + CARRIED, carried);
-    if (condition && steps.count < most)
+    record_iteration(c, &iterations, results + 1, state + CARRIED, carried);
+    if (condition && iterations.count < most)
       going = is_true(c, results[0].node, body->outputs.items[0]);
   }
   for (int i = 0; i < c->output_count && i < carried; i++) c->outputs[i] = state[CARRIED + i];
-  for (int i = carried; i < c->output_count; i++) stack_steps(c, &steps, i, 0, false);
+  for (int i = carried; i < c->output_count; i++) stack_iterations(c, &iterations, i, 0, false);
   return NULL;
 }
 
@@ -105,8 +109,9 @@ static int64_t entry(nnk_call *c, const char *name, int index) {
   return 0;
 }
 
-// Puts step `step` of each scanned input in `state`. Returns false when there is no such step.
-static bool slice_scanned(nnk_call *c, int carried, int64_t step, nnk_onnx_value *state) {
+// Puts item `iteration` of each scanned input in `state`. Returns false when there is no such
+// iteration.
+static bool slice_scanned(nnk_call *c, int carried, int64_t iteration, nnk_onnx_value *state) {
   int64_t length = 0;
   for (int i = carried; i < c->input_count; i++) {
     nnk_node *x = nnk_operand_at(c, i);
@@ -115,11 +120,12 @@ static bool slice_scanned(nnk_call *c, int carried, int64_t step, nnk_onnx_value
     int64_t size = nnk_static_size(c, x->shape.dims[axis]);
     if (i > carried && size != length) nnk_invalid(c, "the scanned inputs differ in length");
     length = size;
-    if (step >= length || !nnk_ok(c)) continue;
-    int64_t index = entry(c, "scan_input_directions", i - carried) ? length - 1 - step : step;
+    if (iteration >= length || !nnk_ok(c)) continue;
+    int64_t index =
+        entry(c, "scan_input_directions", i - carried) ? length - 1 - iteration : iteration;
     state[i] = (nnk_onnx_value){nnk_take(c->b, x, axis, index), c->inputs[i].declared};
   }
-  return step < length && nnk_ok(c);
+  return iteration < length && nnk_ok(c);
 }
 
 static nnk_node *scan(nnk_call *c) {
@@ -134,15 +140,15 @@ static nnk_node *scan(nnk_call *c) {
   if (body->outputs.count < nnk_max(carried, c->output_count))
     return nnk_invalid(c, "its body has too few outputs");
   for (int i = 0; i < carried; i++) state[i] = c->inputs[i];
-  history steps = {0};
-  while (slice_scanned(c, carried, steps.count, state)) {
+  history iterations = {0};
+  while (slice_scanned(c, carried, iterations.count, state)) {
     const nnk_onnx_value *results = run(c, body, state);
-    if (results) record_step(c, &steps, results, state, carried);
+    if (results) record_iteration(c, &iterations, results, state, carried);
   }
   for (int i = 0; i < c->output_count && i < carried; i++) c->outputs[i] = state[i];
   for (int i = carried; i < c->output_count; i++)
-    stack_steps(c, &steps, i, entry(c, "scan_output_axes", i - carried),
-                entry(c, "scan_output_directions", i - carried));
+    stack_iterations(c, &iterations, i, entry(c, "scan_output_axes", i - carried),
+                     entry(c, "scan_output_directions", i - carried));
   return NULL;
 }
 

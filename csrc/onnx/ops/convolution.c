@@ -32,7 +32,7 @@ static void read_pair(nnk_call *c, const char *name, int count, int64_t least, i
     copy_pair(c, name, list.at, count, least, NNK_MAX_WINDOW, pair);
 }
 
-static void read_steps_and_pads(nnk_call *c, int count, nnk_window *window) {
+static void read_strides_and_pads(nnk_call *c, int count, nnk_window *window) {
   read_pair(c, "strides", count, 1, window->stride);
   read_pair(c, "dilations", count, 1, window->dilation);
   nnk_integers pads = nnk_read_integers(c, "pads", NNK_NO_INPUT);
@@ -59,7 +59,7 @@ bool nnk_read_window(nnk_call *c, const nnk_node *x, const nnk_node *weights, nn
   read_pair(c, "kernel_shape", count, 1, window->kernel);
   if (weights && (implied.kernel[0] != window->kernel[0] || implied.kernel[1] != window->kernel[1]))
     nnk_invalid(c, "kernel_shape is not the shape of the weights");
-  read_steps_and_pads(c, count, window);
+  read_strides_and_pads(c, count, window);
   return nnk_ok(c);
 }
 
@@ -140,7 +140,7 @@ static nnk_node *columns_to_image(nnk_call *c) {
   copy_pair(c, "block_shape", block.at, 2, 1, NNK_MAX_WINDOW, kernel);
   if (!nnk_require_rank(c, c->x, 3, 3, "the input")) return NULL;
   nnk_window window = {{kernel[0], kernel[1]}, {1, 1}, {1, 1}};
-  read_steps_and_pads(c, 2, &window);
+  read_strides_and_pads(c, 2, &window);
   int64_t taps = kernel[0] * kernel[1], rows = nnk_static_size(c, c->x->shape.dims[1]);
   nnk_shape blocks = {4, {c->x->shape.dims[0], rows}};
   for (int i = 0; i < 2; i++) {

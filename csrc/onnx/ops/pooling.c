@@ -73,7 +73,7 @@ static nnk_node *max_positions(nnk_call *c, const nnk_node *maxima) {
   nnk_pool_attrs pool = {0};
   if (!nnk_expect_static(c, image) || !read_pool(c, c->x, image, &pool)) return NULL;
   const nnk_dim *in = image->shape.dims;
-  int64_t planes = in[0] * in[1],
+  int64_t feature_maps = in[0] * in[1],
           windows = nnk_dim_product(b, &maxima->shape, 2, maxima->shape.rank);
   int64_t width = maxima->shape.dims[maxima->shape.rank - 1];
   int64_t taps = pool.window.kernel[0] * pool.window.kernel[1];
@@ -82,7 +82,7 @@ static nnk_node *max_positions(nnk_call *c, const nnk_node *maxima) {
   for (int64_t i = 0; table && i < windows; i++)
     list_taps(&pool.window, in + 2, i / width, i % width, (int64_t *)room + i * taps);
   nnk_node *values =
-      nnk_gather(b, nnk_reshape(b, image, NNK_SHAPE(planes, in[2] * in[3])), table, 1);
+      nnk_gather(b, nnk_reshape(b, image, NNK_SHAPE(feature_maps, in[2] * in[3])), table, 1);
   nnk_node *best = nnk_top_indices(b, values, 2, 1, true, false);
   best = nnk_plus(b, best, nnk_scaled(b, nnk_iota(b, NNK_I64, windows, 1, 3), (double)taps));
   nnk_node *position = nnk_gather(b, nnk_flattened(b, table), best, 0);
@@ -91,8 +91,9 @@ static nnk_node *max_positions(nnk_call *c, const nnk_node *maxima) {
     nnk_node *row = nnk_binary_with(b, NNK_X_DIV, position, (double)in[3]);
     position = nnk_plus(b, row, nnk_scaled(b, column, (double)in[2]));
   }
-  nnk_node *plane = nnk_scaled(b, nnk_iota(b, NNK_I64, planes, 0, 3), (double)(in[2] * in[3]));
-  return nnk_reshape(b, nnk_plus(b, position, plane), &maxima->shape);
+  nnk_node *map_start =
+      nnk_scaled(b, nnk_iota(b, NNK_I64, feature_maps, 0, 3), (double)(in[2] * in[3]));
+  return nnk_reshape(b, nnk_plus(b, position, map_start), &maxima->shape);
 }
 
 static nnk_node *max_pool(nnk_call *c) {

@@ -58,25 +58,26 @@ static nnk_node *spread(nnk_call *c, const quantization *q, nnk_node *values, co
 }
 
 // The fewest bits, of 8 and 16, that hold every one of these whole numbers; or 0.
-static int bits_needed(const nnk_node *steps) {
+static int bits_needed(const nnk_node *multiples) {
   double low = 0, high = 0;
-  for (int64_t i = 0, count = nnk_shape_elements(&steps->shape); i < count; i++) {
-    low = fmin(low, ((const float *)steps->data)[i]);
-    high = fmax(high, ((const float *)steps->data)[i]);
+  for (int64_t i = 0, count = nnk_shape_elements(&multiples->shape); i < count; i++) {
+    low = fmin(low, ((const float *)multiples->data)[i]);
+    high = fmax(high, ((const float *)multiples->data)[i]);
   }
   if (low >= INT8_MIN && high <= INT8_MAX) return 8;
   return low >= INT16_MIN && high <= INT16_MAX ? 16 : 0;
 }
 
-// Marks `weights`, which is steps * scale. A single scale goes on axis 0 until a reader moves it.
-static nnk_node *mark_weights(nnk_call *c, nnk_node *weights, const nnk_node *steps,
-                              const quantization *q) {
-  if (!weights || !nnk_is(weights, constant) || !nnk_is(steps, constant) || q->block > 0 ||
+// Annotates `weights`, which is multiples * scale. A single scale goes on axis 0 until a reader
+// moves it.
+static nnk_node *annotate_weights(nnk_call *c, nnk_node *weights, const nnk_node *multiples,
+                                  const quantization *q) {
+  if (!weights || !nnk_is(weights, constant) || !nnk_is(multiples, constant) || q->block > 0 ||
       weights->shape.rank < 2 || (q->scale->shape.rank > 1 && !is_single(q->scale)))
     return weights;
   int axis = is_single(q->scale) ? 0 : nnk_axis(c, q->axis, weights->shape.rank);
   int64_t count = weights->shape.dims[axis];
-  int bits = nnk_shape_elements(&weights->shape) ? bits_needed(steps) : 0;
+  int bits = nnk_shape_elements(&weights->shape) ? bits_needed(multiples) : 0;
   float *scales = bits ? nnk_check_memory(c->b, NNK_NEW(&c->b->graph->arena, float, count)) : NULL;
   if (!scales) return weights;
   for (int64_t i = 0; i < count; i++) {
@@ -94,11 +95,11 @@ static nnk_node *dequantize(nnk_call *c, nnk_node *codes, quantization q) {
   nnk_format grid = grid_of(&q, codes->dtype);
   nnk_node *reals = nnk_behind_codes(codes);
   if (reals && nnk_same_format(nnk_grid_of(reals), grid)) return reals;
-  nnk_node *steps = nnk_cast(c->b, codes, NNK_F32);
-  if (q.zero_point) steps = nnk_minus(c->b, steps, spread(c, &q, q.zero_point, codes));
-  reals = nnk_times(c->b, steps, spread(c, &q, q.scale, codes));
+  nnk_node *multiples = nnk_cast(c->b, codes, NNK_F32);
+  if (q.zero_point) multiples = nnk_minus(c->b, multiples, spread(c, &q, q.zero_point, codes));
+  reals = nnk_times(c->b, multiples, spread(c, &q, q.scale, codes));
   if (nnk_is_known(codes))
-    return nnk_dtype_size(codes->dtype) <= 2 ? mark_weights(c, reals, steps, &q) : reals;
+    return nnk_dtype_size(codes->dtype) <= 2 ? annotate_weights(c, reals, multiples, &q) : reals;
   return grid.dtype ? nnk_round_to(c->b, reals, grid) : reals;
 }
 
@@ -110,8 +111,8 @@ static nnk_node *quantize(nnk_call *c, nnk_node *x, quantization q, nnk_dtype fa
                            nnk_dtype_name(dtype));
   nnk_format grid = grid_of(&q, dtype);
   if (grid.dtype && !nnk_is_known(x)) return nnk_to_codes(c->b, x, grid, dtype);
-  nnk_node *steps = nnk_over(c->b, x, spread(c, &q, q.scale, x));
-  return nnk_saturate(c->b, steps, q.zero_point ? spread(c, &q, q.zero_point, x) : NULL, dtype);
+  nnk_node *multiples = nnk_over(c->b, x, spread(c, &q, q.scale, x));
+  return nnk_saturate(c->b, multiples, q.zero_point ? spread(c, &q, q.zero_point, x) : NULL, dtype);
 }
 
 // ---- The QDQ form
@@ -159,7 +160,7 @@ static nnk_node *requantize(nnk_call *c, nnk_node *result, int scale_index) {
   return quantize(c, result, quantization_at(c, scale_index, 1), c->x->dtype);
 }
 
-// An int32 bias is in steps of the input's scale times the weights'.
+// An int32 bias is in units of the input's scale times the weights'.
 static nnk_node *real_bias(nnk_call *c, int index) {
   if (!nnk_operand_at(c, index)) return NULL;
   nnk_node *scale = nnk_times(c->b, nnk_operand_at(c, 1), nnk_operand_at(c, 4));
@@ -294,9 +295,9 @@ static nnk_node *conv_integer(nnk_call *c) {
   int64_t most = exact_terms(c, w), channels = w->shape.dims[1];
   int64_t taps = nnk_dim_product(c->b, &w->shape, 2, w->shape.rank);
   if (channels * taps <= most) return nnk_cast(c->b, whole, NNK_I32);
-  int64_t step = nnk_max(most / taps, 1);
-  for (int64_t first = 0; first < channels && nnk_ok(c); first += step) {
-    nnk_span run = {first, nnk_min(first + step, channels)};
+  int64_t at_once = nnk_max(most / taps, 1);
+  for (int64_t first = 0; first < channels && nnk_ok(c); first += at_once) {
+    nnk_span run = {first, nnk_min(first + at_once, channels)};
     nnk_node *inputs = group_channels(c, x, run);
     nnk_node *weights = nnk_slice_axis(c->b, w, 1, first, nnk_length(run), 1);
     for (int64_t tap = 0; tap < taps && nnk_ok(c); tap += most) {

@@ -52,12 +52,12 @@ static nnk_node *recur(const layer *l, nnk_node *hidden) {
   return nnk_matmul(l->c->b, hidden, l->recurrence, l->recurrence_bias);
 }
 
-// Each step takes the input's share of the gates.
-static void rnn_step(layer *l, nnk_node *fed) {
+// Each cell takes the input's share of the gates.
+static void rnn_cell(layer *l, nnk_node *fed) {
   l->hidden = activate(l, 0, nnk_plus(l->c->b, fed, recur(l, l->hidden)));
 }
 
-static void gru_step(layer *l, nnk_node *fed) {
+static void gru_cell(layer *l, nnk_node *fed) {
   nnk_builder *b = l->c->b;
   nnk_node *recurred = recur(l, l->hidden), *both = gates(l, fed, 0, 2);
   both = activate(l, 0, nnk_plus(b, both, gates(l, recurred, 0, 2)));
@@ -75,7 +75,7 @@ static nnk_node *lstm_gate(const layer *l, nnk_node *sums, int gate) {
   return activate(l, 0, sum);
 }
 
-static void lstm_step(layer *l, nnk_node *fed) {
+static void lstm_cell(layer *l, nnk_node *fed) {
   enum { IN, OUT, FORGET, CANDIDATE };
   nnk_builder *b = l->c->b;
   nnk_node *sums = nnk_plus(b, fed, recur(l, l->hidden)), *in = lstm_gate(l, sums, IN);
@@ -87,12 +87,12 @@ static void lstm_step(layer *l, nnk_node *fed) {
   l->hidden = nnk_times(b, out, activate(l, 2, l->cell));
 }
 
-// Returns the step's output. A sequence that has ended keeps its state, and gives zeros.
-static nnk_node *step(layer *l, nnk_node *fed, nnk_node *lengths, int64_t time) {
+// Returns the output at `time`. A sequence that has ended keeps its state, and gives zeros.
+static nnk_node *advance(layer *l, nnk_node *fed, nnk_node *lengths, int64_t time) {
   nnk_builder *b = l->c->b;
   layer before = *l;
   int kind = l->c->op->variant;
-  (kind == RNN ? rnn_step : (kind == GRU ? gru_step : lstm_step))(l, fed);
+  (kind == RNN ? rnn_cell : (kind == GRU ? gru_cell : lstm_cell))(l, fed);
   if (!lengths) return l->hidden;
   nnk_node *live = nnk_binary(b, NNK_X_LESS, nnk_real(b, (double)time), lengths);
   l->hidden = nnk_select(b, live, l->hidden, before.hidden);
@@ -125,7 +125,7 @@ static nnk_node *unroll(layer *l, nnk_node *x, bool backward) {
   nnk_node **outputs = nnk_check_memory(b, (void *)NNK_NEW(&c->scratch, nnk_node *, count));
   for (int64_t i = 0; outputs && i < count && nnk_ok(c); i++) {
     int64_t time = backward ? count - 1 - i : i;
-    outputs[time] = step(l, nnk_take(b, fed, 0, time), lengths, time);
+    outputs[time] = advance(l, nnk_take(b, fed, 0, time), lengths, time);
   }
   return outputs ? nnk_stack(c, outputs, count, 0) : NULL;
 }

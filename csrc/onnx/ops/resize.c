@@ -44,13 +44,13 @@ static void read_roi(nnk_call *c, resize_plan *plan) {
 }
 
 static nnk_dim scaled_size(nnk_call *c, nnk_dim size, double scale) {
-  enum { STEPS = 1 << 16 };
+  enum { DENOMINATOR = 1 << 16 };
   if (!(scale > 0 && scale <= NNK_MAX_DIM)) {
     nnk_invalid(c, "a scale is %g, and must be positive and finite", scale);
     return 0;
   }
-  if (nnk_is_symbolic(size) && scale * STEPS == floor(scale * STEPS)) {
-    int64_t times = (int64_t)(scale * STEPS), divisor = STEPS;
+  if (nnk_is_symbolic(size) && scale * DENOMINATOR == floor(scale * DENOMINATOR)) {
+    int64_t times = (int64_t)(scale * DENOMINATOR), divisor = DENOMINATOR;
     for (; times % 2 == 0 && divisor > 1; divisor /= 2) times /= 2;
     size = nnk_dim_apply(c->b, NNK_DIM_MUL, size, times);
     return nnk_dim_apply(c->b, NNK_DIM_FLOOR_DIV, size, divisor);

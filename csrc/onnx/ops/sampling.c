@@ -64,9 +64,9 @@ static void find_taps(const sampler *s, nnk_node *position, double size, double 
   }
 }
 
-// Sums the weighted values at every combination of one tap along each axis. The planes are
+// Sums the weighted values at every combination of one tap along each axis. The feature maps are
 // [images, channels, pixels], and the taps broadcast to `shape`, [images, channels, ...].
-static nnk_node *sum_taps(const sampler *s, nnk_node *planes, tap taps[][MOST_TAPS], int axes,
+static nnk_node *sum_taps(const sampler *s, nnk_node *feature_maps, tap taps[][MOST_TAPS], int axes,
                           const nnk_shape *shape) {
   nnk_builder *b = s->b;
   int count = tap_count(s), combinations = 1;
@@ -80,7 +80,7 @@ static nnk_node *sum_taps(const sampler *s, nnk_node *planes, tap taps[][MOST_TA
       joint.weight = nnk_affine(b, joint.weight, taps[axis][rest % count].weight, NULL);
     }
     nnk_node *offsets = nnk_reshape(b, nnk_expand(b, joint.offset, shape), &flat);
-    nnk_node *values = nnk_reshape(b, nnk_gather_elements(b, planes, offsets, 2), shape);
+    nnk_node *values = nnk_reshape(b, nnk_gather_elements(b, feature_maps, offsets, 2), shape);
     sum = nnk_affine(b, values, joint.weight, sum);
   }
   return sum;
@@ -112,9 +112,9 @@ static nnk_node *grid_sample(nnk_call *c) {
     stride = nnk_saturating_mul(stride, size);
     shape.dims[axis] = grid->shape.dims[axis - 1];
   }
-  nnk_node *planes = nnk_reshape(b, c->x, NNK_SHAPE(shape.dims[0], shape.dims[1], stride));
+  nnk_node *feature_maps = nnk_reshape(b, c->x, NNK_SHAPE(shape.dims[0], shape.dims[1], stride));
   nnk_node *sum =
-      sum_taps(&s, planes, taps, axes, NNK_SHAPE(shape.dims[0], shape.dims[1], samples));
+      sum_taps(&s, feature_maps, taps, axes, NNK_SHAPE(shape.dims[0], shape.dims[1], samples));
   return nnk_reshape(b, sum, &shape);
 }
 
@@ -132,9 +132,9 @@ static nnk_node *affine_grid(nnk_call *c) {
   for (int i = 0; i < axes; i++) {  // coordinates start with the last axis
     int64_t count = size.at[axes + 1 - i];
     double span = corners && count > 1 ? (double)count - 1 : (double)count;
-    nnk_node *steps = nnk_iota(b, NNK_F32, count, axes - i, axes + 2);
-    steps = linear(b, steps, 2 / span, (1 - (double)count) / span);
-    grid = nnk_affine(b, steps, nnk_reshape(b, nnk_take(b, c->x, 2, i), &shape), grid);
+    nnk_node *positions = nnk_iota(b, NNK_F32, count, axes - i, axes + 2);
+    positions = linear(b, positions, 2 / span, (1 - (double)count) / span);
+    grid = nnk_affine(b, positions, nnk_reshape(b, nnk_take(b, c->x, 2, i), &shape), grid);
   }
   return grid;
 }
@@ -197,8 +197,8 @@ static nnk_node *region_positions(nnk_call *c, int axis, int64_t count) {
   nnk_node *length =
       nnk_minus(b, nnk_along_axis(b, nnk_take(b, corners, 1, 3 - axis), 0, 4), start);
   if (!shifted) length = nnk_binary_with(b, NNK_X_MAX, length, 1);
-  nnk_node *steps = nnk_iota(b, NNK_F32, count, 2 + axis, 4);
-  return nnk_affine(b, length, linear(b, steps, 1 / (double)count, 0.5 / (double)count), start);
+  nnk_node *positions = nnk_iota(b, NNK_F32, count, 2 + axis, 4);
+  return nnk_affine(b, length, linear(b, positions, 1 / (double)count, 0.5 / (double)count), start);
 }
 
 static nnk_node *roi_align(nnk_call *c) {
@@ -223,12 +223,12 @@ static nnk_node *roi_align(nnk_call *c) {
     find_taps(&s, position, size, axis ? 1 : (double)in[3], taps[axis]);
     for (int i = 0; i < 2; i++) taps[axis][i].weight = nnk_masked(b, near, taps[axis][i].weight, 0);
   }
-  nnk_node *planes = nnk_reshape(b, c->x, NNK_SHAPE(in[0], in[1], in[2] * in[3]));
-  planes = nnk_gather(b, planes, nnk_flattened(b, nnk_operand_at(c, 2)), 0);
-  if (!planes) return NULL;
-  nnk_dim regions = planes->shape.dims[0];
-  nnk_node *x =
-      sum_taps(&s, planes, taps, 2, NNK_SHAPE(regions, in[1], bins[0] * ratio, bins[1] * ratio));
+  nnk_node *feature_maps = nnk_reshape(b, c->x, NNK_SHAPE(in[0], in[1], in[2] * in[3]));
+  feature_maps = nnk_gather(b, feature_maps, nnk_flattened(b, nnk_operand_at(c, 2)), 0);
+  if (!feature_maps) return NULL;
+  nnk_dim regions = feature_maps->shape.dims[0];
+  nnk_node *x = sum_taps(&s, feature_maps, taps, 2,
+                         NNK_SHAPE(regions, in[1], bins[0] * ratio, bins[1] * ratio));
   return nnk_pooling(b, x,
                      &(nnk_pool_attrs){NNK_POOL_AVERAGE, {{ratio, ratio}, {ratio, ratio}, {1, 1}}});
 }

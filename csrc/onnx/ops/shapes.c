@@ -51,11 +51,11 @@ static nnk_node *size_of(nnk_call *c) {
   return nnk_remove_axis(c->b, nnk_dims(c->b, &size, 1), 0);
 }
 
-static double count_whole_steps(int64_t start, int64_t limit, int64_t delta) {
+static double count_whole_range(int64_t start, int64_t limit, int64_t delta) {
   if (delta > 0 ? limit <= start : limit >= start) return 0;
   uint64_t span = delta > 0 ? (uint64_t)limit - (uint64_t)start : (uint64_t)start - (uint64_t)limit;
-  uint64_t step = delta > 0 ? (uint64_t)delta : 0 - (uint64_t)delta;
-  uint64_t count = (span - 1) / step + 1;
+  uint64_t distance = delta > 0 ? (uint64_t)delta : 0 - (uint64_t)delta;
+  uint64_t count = (span - 1) / distance + 1;
   return (double)count;
 }
 
@@ -70,12 +70,12 @@ static nnk_node *range(nnk_call *c) {
       if (!operand) return NULL;
       wholes[i] = nnk_integer_at(operand, 0);
     }
-    count = count_whole_steps(wholes[0], wholes[1], wholes[2]);
+    count = count_whole_range(wholes[0], wholes[1], wholes[2]);
   }
   if (!(count <= NNK_MAX_DIM) || delta == 0)
     return nnk_invalid(c, "there are too many steps of %g from %g to %g", delta, start, limit);
-  nnk_node *steps = nnk_iota(c->b, c->x->dtype, (int64_t)fmax(count, 0), 0, 1);
-  return nnk_affine(c->b, steps, nnk_flattened(c->b, nnk_operand_at(c, 2)),
+  nnk_node *positions = nnk_iota(c->b, c->x->dtype, (int64_t)fmax(count, 0), 0, 1);
+  return nnk_affine(c->b, positions, nnk_flattened(c->b, nnk_operand_at(c, 2)),
                     nnk_flattened(c->b, c->x));
 }
 

@@ -35,7 +35,7 @@ static nnk_status place(nnk_graph_proto *graph, nnk_node_proto *root, visit *vis
   return NNK_OK;
 }
 
-static bool mark_read(nnk_graph_proto *graph, const nnk_texts *names, nnk_arena *arena) {
+static bool note_read(nnk_graph_proto *graph, const nnk_texts *names, nnk_arena *arena) {
   for (int64_t i = 0; i < names->count; i++) {
     const char *name = names->items[i];
     nnk_definition *definition = nnk_names_get(&graph->definitions, name);
@@ -56,12 +56,12 @@ static bool is_needed(const nnk_graph_proto *graph, const nnk_node_proto *node) 
 }
 
 static bool drop_unneeded(nnk_graph_proto *graph, nnk_arena *arena) {
-  if (!mark_read(graph, &graph->outputs, arena)) return false;
+  if (!note_read(graph, &graph->outputs, arena)) return false;
   int64_t first = graph->order.count;
   for (int64_t i = graph->order.count - 1; i >= 0; i--) {
     nnk_node_proto *node = graph->order.items[i];
     if (!is_needed(graph, node)) continue;
-    if (!mark_read(graph, &node->reads, arena)) return false;
+    if (!note_read(graph, &node->reads, arena)) return false;
     graph->order.items[--first] = node;
   }
   graph->order.items += first;

@@ -84,7 +84,7 @@ nnk_status nnk_parse_model(nnk_wire file, nnk_arena *arena, nnk_model_proto *mod
 nnk_status nnk_parse_node(nnk_wire message, int64_t index, nnk_arena *arena, nnk_node_proto *node,
                           nnk_diag *diag);
 
-// Fills `order` and `captures`, and marks what is read. Refuses a cycle.
+// Fills `order` and `captures`, and notes what is read. Refuses a cycle.
 nnk_status nnk_order_nodes(nnk_graph_proto *graph, nnk_arena *arena, nnk_diag *diag);
 
 // Says what a file that is not an ONNX model is instead. Returns NNK_BAD_MODEL.

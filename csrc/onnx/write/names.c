@@ -65,7 +65,7 @@ static nnk_out_value *name_output(nnk_writer *w, name_set tensors, int64_t index
   return value;
 }
 
-static void mark_live(const nnk_writer *w) {
+static void note_live(const nnk_writer *w) {
   for (int64_t i = 0; i < w->build.graph->outputs.count; i++) w->output_values[i]->live = true;
   for (int64_t i = w->ops.count - 1; i >= 0; i--) {
     const nnk_out_op *op = w->ops.items[i];
@@ -115,7 +115,7 @@ void nnk_out_name_all(nnk_writer *w) {
   for (int64_t i = 0; i < graph->outputs.count; i++)
     w->output_values[i] = name_output(w, tensors, i);
   if (w->build.status != NNK_OK) return;
-  mark_live(w);
+  note_live(w);
   NNK_FOR_NODES(node, graph) {
     nnk_out_value *value = w->values[node->id];
     if (value->live && !value->name) value->name = claim(tensors, node->name);

@@ -11,11 +11,11 @@ nnk_out_value *nnk_out_rounded(nnk_writer *w, nnk_out_value *x, nnk_format grid)
                  zero_point);
 }
 
-static nnk_out_value *dequantized(nnk_writer *w, nnk_dense steps, const float *scales, int axis) {
-  int64_t channels = steps.shape[axis];
-  void *zeros = nnk_out_allocate(w, (size_t)channels, nnk_dtype_size(steps.dtype));
-  nnk_out_value *stored = nnk_out_tensor(w, steps), *scale = nnk_out_floats(w, scales, channels);
-  nnk_out_value *zero_point = nnk_out_tensor(w, (nnk_dense){zeros, steps.dtype, 1, {channels}});
+static nnk_out_value *dequantized(nnk_writer *w, nnk_dense codes, const float *scales, int axis) {
+  int64_t channels = codes.shape[axis];
+  void *zeros = nnk_out_allocate(w, (size_t)channels, nnk_dtype_size(codes.dtype));
+  nnk_out_value *stored = nnk_out_tensor(w, codes), *scale = nnk_out_floats(w, scales, channels);
+  nnk_out_value *zero_point = nnk_out_tensor(w, (nnk_dense){zeros, codes.dtype, 1, {channels}});
   nnk_out_value *real = NNK_OUT(w, "DequantizeLinear", stored, scale, zero_point);
   nnk_out_int(w, "axis", axis);
   real->dtype = NNK_F32;
@@ -32,13 +32,13 @@ nnk_out_value *nnk_out_weights(nnk_writer *w, const nnk_node *constant, int drop
   if (grid.bits == 16) nnk_out_need(w, 21, "a 16-bit weight");
   dense.dtype = grid.bits == 8 ? NNK_I8 : NNK_I16;
   dense.data = nnk_out_allocate(w, (size_t)nnk_dense_elements(&dense), nnk_dtype_size(dense.dtype));
-  if (dense.data) nnk_weight_steps(constant, dense.data);
+  if (dense.data) nnk_weight_codes(constant, dense.data);
   return dequantized(w, dense, grid.scales, grid.axis - dropped_axes);
 }
 
 nnk_out_value *nnk_write_constant(nnk_writer *w) { return nnk_out_weights(w, w->node, 0); }
 
-// The bias of an integer layer counts in steps of its sums. One that int32 cannot hold stays float.
+// The bias of an integer layer counts in units of its sums. One that int32 cannot hold stays float.
 nnk_out_value *nnk_out_bias(nnk_writer *w) {
   const nnk_node *layer = w->node;
   if (layer->input_count < 3) return NULL;
@@ -48,15 +48,15 @@ nnk_out_value *nnk_out_bias(nnk_writer *w) {
       weights->shape.dims[weights->weights.axis] != bias->shape.dims[0])
     return nnk_out_input(w, 2);
   int64_t channels = bias->shape.dims[0];
-  int32_t *steps = nnk_out_allocate(w, (size_t)channels, sizeof *steps);
+  int32_t *codes = nnk_out_allocate(w, (size_t)channels, sizeof *codes);
   float *scales = nnk_out_allocate(w, (size_t)channels, sizeof *scales);
-  if (!steps || !scales) return &w->placeholder;
+  if (!codes || !scales) return &w->placeholder;
   for (int64_t c = 0; c < channels; c++) {
     double scale = (double)in.scale * weights->weights.scales[c];
     double whole = rint(nnk_real_at(bias, c) / scale);
     scales[c] = (float)scale;
     if (!(fabs(whole) <= INT32_MAX) || !isnormal(scales[c])) return nnk_out_input(w, 2);
-    steps[c] = (int32_t)whole;
+    codes[c] = (int32_t)whole;
   }
-  return dequantized(w, (nnk_dense){steps, NNK_I32, 1, {channels}}, scales, 0);
+  return dequantized(w, (nnk_dense){codes, NNK_I32, 1, {channels}}, scales, 0);
 }

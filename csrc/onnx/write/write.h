@@ -81,7 +81,7 @@ void nnk_out_string(nnk_writer *w, const char *name, const char *value);
 void nnk_out_element(nnk_writer *w, const char *name, nnk_dtype dtype, const void *element);
 nnk_status nnk_out_encode(const nnk_writer *w, nnk_bytes *out);
 
-// Marks what the outputs need, and gives it unique names (write_names.c).
+// Finds what the outputs need, and gives it unique names (write_names.c).
 void nnk_out_name_all(nnk_writer *w);
 
 // ---- Pieces that several primitives use

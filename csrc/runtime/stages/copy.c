@@ -65,7 +65,7 @@ static int64_t rows_before_wrap(const nnk_tile *tile, int64_t y) {
   return tile->slots - (tile->first_slot + y - tile->box.y.begin) % tile->slots;
 }
 
-static void copy_between_rings(transfer *t, const nnk_tile *in, const nnk_tile *out) {
+static void copy_between_ring_buffers(transfer *t, const nnk_tile *in, const nnk_tile *out) {
   nnk_box box = out->box;
   t->copy.axis_count = 2;
   t->copy.axes[0] = (nnk_copy_axis){nnk_length(box.x), out->pixel_stride, in->pixel_stride};
@@ -87,11 +87,11 @@ static nnk_status run(const nnk_command *command, nnk_diag *diag) {
   t.copy.to_format = nnk_buffer_format(to);
   t.copy.streaming = nnk_buffer_is_streamed(to);
   if (from->memory == NNK_INPUT) t.copy.saw_not_finite = command->saw_not_finite;
-  if (from->memory == NNK_RING && to->memory == NNK_RING) {
-    copy_between_rings(&t, &command->in[0], &command->out);
+  if (from->memory == NNK_RING_BUFFER && to->memory == NNK_RING_BUFFER) {
+    copy_between_ring_buffers(&t, &command->in[0], &command->out);
     return NNK_OK;
   }
-  t.storing = from->memory == NNK_RING || !nnk_buffer_is_plain(to);
+  t.storing = from->memory == NNK_RING_BUFFER || !nnk_buffer_is_plain(to);
   t.view = t.storing ? to : from;
   const nnk_tile *tile = t.storing ? &command->in[0] : &command->out;
   unsigned char *view = (t.storing ? command->out_memory : command->in_memory[0]) + t.view->offset +

@@ -11,7 +11,7 @@ static bool valid_sides(const nnk_group *group, const nnk_stage *stage, const nn
   nnk_frame_layout layout = nnk_frame_layout_of(frame);
   nnk_span reach = nnk_buffer_reach(buffer);
   bool is_port = buffer->memory == NNK_INPUT || buffer->memory == NNK_OUTPUT;
-  return buffer->memory != NNK_RING && buffer->dtype == layout.dtype &&
+  return buffer->memory != NNK_RING_BUFFER && buffer->dtype == layout.dtype &&
          reach.begin == buffer->offset && nnk_length(reach) == layout.bytes &&
          (!is_port || !buffer->offset) && buffer->shape[NNK_Y] == frame->height / layout.block &&
          buffer->shape[NNK_X] == frame->width / layout.block &&

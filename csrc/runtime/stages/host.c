@@ -15,12 +15,12 @@ static bool describe(const nnk_group *group, const nnk_stage *stage, int index, 
     bound = nnk_saturating_mul(bound, nnk_max(tensor->shape[i], 1));
   }
   return bound <= NNK_MAX_ELEMENTS && nnk_has_extents(group, operand, 1, 1, elements) &&
-         nnk_buffer_of(group, operand)->memory != NNK_RING;
+         nnk_buffer_of(group, operand)->memory != NNK_RING_BUFFER;
 }
 
 static bool valid(const nnk_group *group, const nnk_stage *stage) {
   if (stage->operand_count > NNK_HOST_MAX_INPUTS || group->stage_count != 1 ||
-      group->tiling.chunk < group->tiling.extent[NNK_C])
+      group->tiling.tile_channels < group->tiling.extent[NNK_C])
     return false;
   nnk_dense tensors[1 + NNK_HOST_MAX_INPUTS] = {0};
   for (int i = 0; i <= stage->operand_count; i++)

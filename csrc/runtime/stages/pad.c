@@ -45,7 +45,7 @@ static nnk_status run(const nnk_command *command, nnk_diag *diag) {
   const int64_t *shape = nnk_buffer_of(command->group, &command->stage->operands[0])->shape;
   int64_t height = shape[NNK_Y], width = shape[NNK_X], left = pad->begin[1];
   const nnk_span parts[] = {{0, left}, {left, left + width}, {left + width, INT64_MAX}};
-  int64_t outside_step = pad->border == NNK_BORDER_REFLECT ? -1 : 0;
+  int64_t outside_direction = pad->border == NNK_BORDER_REFLECT ? -1 : 0;
   nnk_box box = out->box;
   nnk_copy copy = {.to_format = out->format, .from_format = out->format, .axis_count = 2};
   for (int64_t y = box.y.begin; y < box.y.end; y++) {
@@ -60,7 +60,7 @@ static nnk_status run(const nnk_command *command, nnk_diag *diag) {
       if (pad->border != NNK_BORDER_VALUE || (part == 1 && row >= 0 && row < height)) {
         copy.from = nnk_tile_at(in, source_index(pad->border, row, height),
                                 source_index(pad->border, x.begin - left, width), box.c.begin);
-        copy.axes[0].from_stride = (part == 1 ? 1 : outside_step) * in->pixel_stride;
+        copy.axes[0].from_stride = (part == 1 ? 1 : outside_direction) * in->pixel_stride;
         copy.axes[1].from_stride = in->channel_stride;
       }
       nnk_copy_run(&copy, command->program->isa);

@@ -8,7 +8,7 @@
 // The digit that carries the result's `axis` along the operand's, or NULL.
 static const nnk_digit *leading_digit(const nnk_rearrange_stage *r, int axis) {
   for (const nnk_digit *digit = r->digits; digit < r->digits + r->digit_count; digit++)
-    if (digit->axis == axis) return digit->from == axis && digit->step > 0 ? digit : NULL;
+    if (digit->axis == axis) return digit->from == axis && digit->stride > 0 ? digit : NULL;
   return NULL;
 }
 
@@ -22,11 +22,11 @@ static nnk_span reads(const nnk_stage *stage, int operand, int axis, nnk_span ou
     if (digit == leading) continue;
     if (digit->axis == axis) unit *= digit->size;
     if (digit->from == axis)
-      *(digit->step < 0 ? &span.begin : &span.end) += (digit->size - 1) * digit->step;
+      *(digit->stride < 0 ? &span.begin : &span.end) += (digit->size - 1) * digit->stride;
   }
   if (leading) {
-    span.begin += nnk_floor_div(out.begin, unit) * leading->step;
-    span.end += nnk_floor_div(out.end - 1, unit) * leading->step;
+    span.begin += nnk_floor_div(out.begin, unit) * leading->stride;
+    span.end += nnk_floor_div(out.end - 1, unit) * leading->stride;
   }
   return span;
 }
@@ -39,8 +39,8 @@ static bool valid(const nnk_group *group, const nnk_stage *stage) {
   int64_t sizes[NNK_AXES] = {1, 1, 1, 1}, last_axis = NNK_Y;
   for (const nnk_digit *digit = r->digits; digit < r->digits + r->digit_count; digit++) {
     if (digit->axis < last_axis || digit->axis > NNK_C || digit->from < NNK_Y ||
-        digit->from > NNK_C || digit->size < 2 || digit->step < -NNK_MAX_WINDOW ||
-        digit->step > NNK_MAX_WINDOW)
+        digit->from > NNK_C || digit->size < 2 || digit->stride < -NNK_MAX_WINDOW ||
+        digit->stride > NNK_MAX_WINDOW)
       return false;
     last_axis = digit->axis;
     sizes[last_axis] = nnk_saturating_mul(sizes[last_axis], digit->size);
@@ -76,7 +76,8 @@ static void move_blocks(mover *m, int axis, position from) {
   const nnk_rearrange_stage *r = &m->command->stage->parameters->rearrange;
   const nnk_digit *own = r->digits;
   while (own < r->digits + r->digit_count && own->axis < axis) own++;
-  // Rows are in rings, so digits that move along them, and all outside those, go one at a time.
+  // Rows are in ring buffers, so digits that move along them, and all outside those, go one at a
+  // time.
   int64_t sizes[NNK_MAX_FACTORS];
   int digits = 0, strided = 0, outer_axes = m->copy.axis_count;
   for (; own + digits < r->digits + r->digit_count && own[digits].axis == axis; digits++) {
@@ -91,12 +92,12 @@ static void move_blocks(mover *m, int axis, position from) {
     int64_t unit = 1;
     m->copy.axis_count = outer_axes;
     for (int i = digits - 1; i >= 0; unit *= sizes[i--]) {
-      start.at[own[i].from] += rest.begin / unit % sizes[i] * own[i].step;
+      start.at[own[i].from] += rest.begin / unit % sizes[i] * own[i].stride;
       if (i >= strided + block.level)
         m->copy.axes[m->copy.axis_count++] = (nnk_copy_axis){
             i == strided + block.level ? block.count : sizes[i],
             unit * (axis == NNK_X ? out->pixel_stride : out->channel_stride),
-            own[i].step * (own[i].from == NNK_X ? in->pixel_stride : in->channel_stride)};
+            own[i].stride * (own[i].from == NNK_X ? in->pixel_stride : in->channel_stride)};
     }
     m->to[axis] = rest.begin;
     move_blocks(m, axis + 1, start);

@@ -62,7 +62,7 @@ const nnk_stage_kind nnk_stage_reduce_channels = {.name = "reduce-channels",
 static bool accumulate_valid(const nnk_group *group, const nnk_stage *stage) {
   const nnk_buffer *sums = nnk_buffer_of(group, &stage->out);
   return holds_values(group, stage) && holds_sums(group, &stage->parameters->reduce, &stage->out) &&
-         sums->memory == NNK_RING && sums->shape[NNK_X] == 1 &&
+         sums->memory == NNK_RING_BUFFER && sums->shape[NNK_X] == 1 &&
          stage->out.channels == stage->operands[0].channels;
 }
 
@@ -96,8 +96,8 @@ static bool flush_valid(const nnk_group *group, const nnk_stage *stage) {
   if (stage->operand_count != 1) return false;
   const nnk_buffer *from = nnk_buffer_of(group, &stage->operands[0]);
   const nnk_buffer *to = nnk_buffer_of(group, &stage->out);
-  return from->memory == NNK_RING && to->memory != NNK_RING && from->dtype == to->dtype &&
-         to->shape[NNK_X] == group->tiling.jobs &&
+  return from->memory == NNK_RING_BUFFER && to->memory != NNK_RING_BUFFER &&
+         from->dtype == to->dtype && to->shape[NNK_X] == group->tiling.jobs &&
          nnk_has_extents(group, &stage->operands[0], to->shape[NNK_Y], 1, stage->out.channels);
 }
 

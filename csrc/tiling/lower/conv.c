@@ -34,10 +34,10 @@ static nnk_value whole_weights(nnk_lowering *lw, const nnk_node *node) {
   for (int64_t i = 0, channel = 0; i < count && wholes;
        channel = channel + 1 < channels ? channel + 1 : 0) {
     for (int64_t end = i + run; i < end; i++) {
-      float steps = reals[i] / node->weights.scales[channel];
-      steps = steps < most ? steps : most;
-      steps = steps > -most - 1 ? steps : -most - 1;
-      int whole = (int)(steps + (steps < 0 ? -0.5F : 0.5F));  // it is all but whole already
+      float code = reals[i] / node->weights.scales[channel];
+      code = code < most ? code : most;
+      code = code > -most - 1 ? code : -most - 1;
+      int whole = (int)(code + (code < 0 ? -0.5F : 0.5F));  // it is all but whole already
       if (dtype == NNK_I8)
         ((int8_t *)wholes)[i] = (int8_t)whole;
       else
@@ -54,14 +54,14 @@ static nnk_value whole_weights(nnk_lowering *lw, const nnk_node *node) {
 static void choose_types(nnk_lowering *lw, layer *l, int output_axis, nnk_value **x, nnk_value **w,
                          nnk_value *room) {
   const nnk_node *node = lw->node, *weights = node->inputs[1];
-  bool marked =
+  bool quantized =
       nnk_is(weights, constant) && weights->weights.bits && weights->weights.axis == output_axis;
   *x = nnk_value_of(lw, 0);
   *w = nnk_value_of(lw, 1);
-  l->integer = (*x)->format.dtype != NNK_F32 && (marked || (*w)->format.dtype != NNK_F32);
+  l->integer = (*x)->format.dtype != NNK_F32 && (quantized || (*w)->format.dtype != NNK_F32);
   l->format = l->integer ? nnk_stored_format(node) : nnk_plain_format(NNK_F32);
   l->bias = node->input_count > 2 ? node->inputs[2] : NULL;
-  if (l->integer && marked) {
+  if (l->integer && quantized) {
     room[1] = whole_weights(lw, weights);
     *w = &room[1];
     l->weight_scales = weights->weights.scales;
@@ -82,17 +82,18 @@ static double stored_bound(const layer *l, double bound) {
 }
 
 static nnk_access per_channel(nnk_lowering *lw, nnk_dtype dtype, int64_t channels, void *data) {
-  nnk_plane *plane = nnk_image_plane(lw, nnk_plain_format(dtype), (int64_t[]){1, 1, 1, channels});
-  plane->memory = NNK_CONSTANT;
-  plane->data = data;
-  return nnk_whole_access(plane);
+  nnk_storage *storage =
+      nnk_image_storage(lw, nnk_plain_format(dtype), (int64_t[]){1, 1, 1, channels});
+  storage->memory = NNK_CONSTANT;
+  storage->data = data;
+  return nnk_whole_access(storage);
 }
 
 static nnk_access bias_of(nnk_lowering *lw, const layer *l) {
   int64_t channels = l->shape[NNK_C];
   if (!l->integer && nnk_is(l->bias, constant) && !l->bias->grid.dtype) {
-    nnk_space space = nnk_space_along(&l->bias->shape, (int[]){NNK_C});
-    return nnk_read(lw, nnk_value_of(lw, 2), &space);  // one copy for all its readers
+    nnk_layout layout = nnk_layout_along(&l->bias->shape, (int[]){NNK_C});
+    return nnk_read(lw, nnk_value_of(lw, 2), &layout);  // one copy for all its readers
   }
   double *values = nnk_lowering_new(lw, channels, sizeof *values);
   nnk_dtype dtype = l->integer ? NNK_I32 : NNK_F32;
@@ -111,8 +112,8 @@ static nnk_access scales_of(nnk_lowering *lw, const layer *l, int64_t batch) {
     nnk_expr fill = {.step_count = 1};
     fill.steps[0] = (nnk_expr_step){NNK_X_CONST, .k0 = (float)(sum_scale(l, 0) / l->format.scale)};
     nnk_access out = nnk_whole_access(
-        nnk_image_plane(lw, nnk_plain_format(NNK_F32), (int64_t[]){batch, 1, 1, channels}));
-    nnk_add_draft(lw, (nnk_draft){&nnk_stage_map, .expr = &fill, .out = out});
+        nnk_image_storage(lw, nnk_plain_format(NNK_F32), (int64_t[]){batch, 1, 1, channels}));
+    nnk_add_lowered_op(lw, (nnk_lowered_op){&nnk_stage_map, .expr = &fill, .out = out});
     return out;
   }
   float *scales = nnk_lowering_new(lw, channels, sizeof *scales);
@@ -131,17 +132,17 @@ static int add_bias_and_scales(nnk_lowering *lw, const layer *l, int64_t batch,
 
 // Weights may broadcast along the batch, but along no other axis.
 static nnk_access read_weights(nnk_lowering *lw, nnk_value *weights, const int *along) {
-  nnk_space space = nnk_space_along(&weights->shape, along);
-  nnk_access access = nnk_read_broadcast(lw, weights, &weights->shape, &space);
-  nnk_shape image = nnk_space_image(&space);
+  nnk_layout layout = nnk_layout_along(&weights->shape, along);
+  nnk_access access = nnk_read_broadcast(lw, weights, &weights->shape, &layout);
+  nnk_shape image = nnk_layout_image(&layout);
   bool spread =
       access.shape[NNK_X] != image.dims[NNK_X] || access.shape[NNK_C] != image.dims[NNK_C];
-  return spread ? nnk_read(lw, weights, &space) : access;
+  return spread ? nnk_read(lw, weights, &layout) : access;
 }
 
 static nnk_access read_image(nnk_lowering *lw, nnk_value *image) {
-  nnk_space space = nnk_default_space(&image->shape, false);
-  return nnk_read(lw, image, &space);
+  nnk_layout layout = nnk_default_layout(&image->shape, false);
+  return nnk_read(lw, image, &layout);
 }
 
 // The most input channels whose window, and weights for a few outputs, fill half the scratchpad.
@@ -173,18 +174,18 @@ static void add_partial(nnk_lowering *lw, layer *l, int64_t first, int64_t parts
   nnk_access operands[2] = {read_image(lw, &image)};
   operands[1] = read_weights(lw, &weights, (int[]){NNK_N, NNK_C, NNK_X, NNK_C});
   out.shape[NNK_C] = parts * outputs;
-  nnk_add_draft(lw, (nnk_draft){&nnk_stage_conv, &parameters, .out = out, .operand_count = 2,
-                                .operands = operands});
+  nnk_add_lowered_op(lw, (nnk_lowered_op){&nnk_stage_conv, &parameters, .out = out,
+                                          .operand_count = 2, .operands = operands});
 }
 
 // Cuts the reduced axis. Integer sums stay exact, so the result has the bits of an uncut layer.
-static nnk_plane *convolve_in_parts(nnk_lowering *lw, layer *l, int64_t inputs) {
+static nnk_storage *convolve_in_parts(nnk_lowering *lw, layer *l, int64_t inputs) {
   const int64_t *shape = l->shape;
   int64_t all = l->conv.group_inputs, whole = all / inputs, parts = nnk_ceil_div(all, inputs);
   int64_t pixels = shape[NNK_N] * shape[NNK_Y] * shape[NNK_X], outputs = shape[NNK_C];
   nnk_format wide = nnk_plain_format(l->integer ? NNK_I64 : NNK_F32);
   nnk_access out = nnk_whole_access(
-      nnk_image_plane(lw, wide, (int64_t[]){shape[0], shape[1], shape[2], parts * outputs}));
+      nnk_image_storage(lw, wide, (int64_t[]){shape[0], shape[1], shape[2], parts * outputs}));
   add_partial(lw, l, 0, whole, inputs, out);
   out.first_channel = whole * outputs;
   if (parts > whole) add_partial(lw, l, whole * inputs, 1, all % inputs, out);
@@ -196,25 +197,26 @@ static nnk_plane *convolve_in_parts(nnk_lowering *lw, layer *l, int64_t inputs) 
                                    .scale = 1,
                                    .low = l->conv.low,
                                    .high = l->conv.high};
-  nnk_access partials = {out.plane, {pixels, 1, parts, outputs}};
+  nnk_access partials = {out.storage, {pixels, 1, parts, outputs}};
   partials.view = nnk_dense_view(NNK_AXES, partials.shape);
-  nnk_plane *sums = nnk_accumulate(lw, &parameters.reduce, partials);
+  nnk_storage *sums = nnk_accumulate(lw, &parameters.reduce, partials);
   nnk_access operands[3] = {nnk_whole_access(sums)};
-  nnk_plane *column = nnk_image_plane(lw, l->format, (int64_t[]){pixels, 1, 1, outputs});
+  nnk_storage *column = nnk_image_storage(lw, l->format, (int64_t[]){pixels, 1, 1, outputs});
   int count = 1 + add_bias_and_scales(lw, l, pixels, operands + 1);
-  nnk_add_draft(lw, (nnk_draft){&nnk_stage_requantize, &parameters, .out = nnk_whole_access(column),
-                                .operand_count = count, .operands = operands});
+  nnk_add_lowered_op(
+      lw, (nnk_lowered_op){&nnk_stage_requantize, &parameters, .out = nnk_whole_access(column),
+                           .operand_count = count, .operands = operands});
 
   nnk_value result = {column,
                       nnk_dense_view(NNK_AXES, shape),
                       {NNK_AXES, {shape[0], shape[1], shape[2], outputs}},
                       l->format};
-  nnk_space space = nnk_default_space(&result.shape, false);
-  nnk_make_image(lw, &result, &space);
-  return result.plane;
+  nnk_layout layout = nnk_default_layout(&result.shape, false);
+  nnk_make_image(lw, &result, &layout);
+  return result.storage;
 }
 
-static nnk_plane *convolve(nnk_lowering *lw, layer *l, nnk_bounds bounds) {
+static nnk_storage *convolve(nnk_lowering *lw, layer *l, nnk_bounds bounds) {
   l->conv.low = stored_bound(l, bounds.low);
   l->conv.high = stored_bound(l, bounds.high);
   l->conv.relaxed = !lw->lowered->target->has.is_npu;
@@ -228,10 +230,11 @@ static nnk_plane *convolve(nnk_lowering *lw, layer *l, nnk_bounds bounds) {
   nnk_access operands[4] = {read_image(lw, &l->image)};
   operands[1] = read_weights(lw, &l->weights, (int[]){NNK_N, NNK_X, NNK_C});
   int count = 2 + add_bias_and_scales(lw, l, l->shape[NNK_N], operands + 2);
-  nnk_plane *plane = nnk_image_plane(lw, l->format, l->shape);
-  nnk_add_draft(lw, (nnk_draft){&nnk_stage_conv, &parameters, .out = nnk_whole_access(plane),
-                                .operand_count = count, .operands = operands});
-  return plane;
+  nnk_storage *storage = nnk_image_storage(lw, l->format, l->shape);
+  nnk_add_lowered_op(
+      lw, (nnk_lowered_op){&nnk_stage_conv, &parameters, .out = nnk_whole_access(storage),
+                           .operand_count = count, .operands = operands});
+  return storage;
 }
 
 // With nothing to sum, the result is the clamped bias of each index along `axis`.
@@ -258,26 +261,27 @@ nnk_value nnk_lower_conv(nnk_lowering *lw) {
              .shape = {result[0], result[2], result[3], result[1]}};
   nnk_value *x = NULL, *w = NULL, room[2];
   choose_types(lw, &l, 0, &x, &w, room);
-  nnk_space space = nnk_default_space(&x->shape, true);
-  l.image = nnk_image_of(lw, x, &space);
+  nnk_layout layout = nnk_default_layout(&x->shape, true);
+  l.image = nnk_image_of(lw, x, &layout);
   nnk_value rows = nnk_reshaped(lw, w, &(nnk_shape){3, {1, kernel[0], terms}});
   l.weights = nnk_transposed(&rows, (int64_t[]){0, 2, 1});
-  space = nnk_default_space(&node->shape, true);
-  return nnk_value_in(convolve(lw, &l, attrs->bounds), &space, &node->shape);
+  layout = nnk_default_layout(&node->shape, true);
+  return nnk_value_in(convolve(lw, &l, attrs->bounds), &layout, &node->shape);
 }
 
 // One matrix for the whole batch can multiply the rows wherever they are.
-static nnk_space space_of_rows(const nnk_value *x, bool batched) {
+static nnk_layout layout_of_rows(const nnk_value *x, bool batched) {
   int last = x->shape.rank - 1, along[NNK_MAX_RANK] = {0};
-  nnk_space space;
-  if (!batched && nnk_home_space(x, &space) && nnk_space_has_channels(&space, INT64_C(1) << last)) {
+  nnk_layout layout;
+  if (!batched && nnk_home_layout(x, &layout) &&
+      nnk_layout_has_channels(&layout, INT64_C(1) << last)) {
     // The channels must also be in their own order, as the weights are.
-    return nnk_space_resized(&space, last, x->shape.dims[last]);
+    return nnk_layout_resized(&layout, last, x->shape.dims[last]);
   }
-  if (!batched) return nnk_default_space(&x->shape, false);
+  if (!batched) return nnk_default_layout(&x->shape, false);
   along[last - 1] = NNK_X;
   along[last] = NNK_C;
-  return nnk_space_along(&x->shape, along);
+  return nnk_layout_along(&x->shape, along);
 }
 
 nnk_value nnk_lower_matmul(nnk_lowering *lw) {
@@ -297,12 +301,12 @@ nnk_value nnk_lower_matmul(nnk_lowering *lw) {
     wide[i] = nnk_expanded(lw, *operands[i], &shape);
     *operands[i] = &wide[i];
   }
-  nnk_space space = space_of_rows(x, batched);
-  l.image = nnk_image_of(lw, x, &space);
+  nnk_layout layout = layout_of_rows(x, batched);
+  l.image = nnk_image_of(lw, x, &layout);
   l.weights = nnk_reshaped(
       lw, w, &(nnk_shape){3, {batched ? l.image.shape.dims[NNK_N] : 1, depth, outputs}});
   for (int axis = 0; axis < NNK_AXES; axis++)
     l.shape[axis] = axis == NNK_C ? outputs : l.image.shape.dims[axis];
-  space = nnk_space_resized(&space, last, outputs);
-  return nnk_value_in(convolve(lw, &l, node->attrs.matmul.bounds), &space, &node->shape);
+  layout = nnk_layout_resized(&layout, last, outputs);
+  return nnk_value_in(convolve(lw, &l, node->attrs.matmul.bounds), &layout, &node->shape);
 }

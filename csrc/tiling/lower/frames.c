@@ -19,9 +19,9 @@ nnk_value nnk_lower_decode_frame(nnk_lowering *lw) {
   nnk_parameters parameters = {0};
   parameters.frame = node->attrs.frame;
   nnk_access stored = blocks_of(lw, nnk_value_of(lw, 0));
-  nnk_space space = nnk_default_space(&node->shape, !parameters.frame.channels_last);
-  nnk_draft draft = {&nnk_stage_decode, &parameters, .operand_count = 1, .operands = &stored};
-  return nnk_compute(lw, draft, nnk_stored_format(node), &space, &node->shape);
+  nnk_layout layout = nnk_default_layout(&node->shape, !parameters.frame.channels_last);
+  nnk_lowered_op op = {&nnk_stage_decode, &parameters, .operand_count = 1, .operands = &stored};
+  return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
 }
 
 nnk_value nnk_lower_encode_frame(nnk_lowering *lw) {
@@ -29,10 +29,11 @@ nnk_value nnk_lower_encode_frame(nnk_lowering *lw) {
   nnk_parameters parameters = {0};
   parameters.frame = node->attrs.frame;
   nnk_value *x = nnk_value_of(lw, 0);
-  nnk_space space = nnk_default_space(&x->shape, !parameters.frame.channels_last);
-  nnk_access tensor = nnk_read(lw, x, &space);
+  nnk_layout layout = nnk_default_layout(&x->shape, !parameters.frame.channels_last);
+  nnk_access tensor = nnk_read(lw, x, &layout);
   nnk_value stored = nnk_flat_value(lw, nnk_plain_format(node->dtype), &node->shape);
-  nnk_add_draft(lw, (nnk_draft){&nnk_stage_encode, &parameters, .out = blocks_of(lw, &stored),
-                                .operand_count = 1, .operands = &tensor});
+  nnk_add_lowered_op(lw,
+                     (nnk_lowered_op){&nnk_stage_encode, &parameters, .out = blocks_of(lw, &stored),
+                                      .operand_count = 1, .operands = &tensor});
   return stored;
 }

@@ -5,12 +5,12 @@
 
 #include "base/limits.h"
 
-nnk_value nnk_compute(nnk_lowering *lw, nnk_draft draft, nnk_format format, const nnk_space *space,
-                      const nnk_shape *shape) {
-  nnk_plane *plane = nnk_image_plane(lw, format, nnk_space_image(space).dims);
-  draft.out = nnk_whole_access(plane);
-  nnk_add_draft(lw, draft);
-  return nnk_value_in(plane, space, shape);
+nnk_value nnk_compute(nnk_lowering *lw, nnk_lowered_op op, nnk_format format,
+                      const nnk_layout *layout, const nnk_shape *shape) {
+  nnk_storage *storage = nnk_image_storage(lw, format, nnk_layout_image(layout).dims);
+  op.out = nnk_whole_access(storage);
+  nnk_add_lowered_op(lw, op);
+  return nnk_value_in(storage, layout, shape);
 }
 
 void nnk_expect_one_axis(nnk_lowering *lw, int64_t count, const char *what) {
@@ -27,33 +27,36 @@ static nnk_value lower_constant(nnk_lowering *lw) {
   return nnk_expanded(lw, &value, &node->shape);
 }
 
-// The space of the first full-sized operand that has one, unless it is shuffled and another is not.
-static nnk_space space_of_map(nnk_lowering *lw) {
+// The layout of the first full-sized operand that has one, unless it is shuffled and another is
+// not.
+static nnk_layout layout_of_map(nnk_lowering *lw) {
   const nnk_node *node = lw->node;
-  nnk_space best = {0}, space;
+  nnk_layout best = {0}, layout;
   bool found = false, image = lw->values[node->id].image;
   for (int i = 0; i < node->input_count; i++) {
     const nnk_value *operand = nnk_value_of(lw, i);
     if (nnk_shape_elements(&operand->shape) != nnk_shape_elements(&node->shape)) continue;
     nnk_value wide = nnk_expanded(lw, nnk_value_of(lw, i), &node->shape);
     image |= operand->image;
-    if (!nnk_home_space(&wide, &space)) continue;
-    if (!found || (nnk_space_is_shuffled(&best) && !nnk_space_is_shuffled(&space))) best = space;
+    if (!nnk_home_layout(&wide, &layout)) continue;
+    if (!found || (nnk_layout_is_shuffled(&best) && !nnk_layout_is_shuffled(&layout)))
+      best = layout;
     found = true;
   }
   if (found) return best;
-  // Large planes keep to themselves, as they do in a global pool, and rows stay whole in DRAM.
+  // Large feature maps keep to themselves, as they do in a global pool, and rows stay whole in
+  // DRAM.
   const int64_t *dims = node->shape.dims;
   if (!image && node->shape.rank == 4 && dims[3] >= 64 && dims[2] * dims[3] >= 16384)
-    return nnk_space_along(&node->shape, (int[]){NNK_N, NNK_N, NNK_Y, NNK_X});
-  return nnk_default_space(&node->shape, image);
+    return nnk_layout_along(&node->shape, (int[]){NNK_N, NNK_N, NNK_Y, NNK_X});
+  return nnk_default_layout(&node->shape, image);
 }
 
 // A map that alone reads a convolution's unrounded result is that layer's epilogue.
 static void join_producer(nnk_lowering *lw) {
   for (int i = 0; i < lw->node->input_count; i++) {
     const nnk_value *operand = nnk_value_of(lw, i);
-    const nnk_draft *writer = operand->plane->writers;
+    const nnk_lowered_op *writer = operand->storage->writers;
     if (operand->exclusive && operand->format.dtype == NNK_F32 && writer && !writer->next_writer &&
         writer->kind == &nnk_stage_conv && nnk_shape_equal(&operand->shape, &lw->node->shape))
       lw->layer = writer->layer;
@@ -69,7 +72,7 @@ static const nnk_value *codes_of(nnk_lowering *lw) {
     return NULL;
   const nnk_node *bytes = node->inputs[0]->inputs[0];
   const nnk_value *codes = &lw->values[bytes->id];
-  if (bytes->dtype != NNK_U8 || codes->plane->memory != NNK_INPUT) return NULL;
+  if (bytes->dtype != NNK_U8 || codes->storage->memory != NNK_INPUT) return NULL;
   for (int code = 0; code <= UINT8_MAX; code++) {
     uint8_t stored = 0;
     nnk_store_real(&stored, grid, 0, nnk_expr_evaluate(node->expr, &(float){(float)code}));
@@ -82,10 +85,10 @@ static const nnk_value *codes_of(nnk_lowering *lw) {
 static nnk_value reinterpreted(nnk_lowering *lw, const nnk_value *input, nnk_format format) {
   nnk_value value = *input;
   value.format = format;
-  value.plane = nnk_image_plane(lw, format, input->plane->shape);
-  value.plane->memory = NNK_INPUT;
-  value.plane->port = input->plane->port;
-  value.plane->flat = true;
+  value.storage = nnk_image_storage(lw, format, input->storage->shape);
+  value.storage->memory = NNK_INPUT;
+  value.storage->port = input->storage->port;
+  value.storage->flat = true;
   return value;
 }
 
@@ -98,13 +101,13 @@ static nnk_value lower_map(nnk_lowering *lw) {
   const nnk_value *codes = codes_of(lw);
   if (codes) return reinterpreted(lw, codes, nnk_stored_format(node));
   join_producer(lw);
-  nnk_space space = space_of_map(lw);
+  nnk_layout layout = layout_of_map(lw);
   nnk_access operands[NNK_MAX_OPERANDS];
   for (int i = 0; i < node->input_count; i++)
-    operands[i] = nnk_read_broadcast(lw, nnk_value_of(lw, i), &node->shape, &space);
-  nnk_draft draft = {&nnk_stage_map, .expr = expr, .operand_count = node->input_count,
-                     .operands = operands};
-  return nnk_compute(lw, draft, nnk_stored_format(node), &space, &node->shape);
+    operands[i] = nnk_read_broadcast(lw, nnk_value_of(lw, i), &node->shape, &layout);
+  nnk_lowered_op op = {&nnk_stage_map, .expr = expr, .operand_count = node->input_count,
+                       .operands = operands};
+  return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
 }
 
 static nnk_value lower_on_host(nnk_lowering *lw, const nnk_host_call *call) {
@@ -123,8 +126,9 @@ static nnk_value lower_on_host(nnk_lowering *lw, const nnk_host_call *call) {
     operands[i - 1] = nnk_read_dense(lw, &plain);
   }
   nnk_value result = nnk_flat_value(lw, nnk_plain_format(node->dtype), &node->shape);
-  nnk_add_draft(lw, (nnk_draft){&nnk_stage_host, &parameters, .out = nnk_read_dense(lw, &result),
-                                .operand_count = node->input_count, .operands = operands});
+  nnk_add_lowered_op(
+      lw, (nnk_lowered_op){&nnk_stage_host, &parameters, .out = nnk_read_dense(lw, &result),
+                           .operand_count = node->input_count, .operands = operands});
   return result;
 }
 
@@ -168,7 +172,7 @@ static nnk_value lower_primitive(nnk_lowering *lw) {
 
 // The parts of one ONNX node, such as a softmax's, make one layer.
 static void begin_layer(nnk_lowering *lw, const nnk_node *node) {
-  const nnk_draft_layer *last = lw->last_layer;
+  const nnk_lowered_layer *last = lw->last_layer;
   bool same = last && last->main->kind != &nnk_stage_host && last->origin.count &&
               node->origin.count && last->node->origin.count &&
               last->node->origin.sources[0] == node->origin.sources[0] &&
@@ -186,7 +190,7 @@ enum { MOST_MOVED = 16 };
 
 static void lower_node(nnk_lowering *lw, const nnk_node *node) {
   begin_layer(lw, node);
-  int64_t drafts = lw->lowered->drafts.count;
+  int64_t ops = lw->lowered->ops.count;
   bool image = lw->values[node->id].image;
   nnk_value value = lower_primitive(lw);
   if (lw->status) return;
@@ -194,7 +198,7 @@ static void lower_node(nnk_lowering *lw, const nnk_node *node) {
   value = nnk_converted(lw, &value, nnk_stored_format(node));
   value.exclusive &= node->uses == 1;
   value.moved = (nnk_origin){0};
-  if (lw->lowered->drafts.count == drafts && node->input_count)
+  if (lw->lowered->ops.count == ops && node->input_count)
     value.moved = lw->origin.count <= MOST_MOVED ? lw->origin : node->origin;
   else if (lw->layer)
     lw->layer->macs = nnk_saturating_add(lw->layer->macs, nnk_node_macs(node));
@@ -203,23 +207,24 @@ static void lower_node(nnk_lowering *lw, const nnk_node *node) {
 
 static void lower_output(nnk_lowering *lw, const nnk_node *node, int64_t port) {
   nnk_value *value = &lw->values[node->id];
-  nnk_plane *plane = value->plane;
+  nnk_storage *storage = value->storage;
   nnk_format format = nnk_plain_format(node->dtype);
   if (nnk_is_empty(value)) return;
   lw->node = node;
   lw->origin = value->moved.count ? value->moved : node->origin;
-  lw->layer = plane->writers && !value->moved.count ? plane->writers->layer : NULL;
+  lw->layer = storage->writers && !value->moved.count ? storage->writers->layer : NULL;
   // What was assembled in row-major order for this output alone can be assembled there.
-  bool in_place = plane->flat && plane->memory == NNK_SPILLED && value->exclusive &&
-                  nnk_same_format(plane->format, format) && nnk_view_is_contiguous(&value->view) &&
-                  nnk_shape_elements(&value->shape) == plane->shape[NNK_C];
+  bool in_place = storage->flat && storage->memory == NNK_SPILLED && value->exclusive &&
+                  nnk_same_format(storage->format, format) &&
+                  nnk_view_is_contiguous(&value->view) &&
+                  nnk_shape_elements(&value->shape) == storage->shape[NNK_C];
   nnk_value output = in_place ? *value : nnk_flat_value(lw, format, &node->shape);
-  output.plane->memory = NNK_OUTPUT;
-  output.plane->port = port;
-  if (!in_place) nnk_write(lw, value, output.plane, output.view);
+  output.storage->memory = NNK_OUTPUT;
+  output.storage->port = port;
+  if (!in_place) nnk_write(lw, value, output.storage, output.view);
 }
 
-static void mark_images(const nnk_graph *graph, nnk_value *values) {
+static void note_images(const nnk_graph *graph, nnk_value *values) {
   for (const nnk_node *node = graph->last; node; node = node->previous) {
     bool spatial = nnk_is(node, conv) || nnk_is(node, pool) ||
                    (nnk_is(node, resample) && node->attrs.resample.axes[0] >= 2);
@@ -239,10 +244,10 @@ nnk_status nnk_lower(const nnk_graph *graph, nnk_lowered *lowered, nnk_diag *dia
     const nnk_node *node = graph->inputs.items[i].node;
     nnk_value *value = &lw.values[node->id];
     *value = nnk_flat_value(&lw, nnk_plain_format(node->dtype), &node->shape);
-    value->plane->memory = NNK_INPUT;
-    value->plane->port = i;
+    value->storage->memory = NNK_INPUT;
+    value->storage->port = i;
   }
-  mark_images(graph, lw.values);
+  note_images(graph, lw.values);
   for (const nnk_node *node = graph->first; node && !lw.status; node = node->next)
     lower_node(&lw, node);
   for (int64_t i = 0; i < graph->outputs.count && !lw.status; i++)

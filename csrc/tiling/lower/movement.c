@@ -39,57 +39,57 @@ nnk_value nnk_lower_tile(nnk_lowering *lw) {
 
 // ---- Concatenation
 
-static bool find_channel_space(const nnk_value *parts, int count, int axis, bool image,
-                               nnk_space *space) {
+static bool find_channel_layout(const nnk_value *parts, int count, int axis, bool image,
+                                nnk_layout *layout) {
   int64_t axes = INT64_C(1) << axis;
   for (int i = 0; i < count; i++)
-    if (nnk_home_space(&parts[i], space) && nnk_space_has_channels(space, axes)) return true;
-  *space = nnk_default_space(&parts[0].shape, true);
+    if (nnk_home_layout(&parts[i], layout) && nnk_layout_has_channels(layout, axes)) return true;
+  *layout = nnk_default_layout(&parts[0].shape, true);
   return image && parts[0].shape.rank == 4 && axis == 1;
 }
 
 // If nothing else reads a part, the stages that compute it write straight into `out`.
-static void place_channels(nnk_lowering *lw, nnk_value *part, const nnk_space *space,
+static void place_channels(nnk_lowering *lw, nnk_value *part, const nnk_layout *layout,
                            nnk_access out) {
-  nnk_access from = nnk_read(lw, part, space);
-  nnk_plane *plane = from.plane;
+  nnk_access from = nnk_read(lw, part, layout);
+  nnk_storage *storage = from.storage;
   out.shape[NNK_C] = from.shape[NNK_C];
-  if (!part->exclusive || !from.aligned || plane->read || plane->memory != NNK_SPILLED ||
-      from.shape[NNK_C] != plane->shape[NNK_C] || lw->status) {
-    nnk_add_draft(lw,
-                  (nnk_draft){&nnk_stage_copy, .out = out, .operand_count = 1, .operands = &from});
+  if (!part->exclusive || !from.aligned || storage->read || storage->memory != NNK_SPILLED ||
+      from.shape[NNK_C] != storage->shape[NNK_C] || lw->status) {
+    nnk_add_lowered_op(
+        lw, (nnk_lowered_op){&nnk_stage_copy, .out = out, .operand_count = 1, .operands = &from});
     return;
   }
-  nnk_draft *last = NULL;
-  for (nnk_draft *writer = plane->writers; writer; writer = writer->next_writer) {
-    writer->out.plane = out.plane;
+  nnk_lowered_op *last = NULL;
+  for (nnk_lowered_op *writer = storage->writers; writer; writer = writer->next_writer) {
+    writer->out.storage = out.storage;
     writer->out.first_channel += out.first_channel;
     last = writer;
   }
-  if (last) last->next_writer = out.plane->writers;
-  out.plane->writers = plane->writers;
-  plane->writers = NULL;
+  if (last) last->next_writer = out.storage->writers;
+  out.storage->writers = storage->writers;
+  storage->writers = NULL;
 }
 
 // The parts are not empty, and have the same format.
 static nnk_value concatenate(nnk_lowering *lw, nnk_value *parts, int count, int axis,
                              const nnk_shape *shape) {
-  nnk_space space;
+  nnk_layout layout;
   int64_t start = 0;
   if (count == 1) return parts[0];
-  if (find_channel_space(parts, count, axis, lw->values[lw->node->id].image, &space)) {
-    nnk_space whole = nnk_space_resized(&space, axis, shape->dims[axis]);
-    nnk_plane *plane = nnk_image_plane(lw, parts[0].format, nnk_space_image(&whole).dims);
-    nnk_access out = nnk_whole_access(plane);
+  if (find_channel_layout(parts, count, axis, lw->values[lw->node->id].image, &layout)) {
+    nnk_layout whole = nnk_layout_resized(&layout, axis, shape->dims[axis]);
+    nnk_storage *storage = nnk_image_storage(lw, parts[0].format, nnk_layout_image(&whole).dims);
+    nnk_access out = nnk_whole_access(storage);
     for (int i = 0; i < count; out.first_channel += parts[i++].shape.dims[axis]) {
-      nnk_space own = nnk_space_resized(&space, axis, parts[i].shape.dims[axis]);
+      nnk_layout own = nnk_layout_resized(&layout, axis, parts[i].shape.dims[axis]);
       place_channels(lw, &parts[i], &own, out);
     }
-    return nnk_value_in(plane, &whole, shape);
+    return nnk_value_in(storage, &whole, shape);
   }
   nnk_value result = nnk_flat_value(lw, parts[0].format, shape);
   for (int i = 0; i < count; start += parts[i++].shape.dims[axis])
-    nnk_write(lw, &parts[i], result.plane,
+    nnk_write(lw, &parts[i], result.storage,
               nnk_sliced(lw, &result, axis, start, parts[i].shape.dims[axis], 1).view);
   return result;
 }
@@ -109,7 +109,7 @@ nnk_value nnk_lower_concat(nnk_lowering *lw) {
 
 // Lays `axes` (rising; the first may be -1) along the rows and columns. The last two axes of a
 // batch of images always go there, and then `axes` is set to both.
-static void choose_plane(const nnk_shape *shape, int axes[2], int *along) {
+static void choose_image_axes(const nnk_shape *shape, int axes[2], int *along) {
   if (shape->rank == 4 && axes[1] >= 2 && (axes[0] < 0 || axes[0] == 2)) {
     axes[0] = 2;
     axes[1] = 3;
@@ -125,12 +125,12 @@ static void choose_plane(const nnk_shape *shape, int axes[2], int *along) {
   }
 }
 
-static nnk_value pad_plane(nnk_lowering *lw, nnk_value *x, int first, int second) {
+static nnk_value pad_image(nnk_lowering *lw, nnk_value *x, int first, int second) {
   const nnk_pad_attrs *attrs = &lw->node->attrs.pad;
   int axes[2] = {first, second}, along[NNK_MAX_RANK];
-  choose_plane(&x->shape, axes, along);
-  nnk_space space = nnk_space_along(&x->shape, along);
-  nnk_access image = nnk_read(lw, x, &space);
+  choose_image_axes(&x->shape, axes, along);
+  nnk_layout layout = nnk_layout_along(&x->shape, along);
+  nnk_access image = nnk_read(lw, x, &layout);
   nnk_parameters parameters = {0};
   nnk_pad_stage *pad = &parameters.pad;
   nnk_shape shape = x->shape;
@@ -144,9 +144,9 @@ static nnk_value pad_plane(nnk_lowering *lw, nnk_value *x, int first, int second
     nnk_store_real(&pad->value, x->format, 0, attrs->value);
   else
     pad->border = attrs->mode == NNK_PAD_EDGE ? NNK_BORDER_EDGE : NNK_BORDER_REFLECT;
-  space = nnk_space_along(&shape, along);
-  nnk_draft draft = {&nnk_stage_pad, &parameters, .operand_count = 1, .operands = &image};
-  return nnk_compute(lw, draft, x->format, &space, &shape);
+  layout = nnk_layout_along(&shape, along);
+  nnk_lowered_op op = {&nnk_stage_pad, &parameters, .operand_count = 1, .operands = &image};
+  return nnk_compute(lw, op, x->format, &layout, &shape);
 }
 
 static nnk_value wrap(nnk_lowering *lw, nnk_value *x, int axis) {
@@ -176,11 +176,11 @@ nnk_value nnk_lower_pad(nnk_lowering *lw) {
     } else if (waiting < 0) {
       waiting = axis;
     } else {
-      result = pad_plane(lw, &result, axis, waiting);
+      result = pad_image(lw, &result, axis, waiting);
       waiting = -1;
     }
   }
-  return waiting < 0 ? result : pad_plane(lw, &result, -1, waiting);
+  return waiting < 0 ? result : pad_image(lw, &result, -1, waiting);
 }
 
 nnk_value nnk_lower_resample(nnk_lowering *lw) {
@@ -189,9 +189,9 @@ nnk_value nnk_lower_resample(nnk_lowering *lw) {
   nnk_value *x = nnk_value_of(lw, 0);
   int last = (int)attrs->axis_count - 1, along[NNK_MAX_RANK];
   int axes[2] = {last ? (int)attrs->axes[0] : -1, (int)attrs->axes[last]};
-  choose_plane(&x->shape, axes, along);
-  nnk_space space = nnk_space_along(&x->shape, along);
-  nnk_access image = nnk_read(lw, x, &space);
+  choose_image_axes(&x->shape, axes, along);
+  nnk_layout layout = nnk_layout_along(&x->shape, along);
+  nnk_access image = nnk_read(lw, x, &layout);
   nnk_parameters parameters = {0};
   nnk_resample *resample = &parameters.resample;
   *resample = nnk_resample_of(node);
@@ -202,7 +202,7 @@ nnk_value nnk_lower_resample(nnk_lowering *lw) {
     resample->axes[resized] = resample->axes[0];
     resample->axes[1 - resized] = (nnk_resample_axis){size, size, 1, 0, 1, 1};
   }
-  space = nnk_space_along(&node->shape, along);
-  nnk_draft draft = {&nnk_stage_resample, &parameters, .operand_count = 1, .operands = &image};
-  return nnk_compute(lw, draft, nnk_stored_format(node), &space, &node->shape);
+  layout = nnk_layout_along(&node->shape, along);
+  nnk_lowered_op op = {&nnk_stage_resample, &parameters, .operand_count = 1, .operands = &image};
+  return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
 }

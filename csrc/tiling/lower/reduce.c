@@ -38,11 +38,11 @@ nnk_value nnk_lower_pool(nnk_lowering *lw) {
     pool->counted_end[i] = x->shape.dims[2 + i] + attrs->counted_pad_end[i];
   }
   choose_piece(lw, attrs->window.kernel[0], attrs->window.kernel[1], pool->piece);
-  nnk_space space = nnk_default_space(&x->shape, true);
-  nnk_access image = nnk_read(lw, x, &space);
-  space = nnk_default_space(&node->shape, true);
-  nnk_draft draft = {&nnk_stage_pool, &parameters, .operand_count = 1, .operands = &image};
-  return nnk_compute(lw, draft, nnk_stored_format(node), &space, &node->shape);
+  nnk_layout layout = nnk_default_layout(&x->shape, true);
+  nnk_access image = nnk_read(lw, x, &layout);
+  layout = nnk_default_layout(&node->shape, true);
+  nnk_lowered_op op = {&nnk_stage_pool, &parameters, .operand_count = 1, .operands = &image};
+  return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
 }
 
 static int64_t jobs_for(const nnk_lowering *lw, const int64_t *image) {
@@ -52,16 +52,17 @@ static int64_t jobs_for(const nnk_lowering *lw, const int64_t *image) {
   return shared && !lw->lowered->target->has.is_npu ? cores : 1;
 }
 
-nnk_plane *nnk_accumulate(nnk_lowering *lw, nnk_reduce *reduce, nnk_access image) {
+nnk_storage *nnk_accumulate(nnk_lowering *lw, nnk_reduce *reduce, nnk_access image) {
   choose_piece(lw, image.shape[NNK_Y], image.shape[NNK_X], reduce->piece);
   nnk_parameters parameters = {0};
   parameters.reduce = *reduce;
   int64_t shape[] = {image.shape[NNK_N], reduce->kind == NNK_REDUCE_VARIANCE ? 2 : 1,
                      jobs_for(lw, image.shape), image.shape[NNK_C]};
-  nnk_plane *sums =
-      nnk_image_plane(lw, nnk_plain_format(reduce->dtype == NNK_F32 ? NNK_F64 : NNK_I64), shape);
-  nnk_add_draft(lw, (nnk_draft){&nnk_stage_accumulate, &parameters, .out = nnk_whole_access(sums),
-                                .operand_count = 1, .operands = &image});
+  nnk_storage *sums =
+      nnk_image_storage(lw, nnk_plain_format(reduce->dtype == NNK_F32 ? NNK_F64 : NNK_I64), shape);
+  nnk_add_lowered_op(
+      lw, (nnk_lowered_op){&nnk_stage_accumulate, &parameters, .out = nnk_whole_access(sums),
+                           .operand_count = 1, .operands = &image});
   return sums;
 }
 
@@ -71,25 +72,25 @@ static int64_t most_at_once(const nnk_lowering *lw) {
 }
 
 // Whether it can accumulate where it lies: every pixel is reduced, and not too much else is.
-static bool accumulates_in(const nnk_lowering *lw, const nnk_space *space, int64_t axes) {
+static bool accumulates_in(const nnk_lowering *lw, const nnk_layout *layout, int64_t axes) {
   int64_t pixels = 1, others = 1;
-  for (const nnk_piece *p = space->pieces; p < space->pieces + space->count; p++) {
+  for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++) {
     bool spatial = p->along == NNK_Y || p->along == NNK_X, reduced = axes >> p->axis & 1;
     if (spatial && !reduced) return false;
     if (reduced) *(spatial ? &pixels : &others) *= p->size;
   }
   return pixels > 1 &&
          others * 2 * lw->lowered->target->has.cores <= nnk_max(most_at_once(lw), 2) &&
-         space->count <= NNK_MAX_FACTORS - 2;
+         layout->count <= NNK_MAX_FACTORS - 2;
 }
 
-static nnk_space space_for(const nnk_lowering *lw, const nnk_value *x, int64_t axes, int64_t count,
-                           bool *as_channels) {
+static nnk_layout layout_for(const nnk_lowering *lw, const nnk_value *x, int64_t axes,
+                             int64_t count, bool *as_channels) {
   bool short_enough = count <= most_at_once(lw);
-  nnk_space space = nnk_preferred_space(x);
-  *as_channels = short_enough && nnk_space_has_channels(&space, axes);
-  if (*as_channels || ((!x->plane->flat || x->image) && accumulates_in(lw, &space, axes)))
-    return space;
+  nnk_layout layout = nnk_preferred_layout(x);
+  *as_channels = short_enough && nnk_layout_has_channels(&layout, axes);
+  if (*as_channels || ((!x->storage->flat || x->image) && accumulates_in(lw, &layout, axes)))
+    return layout;
   int along[NNK_MAX_RANK], columns = -1;
   int64_t items = 1, channels = 1;
   for (int axis = 0; axis < x->shape.rank; axis++) {
@@ -104,12 +105,12 @@ static nnk_space space_for(const nnk_lowering *lw, const nnk_value *x, int64_t a
   *as_channels = short_enough && (count <= FEW_VALUES || items > MANY_ITEMS ||
                                   (channels == 1 && count <= PIXELS_FOR_THREADS) ||
                                   (x->shape.rank == 4 && axes == 2));
-  return *as_channels ? nnk_space_with_channels(&x->shape, axes)
-                      : nnk_space_along(&x->shape, along);
+  return *as_channels ? nnk_layout_with_channels(&x->shape, axes)
+                      : nnk_layout_along(&x->shape, along);
 }
 
 // The sums as `finish` reads them: whatever else is reduced joins the jobs along the columns.
-static nnk_access sums_to_combine(nnk_plane *sums, const nnk_space *space, int64_t axes) {
+static nnk_access sums_to_combine(nnk_storage *sums, const nnk_layout *layout, int64_t axes) {
   const int64_t *shape = sums->shape;
   int64_t row = shape[NNK_X] * shape[NNK_C];
   nnk_access access = {sums, {1, shape[NNK_Y], shape[NNK_X], 1}};
@@ -117,7 +118,7 @@ static nnk_access sums_to_combine(nnk_plane *sums, const nnk_space *space, int64
     if (axis == NNK_Y) nnk_view_append(&access.view, (nnk_factor){axis, shape[axis], row});
     if (axis == NNK_X) nnk_view_append(&access.view, (nnk_factor){axis, shape[axis], shape[NNK_C]});
     int64_t strides[NNK_AXES] = {shape[NNK_N] * shape[NNK_Y] * row, 0, 0, shape[NNK_C]};
-    for (const nnk_piece *p = space->pieces; p < space->pieces + space->count; p++) {
+    for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++) {
       if (p->along == NNK_Y || p->along == NNK_X) continue;
       strides[p->along] /= p->size;
       if (axis != (axes >> p->axis & 1 ? NNK_X : p->along)) continue;
@@ -150,16 +151,16 @@ nnk_value nnk_lower_reduce(nnk_lowering *lw) {
                          .zero_point = x->format.zero_point,
                          .scale = x->format.scale};
   bool as_channels = false;
-  nnk_space space = space_for(lw, x, axes, reduce->count, &as_channels);
-  nnk_access operand = nnk_read(lw, x, &space);
-  if (!as_channels) operand = sums_to_combine(nnk_accumulate(lw, reduce, operand), &space, axes);
+  nnk_layout layout = layout_for(lw, x, axes, reduce->count, &as_channels);
+  nnk_access operand = nnk_read(lw, x, &layout);
+  if (!as_channels) operand = sums_to_combine(nnk_accumulate(lw, reduce, operand), &layout, axes);
 
   nnk_shape kept = x->shape;
   for (int axis = 0; axis < kept.rank; axis++)
     if (axes >> axis & 1) kept.dims[axis] = 1;
-  space = nnk_space_without(&space, axes);
-  nnk_draft draft = {as_channels ? &nnk_stage_reduce_channels : &nnk_stage_finish, &parameters,
-                     .operand_count = 1, .operands = &operand};
-  nnk_value result = nnk_compute(lw, draft, format, &space, &kept);
+  layout = nnk_layout_without(&layout, axes);
+  nnk_lowered_op op = {as_channels ? &nnk_stage_reduce_channels : &nnk_stage_finish, &parameters,
+                       .operand_count = 1, .operands = &operand};
+  nnk_value result = nnk_compute(lw, op, format, &layout, &kept);
   return nnk_reshaped(lw, &result, &node->shape);
 }

@@ -123,14 +123,14 @@ static bool locate_factor(nnk_factor factor, const int64_t *shape, const int64_t
     int from = NNK_N;
     while (from < NNK_C && (shape[from] == 1 || llabs(factor.stride) < strides[from])) from++;
     if (factor.stride % strides[from] || located->digit_count == NNK_MAX_FACTORS) return false;
-    int64_t step = factor.stride / strides[from], size = factor.size;
-    if ((size - 1) * llabs(step) >= shape[from]) {
-      size = shape[from] / llabs(step);
-      if (size < 2 || shape[from] % step || factor.size % size) return false;
+    int64_t stride = factor.stride / strides[from], size = factor.size;
+    if ((size - 1) * llabs(stride) >= shape[from]) {
+      size = shape[from] / llabs(stride);
+      if (size < 2 || shape[from] % stride || factor.size % size) return false;
     }
     memmove(located->digits + 1, located->digits,
             (size_t)located->digit_count++ * sizeof *located->digits);
-    located->digits[0] = (nnk_digit){factor.axis, size, from, step};
+    located->digits[0] = (nnk_digit){factor.axis, size, from, stride};
     factor = (nnk_factor){factor.axis, factor.size / size, factor.stride * size};
   }
   return true;
@@ -146,7 +146,7 @@ bool nnk_view_locate(const nnk_view *view, const int64_t *shape, nnk_rearrange_s
   for (int i = view->count - 1; i >= 0; i--)
     if (!locate_factor(view->factors[i], shape, strides, located)) return false;
   for (const nnk_digit *d = located->digits; d < located->digits + located->digit_count; d++)
-    (d->step < 0 ? lowest : highest)[d->from] += (d->size - 1) * d->step;
+    (d->stride < 0 ? lowest : highest)[d->from] += (d->size - 1) * d->stride;
   for (int axis = 0; axis < NNK_AXES; axis++)
     if (lowest[axis] < 0 || highest[axis] >= shape[axis]) return false;
   return true;

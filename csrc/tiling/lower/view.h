@@ -26,5 +26,5 @@ bool nnk_view_slice(nnk_view *view, int axis, int64_t start, int64_t size, int64
 bool nnk_view_repeat(nnk_view *view, int axis, int64_t times);
 bool nnk_view_broadcast(nnk_view *view, const nnk_shape *from, const nnk_shape *to);
 
-// Restates a view of a dense image of this `shape` as steps along the image's own axes.
+// Restates a view of a dense image of this `shape` as strides along the image's own axes.
 bool nnk_view_locate(const nnk_view *view, const int64_t *shape, nnk_rearrange_stage *located);

@@ -12,8 +12,9 @@
 #define CPU_GROUP_CYCLES 2000.0
 #define IDLE_CORE_WEIGHT 0.06
 #define CPU_PART_CYCLES 30000.0  // the least work that is worth handing to a thread
-// Kernels stage their operands in the cache too, and a miss in it costs this much for each byte.
-#define CPU_STAGING_SHARE 0.25
+// Kernels keep copies of their operands in the cache too, and a miss in it costs this much for each
+// byte.
+#define CPU_KERNEL_SHARE 0.25
 #define CPU_MISS_CYCLES 0.08
 #define CPU_UNHIDDEN_SHARE 0.15
 
@@ -69,11 +70,11 @@ static void probe(nnk_profiler *p, int axis, nnk_span tile) {
     }
   }
   for (int i = 0; i < group->buffer_count; i++)
-    record(&p->rings[i].along[axis], p->spans[i], p->unit[axis], nnk_length(tile));
+    record(&p->ring_buffers[i].along[axis], p->spans[i], p->unit[axis], nnk_length(tile));
 }
 
-// Between two steps, a ring holds the rows from the first that a reader will need to the last that
-// one has needed.
+// Between two iterations, a ring buffer holds the rows from the first that a reader will need to
+// the last that one has needed.
 static void probe_carry(nnk_profiler *p, int64_t row) {
   const nnk_group *group = p->group;
   for (int i = 0; i < group->buffer_count; i++) p->spans[i] = NOTHING;
@@ -88,15 +89,15 @@ static void probe_carry(nnk_profiler *p, int64_t row) {
                        nnk_stage_reads(group, stage, i, NNK_Y, (nnk_span){end - 1, end}).end});
   }
   for (int i = 0; i < group->buffer_count; i++)
-    p->rings[i].carried_rows = (double)nnk_max(nnk_length(p->spans[i]), 0);
+    p->ring_buffers[i].carried_rows = (double)nnk_max(nnk_length(p->spans[i]), 0);
 }
 
 static void describe_stages(nnk_profiler *p) {
   const nnk_group *group = p->group;
   for (int i = 0; i < group->buffer_count; i++) {
-    p->rings[i] = (nnk_ring_profile){.first = group->stage_count, .home = i};
+    p->ring_buffers[i] = (nnk_ring_buffer_profile){.first = group->stage_count, .home = i};
     for (int axis = NNK_Y; axis < NNK_AXES; axis++)
-      p->rings[i].along[axis].most = (double)group->buffers[i].shape[axis];
+      p->ring_buffers[i].along[axis].most = (double)group->buffers[i].shape[axis];
   }
   for (int axis = 0; axis < NNK_AXES; axis++) p->unit[axis] = 1;
   for (int s = 0; s < group->stage_count; s++) {
@@ -111,7 +112,8 @@ static void describe_stages(nnk_profiler *p) {
         p->unit[axis] = nnk_max(p->unit[axis], nnk_ceil_div(group->tiling.extent[axis], extent));
     }
     for (int i = -1; i < stage->operand_count; i++) {
-      nnk_ring_profile *ring = &p->rings[(i < 0 ? &stage->out : &stage->operands[i])->buffer];
+      nnk_ring_buffer_profile *ring =
+          &p->ring_buffers[(i < 0 ? &stage->out : &stage->operands[i])->buffer];
       ring->first = (int)nnk_min(ring->first, s);
       ring->last = s;
       ring->uses++;
@@ -122,27 +124,27 @@ static void describe_stages(nnk_profiler *p) {
   }
 }
 
-static bool is_whole_float_ring(const nnk_group *group, const nnk_operand *operand) {
+static bool is_whole_float_ring_buffer(const nnk_group *group, const nnk_operand *operand) {
   const nnk_buffer *buffer = nnk_buffer_of(group, operand);
-  return buffer->memory == NNK_RING && buffer->dtype == NNK_F32 &&
+  return buffer->memory == NNK_RING_BUFFER && buffer->dtype == NNK_F32 &&
          operand->channels == buffer->shape[NNK_C];
 }
 
 // On a CPU, a convolution that only a map reads writes into the map's result, and the map works in
-// place. The two rings hold the same boxes at every step, so one layout serves both.
+// place. The two ring buffers hold the same boxes at every iteration, so one layout serves both.
 static void overlay_epilogue(nnk_profiler *p, const nnk_stage *map) {
   const nnk_group *group = p->group;
-  if (map->kind != &nnk_stage_map || !is_whole_float_ring(group, &map->out)) return;
+  if (map->kind != &nnk_stage_map || !is_whole_float_ring_buffer(group, &map->out)) return;
   const nnk_buffer *result = nnk_buffer_of(group, &map->out);
   for (const nnk_operand *in = map->operands; in < map->operands + map->operand_count; in++) {
-    nnk_ring_profile *ring = &p->rings[in->buffer];
+    nnk_ring_buffer_profile *ring = &p->ring_buffers[in->buffer];
     const nnk_stage *first = &group->stages[ring->first];
     if (ring->uses != 2 || first->kind != &nnk_stage_conv || first->out.buffer != in->buffer ||
-        !is_whole_float_ring(group, in) ||
+        !is_whole_float_ring_buffer(group, in) ||
         memcmp(nnk_buffer_of(group, in)->shape, result->shape, sizeof result->shape) != 0)
       continue;
     ring->home = map->out.buffer;
-    p->rings[ring->home].first = ring->first;
+    p->ring_buffers[ring->home].first = ring->first;
     return;
   }
 }
@@ -150,8 +152,8 @@ static void overlay_epilogue(nnk_profiler *p, const nnk_stage *map) {
 static double halo_of(const nnk_profiler *p) {
   double halo = 0;
   for (int i = 0; i < p->group->buffer_count; i++) {
-    const nnk_growth *down = &p->rings[i].along[NNK_Y];
-    if (p->group->buffers[i].memory == NNK_RING && down->slope > 0)
+    const nnk_growth *down = &p->ring_buffers[i].along[NNK_Y];
+    if (p->group->buffers[i].memory == NNK_RING_BUFFER && down->slope > 0)
       halo = greater(halo, down->base / down->slope);
   }
   return lesser(halo, FAR);
@@ -160,10 +162,10 @@ static double halo_of(const nnk_profiler *p) {
 bool nnk_profile_group(nnk_profiler *p, const nnk_target *target, const nnk_group *group) {
   int needed = (int)nnk_max(group->buffer_count, group->stage_count);
   if (needed > p->capacity) {
-    p->rings = NNK_NEW(p->arena, nnk_ring_profile, 2 * needed);
+    p->ring_buffers = NNK_NEW(p->arena, nnk_ring_buffer_profile, 2 * needed);
     p->stages = NNK_NEW(p->arena, nnk_stage_profile, 2 * needed);
     p->spans = NNK_NEW(p->arena, nnk_span, 2 * needed);
-    p->capacity = p->rings && p->stages && p->spans ? 2 * needed : 0;
+    p->capacity = p->ring_buffers && p->stages && p->spans ? 2 * needed : 0;
     if (!p->capacity) return false;
   }
   p->target = target;
@@ -186,43 +188,45 @@ bool nnk_profile_group(nnk_profiler *p, const nnk_target *target, const nnk_grou
 // ---- Estimating
 
 typedef struct {
-  double chunks, items, strips, bands, steps, tiles;
+  double chunks, items, tiles_across, tiles_down, iterations, tiles;
   bool rolling;
 } counts;
 
 static counts count(const nnk_tiling *t) {
-  counts n = {.chunks = (double)nnk_ceil_div(t->extent[NNK_C], t->chunk),
+  counts n = {.chunks = (double)nnk_ceil_div(t->extent[NNK_C], t->tile_channels),
               .items = (double)t->extent[NNK_N],
-              .strips = (double)nnk_ceil_div(t->extent[NNK_X], t->strip),
-              .bands = (double)nnk_ceil_div(t->extent[NNK_Y], t->band),
-              .steps = (double)nnk_ceil_div(t->band, t->step),
-              .rolling = t->step < t->band};
-  n.tiles = n.chunks * n.items * n.strips * n.bands;
+              .tiles_across = (double)nnk_ceil_div(t->extent[NNK_X], t->tile_width),
+              .tiles_down = (double)nnk_ceil_div(t->extent[NNK_Y], t->tile_height),
+              .iterations = (double)nnk_ceil_div(t->tile_height, t->iteration_rows),
+              .rolling = t->iteration_rows < t->tile_height};
+  n.tiles = n.chunks * n.items * n.tiles_across * n.tiles_down;
   return n;
 }
 
-// In how many tiles a ring is filled: fewer than all if it stays the same from one to the next.
+// In how many tiles a ring buffer is filled: fewer than all if it stays the same from one to the
+// next.
 static double fillings(const nnk_profiler *p, const counts *n, int64_t buffer) {
-  const nnk_growth *along = p->rings[buffer].along;
-  bool still = (n->strips == 1 || along[NNK_X].slope == 0) &&
-               ((n->bands == 1 && !n->rolling) || along[NNK_Y].slope == 0);
+  const nnk_growth *along = p->ring_buffers[buffer].along;
+  bool still = (n->tiles_across == 1 || along[NNK_X].slope == 0) &&
+               ((n->tiles_down == 1 && !n->rolling) || along[NNK_Y].slope == 0);
   if (!still) return n->tiles;
   if (p->group->buffers[buffer].shape[NNK_N] > 1) return n->chunks * n->items;
   return along[NNK_C].slope > 0 ? n->chunks : 1;
 }
 
-static nnk_ring_plan plan_ring(const nnk_profiler *p, const nnk_choice *choice, const counts *n,
-                               int buffer) {
-  const nnk_ring_profile *ring = &p->rings[buffer];
+static nnk_ring_buffer_plan plan_ring_buffer(const nnk_profiler *p, const nnk_choice *choice,
+                                             const counts *n, int buffer) {
+  const nnk_ring_buffer_profile *ring = &p->ring_buffers[buffer];
   double times = fillings(p, n, buffer);
   bool refilled = times > 1 || (n->rolling && ring->along[NNK_Y].slope > 0);
-  return (nnk_ring_plan){.kept = ring->sums || times < n->tiles,
-                         .doubled = choice->overlapped && ring->transfers && refilled};
+  return (nnk_ring_buffer_plan){.kept = ring->sums || times < n->tiles,
+                                .doubled = choice->overlapped && ring->transfers && refilled};
 }
 
-nnk_ring_plan nnk_plan_ring(const nnk_profiler *profiler, const nnk_choice *choice, int buffer) {
+nnk_ring_buffer_plan nnk_plan_ring_buffer(const nnk_profiler *profiler, const nnk_choice *choice,
+                                          int buffer) {
   counts n = count(&choice->tiling);
-  return plan_ring(profiler, choice, &n, buffer);
+  return plan_ring_buffer(profiler, choice, &n, buffer);
 }
 
 double nnk_estimate_footprint(const nnk_profiler *p, const nnk_choice *choice) {
@@ -233,19 +237,19 @@ double nnk_estimate_footprint(const nnk_profiler *p, const nnk_choice *choice) {
   for (int s = 0; s < group->stage_count; s++)
     p->stages[s].bytes_taken = p->stages[s].bytes_freed = 0;
   for (int i = 0; i < group->buffer_count; i++) {
-    const nnk_ring_profile *ring = &p->rings[i];
-    if (group->buffers[i].memory != NNK_RING || ring->home != i) continue;
+    const nnk_ring_buffer_profile *ring = &p->ring_buffers[i];
+    if (group->buffers[i].memory != NNK_RING_BUFFER || ring->home != i) continue;
     const nnk_growth *down = &ring->along[NNK_Y];
-    nnk_ring_plan plan = plan_ring(p, choice, &n, i);
-    double rows = whole_up(grown(down, t->band)), fresh = rows;
+    nnk_ring_buffer_plan plan = plan_ring_buffer(p, choice, &n, i);
+    double rows = whole_up(grown(down, t->tile_height)), fresh = rows;
     if (n.rolling && down->slope > 0) {
-      fresh = whole_up(down->slope * (double)t->step);
+      fresh = whole_up(down->slope * (double)t->iteration_rows);
       rows = lesser(rows, ring->carried_rows + fresh);
     }
     if (ring->sums) rows = down->most;
     double bytes = (rows + (plan.doubled ? fresh : 0)) *
-                       whole_up(grown(&ring->along[NNK_X], t->strip)) *
-                       whole_up(grown(&ring->along[NNK_C], t->chunk)) *
+                       whole_up(grown(&ring->along[NNK_X], t->tile_width)) *
+                       whole_up(grown(&ring->along[NNK_C], t->tile_channels)) *
                        (double)nnk_element_bytes(&group->buffers[i]) +
                    8;
     if (plan.kept || (choice->overlapped && ring->transfers) ||
@@ -276,15 +280,16 @@ static nnk_cost cost_of_stage(const nnk_profiler *p, const nnk_tiling *t, const 
   const nnk_growth *along = p->stages[s].along;
   const nnk_rate *rate = &p->stages[s].rate;
   double times = nnk_is_sink(p->group, stage) ? n->tiles : fillings(p, n, stage->out.buffer);
-  double rows = mean_length(&along[NNK_Y], t->extent[NNK_Y], n->bands);
-  double columns = mean_length(&along[NNK_X], t->extent[NNK_X], n->strips);
+  double rows = mean_length(&along[NNK_Y], t->extent[NNK_Y], n->tiles_down);
+  double columns = mean_length(&along[NNK_X], t->extent[NNK_X], n->tiles_across);
   double channels = mean_length(&along[NNK_C], t->extent[NNK_C], n->chunks);
   double each = rows, commands = 1;
   if (stage->kind->ends_job) {
     times = n->chunks * n->items;
   } else if (n->rolling && along[NNK_Y].slope > 0) {
-    each = lesser(greater((double)(int64_t)(along[NNK_Y].slope * (double)t->step + 0.5), 1), rows);
-    commands = rows / each + (rate->granule[0] > 1 ? 0.5 : 0);  // a band's ends are partial
+    each = lesser(
+        greater((double)(int64_t)(along[NNK_Y].slope * (double)t->iteration_rows + 0.5), 1), rows);
+    commands = rows / each + (rate->granule[0] > 1 ? 0.5 : 0);  // a tile's ends are partial
   }
   nnk_cost one = nnk_command_cost(rate, each, columns, channels);
   *at_once = each * columns * channels;
@@ -293,10 +298,10 @@ static nnk_cost cost_of_stage(const nnk_profiler *p, const nnk_tiling *t, const 
 }
 
 // Rows are written and then read. They miss the cache if one command's operands and result overflow
-// it; if only all the rings together do, the prefetcher hides most of that.
+// it; if only all the ring buffers together do, the prefetcher hides most of that.
 static double missed_bytes(const nnk_profiler *p, double size, double elements, double at_once,
                            double footprint) {
-  double cache = (double)p->target->has.scratchpad_bytes * (1 - CPU_STAGING_SHARE);
+  double cache = (double)p->target->has.scratchpad_bytes * (1 - CPU_KERNEL_SHARE);
   double near = greater(1 - cache / (2 * at_once * size), 0),
          far = greater(1 - cache / footprint, 0);
   return 2 * elements * size * (near + CPU_UNHIDDEN_SHARE * far);
@@ -304,19 +309,20 @@ static double missed_bytes(const nnk_profiler *p, double size, double elements, 
 
 // A part is worth a thread if it takes long enough, and is not mostly halo.
 static double most_parts(const nnk_profiler *p, const nnk_tiling *t, double tile_cycles) {
-  double by_rows = (double)t->band / greater(p->halo / 2, (double)p->unit[NNK_Y]);
+  double by_rows = (double)t->tile_height / greater(p->halo / 2, (double)p->unit[NNK_Y]);
   double parts = lesser(lesser(by_rows, tile_cycles / CPU_PART_CYCLES), NNK_MAX_THREADS);
   return p->divisible ? greater((double)(int64_t)parts, 1) : 1;
 }
 
-// `unshared` cycles fill rings that are kept from tile to tile, which every thread does again.
+// `unshared` cycles fill ring buffers that are kept from tile to tile, which every thread does
+// again.
 static nnk_group_estimate estimate_on_cpu(const nnk_profiler *p, const nnk_tiling *t,
                                           const counts *n, double cycles, double unshared) {
   double cores = (double)p->target->has.cores, most = most_parts(p, t, cycles / n->tiles);
-  double jobs = n->chunks * n->items * lesser((double)t->jobs, n->strips * n->bands);
+  double jobs = n->chunks * n->items * lesser((double)t->jobs, n->tiles_across * n->tiles_down);
   double parts = lesser(most, whole_up(cores / jobs));
   double idle = whole_up(jobs * parts / cores) * cores / (jobs * parts) - 1;
-  double recomputed = (parts - 1) * p->halo / 2 / (double)t->band;
+  double recomputed = (parts - 1) * p->halo / 2 / (double)t->tile_height;
   double wasted = (idle + recomputed) * (cycles - unshared) + (cores - 1) * unshared;
   double penalty = IDLE_CORE_WEIGHT * greater(wasted - 30 * CPU_GROUP_CYCLES, 0);
   return (nnk_group_estimate){CPU_GROUP_CYCLES + cycles + penalty, .parts = (int64_t)most};
@@ -332,21 +338,21 @@ nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *ch
     const nnk_stage *stage = &group->stages[s];
     double elements = 0, at_once = 0;
     nnk_cost cost = cost_of_stage(p, &choice->tiling, &n, s, &elements, &at_once);
-    int lane = p->stages[s].rate.lane;
+    int track = p->stages[s].rate.track;
     const nnk_buffer *out = nnk_buffer_of(group, &stage->out);
     dram_bytes += cost.dram_bytes;
-    bool own_ring =
-        out->memory == NNK_RING && p->rings[stage->out.buffer].home == stage->out.buffer;
-    if (own_ring && !stage->kind->over_operand && !p->target->has.is_npu)
+    bool own_ring_buffer = out->memory == NNK_RING_BUFFER &&
+                           p->ring_buffers[stage->out.buffer].home == stage->out.buffer;
+    if (own_ring_buffer && !stage->kind->over_operand && !p->target->has.is_npu)
       missed += missed_bytes(p, (double)nnk_element_bytes(out), elements, at_once, footprint);
-    if (lane == NNK_LANE_STORE) {
+    if (track == NNK_TRACK_STORE) {
       *(p->stages[s].rate.dram_bytes > 0 ? &storing : &compute) += cost.cycles;
-    } else if (lane != NNK_ENGINE_DMA) {
+    } else if (track != NNK_ENGINE_DMA) {
       compute += cost.cycles;
       if (!nnk_is_sink(group, stage) && fillings(p, &n, stage->out.buffer) < n.tiles)
         unshared += cost.cycles;
-    } else if (out->memory == NNK_RING &&
-               plan_ring(p, choice, &n, (int)stage->out.buffer).doubled) {
+    } else if (out->memory == NNK_RING_BUFFER &&
+               plan_ring_buffer(p, choice, &n, (int)stage->out.buffer).doubled) {
       loading += cost.cycles;
     } else {  // nothing hides it
       once += cost.cycles;
@@ -361,12 +367,12 @@ nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *ch
   }
   double moving =
       greater(greater(loading, storing), nnk_dram_cycles(p->target, dram_bytes - once_bytes));
-  // Overlapped, the shorter of the two shows only as the first step fills and the last drains.
-  double shown = lesser(compute, moving) / (choice->overlapped ? n.tiles * n.steps : 1);
+  // Overlapped, the shorter of the two shows only as the first iteration fills and the last drains.
+  double shown = lesser(compute, moving) / (choice->overlapped ? n.tiles * n.iterations : 1);
   return (nnk_group_estimate){once + greater(compute, moving) + shown, dram_bytes};
 }
 
-int64_t nnk_warm_up_steps(const nnk_profiler *p, const nnk_tiling *tiling) {
-  if (tiling->step >= tiling->band) return 0;
-  return (int64_t)lesser(whole_up(p->halo / (double)tiling->step), NNK_MAX_WINDOW);
+int64_t nnk_warm_up_iterations(const nnk_profiler *p, const nnk_tiling *tiling) {
+  if (tiling->iteration_rows >= tiling->tile_height) return 0;
+  return (int64_t)lesser(whole_up(p->halo / (double)tiling->iteration_rows), NNK_MAX_WINDOW);
 }

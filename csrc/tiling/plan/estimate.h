@@ -10,15 +10,15 @@ typedef struct nnk_growth {
   double base, slope, most;
 } nnk_growth;
 
-typedef struct nnk_ring_profile {
+typedef struct nnk_ring_buffer_profile {
   nnk_growth along[NNK_AXES];
-  double carried_rows;  // kept from one step to the next
+  double carried_rows;  // kept from one iteration to the next
   int first, last;      // the stages that touch it
   int uses;             // as an operand or a result
   int64_t home;         // the buffer whose memory it uses: itself, unless a map overwrites it
   bool transfers;       // DMA moves it to or from DRAM
   bool sums;
-} nnk_ring_profile;
+} nnk_ring_buffer_profile;
 
 typedef struct nnk_stage_profile {
   nnk_growth along[NNK_AXES];
@@ -34,14 +34,14 @@ typedef struct nnk_profiler {
   double halo;             // the rows of a tile by which the first layer leads the last
   bool divisible;
   int capacity;
-  nnk_ring_profile *rings;  // for each buffer
+  nnk_ring_buffer_profile *ring_buffers;  // for each buffer
   nnk_stage_profile *stages;
   nnk_span *spans;
 } nnk_profiler;
 
 typedef struct nnk_choice {
   nnk_tiling tiling;
-  bool overlapped;  // rings that DMA touches have room for a second step
+  bool overlapped;  // ring buffers that DMA touches have room for a second iteration
 } nnk_choice;
 
 typedef struct nnk_group_estimate {
@@ -55,12 +55,13 @@ double nnk_estimate_footprint(const nnk_profiler *profiler, const nnk_choice *ch
 nnk_group_estimate nnk_estimate_cost(const nnk_profiler *profiler, const nnk_choice *choice,
                                      double footprint);
 
-// What a ring needs beyond the rows that are live at once.
-typedef struct nnk_ring_plan {
+// What a ring buffer needs beyond the rows that are live at once.
+typedef struct nnk_ring_buffer_plan {
   bool kept;  // it is the same in many tiles, so it holds all its rows and keeps them
   bool doubled;
-} nnk_ring_plan;
+} nnk_ring_buffer_plan;
 
-nnk_ring_plan nnk_plan_ring(const nnk_profiler *profiler, const nnk_choice *choice, int buffer);
-// Steps enough for the first layer's lead over the last to build up a step at a time.
-int64_t nnk_warm_up_steps(const nnk_profiler *profiler, const nnk_tiling *tiling);
+nnk_ring_buffer_plan nnk_plan_ring_buffer(const nnk_profiler *profiler, const nnk_choice *choice,
+                                          int buffer);
+// Iterations enough for the first layer's lead over the last to build up an iteration at a time.
+int64_t nnk_warm_up_iterations(const nnk_profiler *profiler, const nnk_tiling *tiling);

@@ -2,12 +2,12 @@
 #include "tiling/plan/tiler.h"
 
 static const char *why_it_starts(const nnk_tiled_group *tiled) {
-  const nnk_draft *first = tiled->drafts[0];
+  const nnk_lowered_op *first = tiled->ops[0];
   if (!first->position) return "it is the first";
   if (tiled[-1].group.tiling.on_host != tiled->group.tiling.on_host)
     return "the work changes between the NPU and its host";
   for (int s = 0; s < tiled->group.stage_count; s++)
-    if (tiled->drafts[s]->earliest > tiled[-1].drafts[0]->position)
+    if (tiled->ops[s]->earliest > tiled[-1].ops[0]->position)
       return "it needs a whole tensor from the group before: a reduction, or another layout";
   return "joining it to the group before would not fit, or would cost more";
 }
@@ -19,25 +19,24 @@ static void explain_group(const nnk_tiled_group *tiled, const nnk_program *progr
   nnk_bytes_printf(text, "group %lld starts because %s.\n", (long long)index, why_it_starts(tiled));
   nnk_bytes_printf(
       text,
-      "  %lldx%lldx%lld in tiles of %lldx%lldx%lld, %lld rows a step%s: the best that "
-      "fits, at about %.0f cycles, %.0f DRAM bytes and %.0f bytes of rings.\n",
+      "  %lldx%lldx%lld in tiles of %lldx%lldx%lld, %lld rows an iteration%s: the best that "
+      "fits, at about %.0f cycles, %.0f DRAM bytes and %.0f bytes of ring buffers.\n",
       (long long)t->extent[NNK_Y], (long long)t->extent[NNK_X], (long long)t->extent[NNK_C],
-      (long long)t->band, (long long)t->strip, (long long)t->chunk, (long long)t->step,
-      tiled->found.choice.overlapped ? ", double buffered" : "", tiled->found.estimate.cycles,
-      tiled->found.estimate.dram_bytes, tiled->found.footprint);
+      (long long)t->tile_height, (long long)t->tile_width, (long long)t->tile_channels,
+      (long long)t->iteration_rows, tiled->found.choice.overlapped ? ", double buffered" : "",
+      tiled->found.estimate.cycles, tiled->found.estimate.dram_bytes, tiled->found.footprint);
   for (int s = 0; s < group->stage_count; s++) {
     const nnk_stage *stage = &group->stages[s];
-    const nnk_draft *draft = tiled->drafts[s];
+    const nnk_lowered_op *op = tiled->ops[s];
     const nnk_layer_info *layer = &program->layers.items[stage->layer].info;
     const nnk_buffer *out = nnk_buffer_of(group, &stage->out);
-    if (draft == draft->layer->main && stage->kind == draft->kind &&
-        (s + 1 == group->stage_count || tiled->drafts[s + 1] != draft ||
-         stage[1].kind != draft->kind))
+    if (op == op->layer->main && stage->kind == op->kind &&
+        (s + 1 == group->stage_count || tiled->ops[s + 1] != op || stage[1].kind != op->kind))
       nnk_bytes_printf(text, "  %.200s: %s, %s. %s\n", layer->name, layer->engine, layer->precision,
                        layer->reason);
     if (out->memory == NNK_RESIDENT || out->memory == NNK_SPILLED)
       nnk_bytes_printf(text, "    a later group reads it, so %lld bytes %s.\n",
-                       (long long)nnk_plane_bytes(tiled->planes[stage->out.buffer]),
+                       (long long)nnk_storage_bytes(tiled->storages[stage->out.buffer]),
                        out->memory == NNK_RESIDENT ? "stay on chip" : "go to DRAM");
   }
 }

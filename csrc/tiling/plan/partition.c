@@ -1,5 +1,5 @@
-// Grouping: a shortest path through the ordered drafts, where each edge is a group at its best
-// tiling. Only the most promising starts are kept open, so the time is linear in the drafts.
+// Grouping: a shortest path through the ordered lowered ops, where each edge is a group at its best
+// tiling. Only the most promising starts are kept open, so the time is linear in the lowered ops.
 #include <math.h>
 #include <stdlib.h>
 
@@ -22,14 +22,14 @@ nnk_status nnk_try_group(nnk_tiler *tiler, int64_t begin, int64_t end, bool *val
   return NNK_OK;
 }
 
-static bool is_computed(const nnk_plane *plane) {
-  return (plane->memory == NNK_SPILLED || plane->memory == NNK_RESIDENT) &&
-         plane->first_write < plane->last_read;
+static bool is_computed(const nnk_storage *storage) {
+  return (storage->memory == NNK_SPILLED || storage->memory == NNK_RESIDENT) &&
+         storage->first_write < storage->last_read;
 }
 
 static int by_size(const void *left, const void *right) {
-  const nnk_plane *a = *(const nnk_plane *const *)left, *b = *(const nnk_plane *const *)right;
-  int64_t difference = nnk_plane_bytes(a) - nnk_plane_bytes(b);
+  const nnk_storage *a = *(const nnk_storage *const *)left, *b = *(const nnk_storage *const *)right;
+  int64_t difference = nnk_storage_bytes(a) - nnk_storage_bytes(b);
   if (!difference)
     difference = (a->first_write > b->first_write) - (a->first_write < b->first_write);
   return (difference > 0) - (difference < 0);
@@ -38,35 +38,36 @@ static int by_size(const void *left, const void *right) {
 nnk_status nnk_choose_residents(nnk_tiler *tiler, double share, nnk_diag *diag) {
   nnk_lowered *lowered = &tiler->lowered;
   int64_t room = (int64_t)(share * (double)lowered->target->has.scratchpad_bytes);
-  int64_t *taken = NNK_NEW(lowered->arena, int64_t, lowered->drafts.count + 1);
+  int64_t *taken = NNK_NEW(lowered->arena, int64_t, lowered->ops.count + 1);
   if (!taken) return nnk_out_of_memory(diag);
-  if (lowered->planes.count)
-    qsort((void *)lowered->planes.items, (size_t)lowered->planes.count, sizeof(nnk_plane *),
+  if (lowered->storages.count)
+    qsort((void *)lowered->storages.items, (size_t)lowered->storages.count, sizeof(nnk_storage *),
           by_size);
-  for (int64_t p = 0; p < lowered->planes.count; p++) {
-    nnk_plane *plane = lowered->planes.items[p];
-    if (!is_computed(plane)) continue;
-    int64_t bytes = nnk_plane_bytes(plane);
-    bool fits = !plane->on_host && bytes <= room;
-    for (int64_t i = plane->first_write + 1; fits && i <= plane->last_read; i++)
+  for (int64_t p = 0; p < lowered->storages.count; p++) {
+    nnk_storage *storage = lowered->storages.items[p];
+    if (!is_computed(storage)) continue;
+    int64_t bytes = nnk_storage_bytes(storage);
+    bool fits = !storage->on_host && bytes <= room;
+    for (int64_t i = storage->first_write + 1; fits && i <= storage->last_read; i++)
       fits = taken[i] + bytes <= room;
-    for (int64_t i = plane->first_write + 1; fits && i <= plane->last_read; i++) taken[i] += bytes;
-    plane->memory = fits ? NNK_RESIDENT : NNK_SPILLED;
+    for (int64_t i = storage->first_write + 1; fits && i <= storage->last_read; i++)
+      taken[i] += bytes;
+    storage->memory = fits ? NNK_RESIDENT : NNK_SPILLED;
   }
   return NNK_OK;
 }
 
-// Bytes of whole planes, in the scratchpad and in DRAM.
+// Bytes of whole storages, in the scratchpad and in DRAM.
 typedef struct {
   double resident, spilled;
 } held;
 
-static void hold(held *bytes, const nnk_plane *plane, double sign) {
-  *(plane->memory == NNK_RESIDENT ? &bytes->resident : &bytes->spilled) +=
-      sign * (double)nnk_plane_bytes(plane);
+static void hold(held *bytes, const nnk_storage *storage, double sign) {
+  *(storage->memory == NNK_RESIDENT ? &bytes->resident : &bytes->spilled) +=
+      sign * (double)nnk_storage_bytes(storage);
 }
 
-// The best way to finish a group just before a draft.
+// The best way to finish a group just before a lowered op.
 typedef struct {
   double score, dram_peak;
   int64_t start;
@@ -74,13 +75,13 @@ typedef struct {
 } cut;
 
 static void note_live(const nnk_lowered *lowered, cut *cuts) {
-  for (int64_t p = 0; p < lowered->planes.count; p++) {
-    const nnk_plane *plane = lowered->planes.items[p];
-    if (!is_computed(plane)) continue;
-    hold(&cuts[plane->first_write + 1].live, plane, 1);
-    hold(&cuts[plane->last_read + 1].live, plane, -1);
+  for (int64_t p = 0; p < lowered->storages.count; p++) {
+    const nnk_storage *storage = lowered->storages.items[p];
+    if (!is_computed(storage)) continue;
+    hold(&cuts[storage->first_write + 1].live, storage, 1);
+    hold(&cuts[storage->last_read + 1].live, storage, -1);
   }
-  for (int64_t i = 1; i <= lowered->drafts.count; i++) {
+  for (int64_t i = 1; i <= lowered->ops.count; i++) {
     cuts[i].live.resident += cuts[i - 1].live.resident;
     cuts[i].live.spilled += cuts[i - 1].live.spilled;
   }
@@ -100,9 +101,9 @@ static nnk_status extend(nnk_tiler *tiler, const cut *cuts, int64_t start, int64
   if (!valid) return NNK_OK;
   held during = cuts[start].live;
   for (int64_t i = start; i < end; i++) {
-    const nnk_plane *plane = tiler->lowered.drafts.items[i]->out.plane;
-    if (is_computed(plane) && plane->first_write == i && plane->last_read >= end)
-      hold(&during, plane, 1);
+    const nnk_storage *storage = tiler->lowered.ops.items[i]->out.storage;
+    if (is_computed(storage) && storage->first_write == i && storage->last_read >= end)
+      hold(&during, storage, 1);
   }
   double room = (double)tiler->lowered.target->has.scratchpad_bytes - during.resident;
   nnk_found found = nnk_search_tiling(&tiler->profiler, tiler->options->goal, room);
@@ -117,13 +118,13 @@ static nnk_status extend(nnk_tiler *tiler, const cut *cuts, int64_t start, int64
 }
 
 // A very large graph gets a narrower search.
-static void choose_effort(int64_t drafts, int *most_open, int64_t *longest) {
-  *most_open = drafts <= 64 ? MOST_OPEN : drafts <= 2000 ? 5 : 3;
-  *longest = drafts <= 400 ? NNK_MOST_DRAFTS : drafts <= 2000 ? 40 : 24;
+static void choose_effort(int64_t ops, int *most_open, int64_t *longest) {
+  *most_open = ops <= 64 ? MOST_OPEN : ops <= 2000 ? 5 : 3;
+  *longest = ops <= 400 ? NNK_MOST_GROUP_OPS : ops <= 2000 ? 40 : 24;
 }
 
 static nnk_status find_cuts(nnk_tiler *tiler, cut *cuts, nnk_diag *diag) {
-  int64_t count = tiler->lowered.drafts.count, longest = 0;
+  int64_t count = tiler->lowered.ops.count, longest = 0;
   cut open[MOST_OPEN + 1];
   int open_count = 0, most_open = 0;
   choose_effort(count, &most_open, &longest);
@@ -149,8 +150,8 @@ static nnk_status find_cuts(nnk_tiler *tiler, cut *cuts, nnk_diag *diag) {
   return NNK_OK;
 }
 
-nnk_status nnk_partition_drafts(nnk_tiler *tiler, nnk_partition *partition, nnk_diag *diag) {
-  int64_t count = tiler->lowered.drafts.count;
+nnk_status nnk_partition_ops(nnk_tiler *tiler, nnk_partition *partition, nnk_diag *diag) {
+  int64_t count = tiler->lowered.ops.count;
   cut *cuts = NNK_NEW(tiler->lowered.arena, cut, count + 1);
   partition->starts = NNK_NEW(tiler->lowered.arena, int64_t, count + 1);
   if (!cuts || !partition->starts) return nnk_out_of_memory(diag);

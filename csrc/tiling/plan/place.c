@@ -8,28 +8,28 @@ enum { LEAST_SCRATCHPAD = 256 };
 // Estimates are a little low when boxes round outwards.
 #define MARGIN 1.25
 
-static nnk_status to_host(nnk_tiler *tiler, nnk_draft *draft, const char *rule, const char *reason,
-                          nnk_diag *diag) {
-  draft->on_host = draft->out.plane->on_host = true;
-  for (int i = 0; i < draft->operand_count; i++) draft->operands[i].plane->on_host = true;
-  draft->layer->main = draft;
-  draft->layer->rule = rule;
-  draft->layer->reason = nnk_arena_printf(tiler->lowered.arena, "%s", reason ? reason : "");
-  return reason && draft->layer->reason ? NNK_OK : nnk_out_of_memory(diag);
+static nnk_status to_host(nnk_tiler *tiler, nnk_lowered_op *op, const char *rule,
+                          const char *reason, nnk_diag *diag) {
+  op->on_host = op->out.storage->on_host = true;
+  for (int i = 0; i < op->operand_count; i++) op->operands[i].storage->on_host = true;
+  op->layer->main = op;
+  op->layer->rule = rule;
+  op->layer->reason = nnk_arena_printf(tiler->lowered.arena, "%s", reason ? reason : "");
+  return reason && op->layer->reason ? NNK_OK : nnk_out_of_memory(diag);
 }
 
-static nnk_status place(nnk_tiler *tiler, nnk_draft *draft, nnk_diag *diag) {
+static nnk_status place(nnk_tiler *tiler, nnk_lowered_op *op, nnk_diag *diag) {
   const nnk_target *target = tiler->lowered.target;
   nnk_arena *arena = tiler->lowered.arena;
-  if (draft->kind == &nnk_stage_host) {
-    const nnk_node *node = draft->layer->node;
-    return to_host(tiler, draft, "no-engine",
+  if (op->kind == &nnk_stage_host) {
+    const nnk_node *node = op->layer->node;
+    return to_host(tiler, op, "no-engine",
                    nnk_arena_printf(arena, "No engine has the primitive '%s' on %s.",
                                     node->op->name, nnk_dtype_name(node->inputs[0]->dtype)),
                    diag);
   }
   bool valid = false;
-  NNK_TRY(nnk_try_group(tiler, draft->position, draft->position + 1, &valid, diag));
+  NNK_TRY(nnk_try_group(tiler, op->position, op->position + 1, &valid, diag));
   const nnk_group *group = &tiler->candidate.group;
   for (const nnk_stage *stage = group->stages; stage < group->stages + group->stage_count;
        stage++) {
@@ -37,26 +37,26 @@ static nnk_status place(nnk_tiler *tiler, nnk_draft *draft, nnk_diag *diag) {
     if (stage->kind->demand) stage->kind->demand(group, stage, &demand);
     const nnk_rule *rule = nnk_broken_rule(target, &demand);
     if (rule)
-      return to_host(tiler, draft, rule->name, nnk_rule_sentence(rule, target, &demand).text, diag);
+      return to_host(tiler, op, rule->name, nnk_rule_sentence(rule, target, &demand).text, diag);
   }
   long long least = (long long)(nnk_least_footprint(&tiler->profiler) * MARGIN);
   long long bytes = target->has.scratchpad_bytes;
   if (least <= bytes) return NNK_OK;
   if (bytes < LEAST_SCRATCHPAD)
-    return nnk_fail_at(diag, draft->layer->node, NNK_UNSUPPORTED,
+    return nnk_fail_at(diag, op->layer->node, NNK_UNSUPPORTED,
                        "its smallest tile needs %lld bytes, but the scratchpad of target '%s' has "
                        "%lld; raise scratchpad_bytes",
                        least, target->name, bytes);
   return to_host(
-      tiler, draft, "scratchpad",
+      tiler, op, "scratchpad",
       nnk_arena_printf(arena,
                        "A tile must fit the %lld-byte scratchpad. Here the smallest takes %lld.",
                        bytes, least),
       diag);
 }
 
-nnk_status nnk_place_drafts(nnk_tiler *tiler, nnk_diag *diag) {
-  for (int64_t i = 0; i < tiler->lowered.drafts.count && tiler->lowered.target->has.is_npu; i++)
-    NNK_TRY(place(tiler, tiler->lowered.drafts.items[i], diag));
+nnk_status nnk_place_ops(nnk_tiler *tiler, nnk_diag *diag) {
+  for (int64_t i = 0; i < tiler->lowered.ops.count && tiler->lowered.target->has.is_npu; i++)
+    NNK_TRY(place(tiler, tiler->lowered.ops.items[i], diag));
   return NNK_OK;
 }

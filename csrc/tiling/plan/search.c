@@ -5,7 +5,7 @@
 enum {
   MOST_PARTS = 1 << 22,  // tiles along one axis; it bounds the time that compiling takes
   MOST_UNIT = 32,        // rows or columns that tiles are made a multiple of
-  CPU_RING_BYTES = 4 * 1024 * 1024,  // for each thread, unless the smallest tile takes more
+  CPU_RING_BUFFER_BYTES = 4 * 1024 * 1024,  // for each thread, unless the smallest tile takes more
   CPU_CHANNEL_BLOCK = 64,
 };
 
@@ -31,11 +31,12 @@ static double score_of(const search *s, nnk_group_estimate estimate) {
 // Returns the score, which is infinite if the choice does not fit.
 static double consider(search *s, nnk_choice choice, double footprint) {
   nnk_tiling *t = &choice.tiling;
-  int64_t strips = nnk_ceil_div(s->extent[NNK_X], t->strip);
-  if (footprint > s->room || strips > MOST_PARTS || s->extent[NNK_Y] / t->step > MOST_PARTS ||
-      s->extent[NNK_C] / t->chunk > MOST_PARTS)
+  int64_t tiles_across = nnk_ceil_div(s->extent[NNK_X], t->tile_width);
+  if (footprint > s->room || tiles_across > MOST_PARTS ||
+      s->extent[NNK_Y] / t->iteration_rows > MOST_PARTS ||
+      s->extent[NNK_C] / t->tile_channels > MOST_PARTS)
     return INFINITY;
-  if (!t->jobs) t->jobs = strips * nnk_ceil_div(s->extent[NNK_Y], t->band);
+  if (!t->jobs) t->jobs = tiles_across * nnk_ceil_div(s->extent[NNK_Y], t->tile_height);
   nnk_group_estimate estimate = nnk_estimate_cost(s->profiler, &choice, footprint);
   double score = score_of(s, estimate);
   t->parts = estimate.parts;
@@ -53,21 +54,21 @@ static int64_t unit_along(const search *s, int axis) {
   return s->profiler->unit[axis] <= MOST_UNIT ? s->profiler->unit[axis] : 1;
 }
 
-// ---- An NPU: for each height of step, the widest strip that fits.
+// ---- An NPU: for each number of rows an iteration, the widest tile that fits.
 
 static double consider_widest(search *s, nnk_choice choice) {
-  int64_t width = s->extent[NNK_X], *strip = &choice.tiling.strip;
-  *strip = width;
+  int64_t width = s->extent[NNK_X], *tile_width = &choice.tiling.tile_width;
+  *tile_width = width;
   double full = nnk_estimate_footprint(s->profiler, &choice);
   if (full <= s->room || width == 1) return consider(s, choice, full);
-  *strip = 1;
+  *tile_width = 1;
   double footprint = nnk_estimate_footprint(s->profiler, &choice);
   if (footprint > s->room) return INFINITY;
   // The footprint is close to a straight line in the width.
   int64_t limit = 1 + (int64_t)((s->room - footprint) / (full - footprint) * (double)(width - 1));
   for (;; limit = nnk_max(nnk_min(limit - 1, limit * 7 / 8), 1)) {
     int64_t unit = limit >= unit_along(s, NNK_X) ? unit_along(s, NNK_X) : 1;
-    *strip = even_part(width, nnk_ceil_div(width, limit / unit * unit), unit);
+    *tile_width = even_part(width, nnk_ceil_div(width, limit / unit * unit), unit);
     footprint = nnk_estimate_footprint(s->profiler, &choice);
     if (footprint <= s->room || limit == 1) return consider(s, choice, footprint);
   }
@@ -76,55 +77,57 @@ static double consider_widest(search *s, nnk_choice choice) {
 static double search_npu(search *s, nnk_choice choice) {
   int64_t height = s->extent[NNK_Y], unit = unit_along(s, NNK_Y);
   double best = INFINITY;
-  choice.tiling.band = height;
+  choice.tiling.tile_height = height;
   for (int overlapped = 1; overlapped >= 0; overlapped--) {
     choice.overlapped = overlapped;
     double last = INFINITY;
-    for (int64_t step = unit; step < height; step *= 2) {
-      choice.tiling.step = step;
+    for (int64_t rows = unit; rows < height; rows *= 2) {
+      choice.tiling.iteration_rows = rows;
       double score = consider_widest(s, choice);
       if (score >= last) break;
       best = fmin(best, last = score);
     }
-    choice.tiling.step = height;
+    choice.tiling.iteration_rows = height;
     best = fmin(best, consider_widest(s, choice));
-    choice.tiling.step = 1;
+    choice.tiling.iteration_rows = 1;
     if (isinf(best) && unit > 1) best = consider_widest(s, choice);
   }
   return best;
 }
 
-// ---- A CPU: more strips until the rings are in the cache, and bands until the cores have work.
+// ---- A CPU: narrower tiles until they fit the cache, and shorter ones until the cores have work.
 
-static double search_cpu_steps(search *s, nnk_choice choice, double *footprint) {
+static double search_cpu_iterations(search *s, nnk_choice choice, double *footprint) {
   double best = INFINITY;
-  int64_t first = nnk_min(4 * unit_along(s, NNK_Y), choice.tiling.band);
-  for (int64_t step = first;; step *= 2) {
-    choice.tiling.step = nnk_min(step, choice.tiling.band);
+  int64_t first = nnk_min(4 * unit_along(s, NNK_Y), choice.tiling.tile_height);
+  for (int64_t rows = first;; rows *= 2) {
+    choice.tiling.iteration_rows = nnk_min(rows, choice.tiling.tile_height);
     double bytes = nnk_estimate_footprint(s->profiler, &choice), score = consider(s, choice, bytes);
-    if (step == first) *footprint = bytes;
+    if (rows == first) *footprint = bytes;
     if (score >= best) break;
     best = score;
-    if (step >= choice.tiling.band) return best;
+    if (rows >= choice.tiling.tile_height) return best;
   }
-  choice.tiling.step = choice.tiling.band;
+  choice.tiling.iteration_rows = choice.tiling.tile_height;
   return fmin(best, consider(s, choice, nnk_estimate_footprint(s->profiler, &choice)));
 }
 
 static double search_cpu(search *s, nnk_choice choice) {
   const nnk_figures *has = &s->profiler->target->has;
-  int64_t others = nnk_ceil_div(s->extent[NNK_C], choice.tiling.chunk) * s->extent[NNK_N];
+  int64_t others = nnk_ceil_div(s->extent[NNK_C], choice.tiling.tile_channels) * s->extent[NNK_N];
   double best = INFINITY;
-  for (int64_t strips = 1;; strips *= 2) {
+  for (int64_t tiles_across = 1;; tiles_across *= 2) {
     double footprint = 0, score = INFINITY;
-    choice.tiling.strip = even_part(s->extent[NNK_X], strips, 4 * unit_along(s, NNK_X));
-    for (int64_t bands = 1; bands == 1 || others * strips * bands <= has->cores; bands *= 2) {
-      choice.tiling.band = even_part(s->extent[NNK_Y], bands, 4 * unit_along(s, NNK_Y));
-      score = fmin(score, search_cpu_steps(s, choice, &footprint));
-      if (choice.tiling.band == 1) break;
+    choice.tiling.tile_width = even_part(s->extent[NNK_X], tiles_across, 4 * unit_along(s, NNK_X));
+    for (int64_t tiles_down = 1;
+         tiles_down == 1 || others * tiles_across * tiles_down <= has->cores; tiles_down *= 2) {
+      choice.tiling.tile_height = even_part(s->extent[NNK_Y], tiles_down, 4 * unit_along(s, NNK_Y));
+      score = fmin(score, search_cpu_iterations(s, choice, &footprint));
+      if (choice.tiling.tile_height == 1) break;
     }
-    bool settled = others * strips >= has->cores && 2 * footprint <= (double)has->scratchpad_bytes;
-    if (choice.tiling.strip == 1 || score > 1.05 * best || (settled && score > 0.99 * best))
+    bool settled =
+        others * tiles_across >= has->cores && 2 * footprint <= (double)has->scratchpad_bytes;
+    if (choice.tiling.tile_width == 1 || score > 1.05 * best || (settled && score > 0.99 * best))
       return fmin(best, score);
     best = fmin(best, score);
   }
@@ -146,12 +149,14 @@ static void search_chunks(search *s) {
   nnk_choice choice = {group->tiling};
   double best = INFINITY;
   int setbacks = 0;
-  for (int64_t chunk = s->extent[NNK_C]; setbacks < 2; chunk = even_part(chunk, 2, block)) {
-    choice.tiling.chunk = chunk;
+  for (int64_t tile_channels = s->extent[NNK_C]; setbacks < 2;
+       tile_channels = even_part(tile_channels, 2, block)) {
+    choice.tiling.tile_channels = tile_channels;
     double score = has->is_npu ? search_npu(s, choice) : search_cpu(s, choice);
     if (!isinf(best) && score >= best) setbacks += score > 1.2 * best ? 2 : 1;
     best = fmin(best, score);
-    if (chunk == 1 || !can_cut_channels(group) || (chunk <= block && !isinf(best) && !has->is_npu))
+    if (tile_channels == 1 || !can_cut_channels(group) ||
+        (tile_channels <= block && !isinf(best) && !has->is_npu))
       return;
   }
 }
@@ -159,9 +164,9 @@ static void search_chunks(search *s) {
 double nnk_least_footprint(const nnk_profiler *profiler) {
   nnk_choice least = {profiler->group->tiling};
   nnk_tiling *t = &least.tiling;
-  t->chunk = can_cut_channels(profiler->group) ? 1 : t->extent[NNK_C];
-  t->strip = t->step = 1;
-  t->band = t->extent[NNK_Y];
+  t->tile_channels = can_cut_channels(profiler->group) ? 1 : t->extent[NNK_C];
+  t->tile_width = t->iteration_rows = 1;
+  t->tile_height = t->extent[NNK_Y];
   return nnk_estimate_footprint(profiler, &least);
 }
 
@@ -170,7 +175,7 @@ nnk_found nnk_search_tiling(const nnk_profiler *profiler, nnk_goal goal, double 
   search s = {profiler,
               profiler->group->tiling.extent,
               goal,
-              npu ? room : CPU_RING_BYTES,
+              npu ? room : CPU_RING_BUFFER_BYTES,
               {.score = INFINITY}};
   search_chunks(&s);
   if (!npu && isinf(s.best.score)) {

@@ -11,8 +11,8 @@ typedef struct nnk_found {
   double score;  // lower is better; infinite if nothing fits
 } nnk_found;
 
-// `room` is the most scratchpad that its rings may take. A CPU's cache is no hard limit, so there
-// something always fits.
+// `room` is the most scratchpad that its ring buffers may take. A CPU's cache is no hard limit, so
+// there something always fits.
 nnk_found nnk_search_tiling(const nnk_profiler *profiler, nnk_goal goal, double room);
 
 // The scratchpad that the smallest tile takes.

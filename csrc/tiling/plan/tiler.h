@@ -1,4 +1,4 @@
-// The state that the tiler's steps share. schedule.c calls them in the order given here.
+// The state that the tiler's phases share. schedule.c calls them in the order given here.
 #pragma once
 
 #include "tiling/plan/group.h"
@@ -16,14 +16,14 @@ typedef struct nnk_tiler {
 typedef struct nnk_partition {
   double resident_share;  // of the scratchpad, that such tensors may take at any one time
   int64_t count;
-  int64_t *starts;          // for each group, then the number of drafts
+  int64_t *starts;          // for each group, then the number of lowered ops
   double score, dram_peak;  // the score is infinite if there is no such partition
 } nnk_partition;
 
 typedef struct nnk_tiled_group {
-  nnk_group group;     // offsets outside rings are still from their planes' starts
-  nnk_plane **planes;  // for each buffer
-  nnk_draft **drafts;  // for each stage
+  nnk_group group;         // offsets outside ring buffers are still from their storages' starts
+  nnk_storage **storages;  // for each buffer
+  nnk_lowered_op **ops;    // for each stage
   nnk_found found;
 } nnk_tiled_group;
 
@@ -32,17 +32,17 @@ typedef struct nnk_tiled {
   nnk_sizes sizes;
 } nnk_tiled;
 
-// Builds and profiles drafts `begin` to `end` as tiler->candidate. `*valid` is whether they can be
-// one group.
+// Builds and profiles lowered ops `begin` to `end` as tiler->candidate. `*valid` is whether they
+// can be one group.
 nnk_status nnk_try_group(nnk_tiler *tiler, int64_t begin, int64_t end, bool *valid, nnk_diag *diag);
 
-// Moves to the host each draft that breaks a rule or that no tile fits, with the reason.
-nnk_status nnk_place_drafts(nnk_tiler *tiler, nnk_diag *diag);
+// Moves to the host each lowered op that breaks a rule or that no tile fits, with the reason.
+nnk_status nnk_place_ops(nnk_tiler *tiler, nnk_diag *diag);
 
-// Sets each computed plane's memory, smallest first, within this share of the scratchpad.
+// Chooses the memory of each computed tensor, smallest first, within this share of the scratchpad.
 nnk_status nnk_choose_residents(nnk_tiler *tiler, double share, nnk_diag *diag);
 // Finds the best groups for the residents as they are.
-nnk_status nnk_partition_drafts(nnk_tiler *tiler, nnk_partition *partition, nnk_diag *diag);
+nnk_status nnk_partition_ops(nnk_tiler *tiler, nnk_partition *partition, nnk_diag *diag);
 
 // Fixes every tile and offset. A group that turns out not to fit is given room, or split.
 nnk_status nnk_plan_memory(nnk_tiler *tiler, nnk_partition *partition, nnk_tiled *tiled,

@@ -1,101 +1,101 @@
-#include "tiling/lower/space.h"
+#include "tiling/lower/layout.h"
 
 #include <stdlib.h>
 
 static bool has(int64_t axes, int axis) { return axes >> axis & 1; }
 
-nnk_space nnk_space_along(const nnk_shape *shape, const int *along) {
-  nnk_space space = {0};
+nnk_layout nnk_layout_along(const nnk_shape *shape, const int *along) {
+  nnk_layout layout = {0};
   for (int image_axis = 0; image_axis < NNK_AXES; image_axis++)
     for (int axis = 0; axis < shape->rank; axis++)
       if (along[axis] == image_axis && shape->dims[axis] != 1)
-        space.pieces[space.count++] = (nnk_piece){axis, image_axis, shape->dims[axis], 1};
-  return space;
+        layout.pieces[layout.count++] = (nnk_piece){axis, image_axis, shape->dims[axis], 1};
+  return layout;
 }
 
-nnk_space nnk_space_with_channels(const nnk_shape *shape, int64_t channel_axes) {
+nnk_layout nnk_layout_with_channels(const nnk_shape *shape, int64_t channel_axes) {
   int along[NNK_MAX_RANK], next = NNK_X;
   for (int axis = shape->rank - 1; axis >= 0; axis--) {
     along[axis] = has(channel_axes, axis) ? NNK_C : next;
     if (!has(channel_axes, axis) && next > NNK_N) next--;
   }
-  return nnk_space_along(shape, along);
+  return nnk_layout_along(shape, along);
 }
 
-nnk_space nnk_default_space(const nnk_shape *shape, bool image) {
+nnk_layout nnk_default_layout(const nnk_shape *shape, bool image) {
   int channels = image && shape->rank == 4 ? 1 : shape->rank - 1;
-  return nnk_space_with_channels(shape, channels < 0 ? 0 : INT64_C(1) << channels);
+  return nnk_layout_with_channels(shape, channels < 0 ? 0 : INT64_C(1) << channels);
 }
 
-bool nnk_space_of_view(const nnk_view *view, const int64_t *shape, nnk_space *space) {
+bool nnk_layout_of_view(const nnk_view *view, const int64_t *shape, nnk_layout *layout) {
   nnk_rearrange_stage located;
   if (!nnk_view_locate(view, shape, &located)) return false;
-  int64_t steps[NNK_MAX_FACTORS], weight = 1;
-  space->count = 0;
+  int64_t strides[NNK_MAX_FACTORS], weight = 1;
+  layout->count = 0;
   for (int64_t i = located.digit_count - 1; i >= 0; i--) {
     const nnk_digit *digit = &located.digits[i];
-    if (!digit->step) return false;
+    if (!digit->stride) return false;
     if (i + 1 == located.digit_count || digit[1].axis != digit->axis) weight = 1;
-    int at = space->count++;
-    for (; at > 0 &&
-           (space->pieces[at - 1].along > digit->from ||
-            (space->pieces[at - 1].along == digit->from && steps[at - 1] < llabs(digit->step)));
+    int at = layout->count++;
+    for (; at > 0 && (layout->pieces[at - 1].along > digit->from ||
+                      (layout->pieces[at - 1].along == digit->from &&
+                       strides[at - 1] < llabs(digit->stride)));
          at--) {
-      space->pieces[at] = space->pieces[at - 1];
-      steps[at] = steps[at - 1];
+      layout->pieces[at] = layout->pieces[at - 1];
+      strides[at] = strides[at - 1];
     }
-    space->pieces[at] = (nnk_piece){(int)digit->axis, (int)digit->from, digit->size, weight};
-    steps[at] = llabs(digit->step);
+    layout->pieces[at] = (nnk_piece){(int)digit->axis, (int)digit->from, digit->size, weight};
+    strides[at] = llabs(digit->stride);
     weight *= digit->size;
   }
-  return space->count < NNK_MAX_FACTORS;  // leaves room for nnk_space_resized
+  return layout->count < NNK_MAX_FACTORS;  // leaves room for nnk_layout_resized
 }
 
-bool nnk_space_has_channels(const nnk_space *space, int64_t axes) {
-  for (const nnk_piece *p = space->pieces; p < space->pieces + space->count; p++)
+bool nnk_layout_has_channels(const nnk_layout *layout, int64_t axes) {
+  for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++)
     if (has(axes, p->axis) != (p->along == NNK_C)) return false;
   return true;
 }
 
-bool nnk_space_is_shuffled(const nnk_space *space) {
+bool nnk_layout_is_shuffled(const nnk_layout *layout) {
   int64_t masks[2] = {0, 0};
-  for (const nnk_piece *p = space->pieces; p < space->pieces + space->count; p++)
+  for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++)
     masks[p->along == NNK_C] |= INT64_C(1) << p->axis;
   return masks[0] & masks[1];
 }
 
-nnk_space nnk_space_without(const nnk_space *space, int64_t axes) {
-  nnk_space rest = {0};
-  for (const nnk_piece *p = space->pieces; p < space->pieces + space->count; p++)
+nnk_layout nnk_layout_without(const nnk_layout *layout, int64_t axes) {
+  nnk_layout rest = {0};
+  for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++)
     if (!has(axes, p->axis)) rest.pieces[rest.count++] = *p;
   return rest;
 }
 
-nnk_space nnk_space_resized(const nnk_space *space, int axis, int64_t size) {
-  nnk_space resized = nnk_space_without(space, INT64_C(1) << axis);
+nnk_layout nnk_layout_resized(const nnk_layout *layout, int axis, int64_t size) {
+  nnk_layout resized = nnk_layout_without(layout, INT64_C(1) << axis);
   if (size != 1) resized.pieces[resized.count++] = (nnk_piece){axis, NNK_C, size, 1};
   return resized;
 }
 
-nnk_shape nnk_space_image(const nnk_space *space) {
+nnk_shape nnk_layout_image(const nnk_layout *layout) {
   nnk_shape image = {NNK_AXES, {1, 1, 1, 1}};
-  for (int i = 0; i < space->count; i++)
-    image.dims[space->pieces[i].along] *= space->pieces[i].size;
+  for (int i = 0; i < layout->count; i++)
+    image.dims[layout->pieces[i].along] *= layout->pieces[i].size;
   return image;
 }
 
-nnk_view nnk_space_view(const nnk_space *space) {
+nnk_view nnk_layout_view(const nnk_layout *layout) {
   nnk_factor sorted[NNK_MAX_FACTORS] = {0};
   int64_t stride = 1;
-  for (int i = space->count - 1; i >= 0; stride *= space->pieces[i--].size) {
-    const nnk_piece *piece = &space->pieces[i];
+  for (int i = layout->count - 1; i >= 0; stride *= layout->pieces[i--].size) {
+    const nnk_piece *piece = &layout->pieces[i];
     int place = 0;
-    for (const nnk_piece *p = space->pieces; p < space->pieces + space->count; p++)
+    for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++)
       place += p->axis < piece->axis || (p->axis == piece->axis && p->weight > piece->weight);
     sorted[place] = (nnk_factor){piece->axis, piece->size, stride};
   }
   nnk_view view = {0};
-  for (int i = 0; i < space->count; i++) nnk_view_append(&view, sorted[i]);
+  for (int i = 0; i < layout->count; i++) nnk_view_append(&view, sorted[i]);
   return view;
 }
 
@@ -119,10 +119,10 @@ static bool append_piece(nnk_view *image, const nnk_view *view, const nnk_piece 
   return true;
 }
 
-bool nnk_view_in_space(nnk_view *view, const nnk_space *space) {
+bool nnk_view_in_layout(nnk_view *view, const nnk_layout *layout) {
   nnk_view image = {.offset = view->offset};
-  for (int i = 0; i < space->count; i++)
-    if (!append_piece(&image, view, &space->pieces[i])) return false;
+  for (int i = 0; i < layout->count; i++)
+    if (!append_piece(&image, view, &layout->pieces[i])) return false;
   *view = image;
   return true;
 }
