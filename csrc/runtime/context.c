@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "runtime/execute.h"
-#include "runtime/screen.h"
+#include "runtime/ports/screen.h"
 #include "runtime/threads.h"
 
 enum { WORK_BETWEEN_ASKING = 1 << 22 };

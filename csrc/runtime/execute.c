@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "runtime/frames.h"
+#include "runtime/ports/frames.h"
 
 static nnk_status check_binding(const nnk_program *program, nnk_memory memory, int64_t index,
                                 const nnk_binding *binding, nnk_diag *diag) {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/screen.h"
+#include "runtime/ports/screen.h"
 #include "sim/guard.h"
 #include "sim/timeline.h"
 

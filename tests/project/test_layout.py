@@ -45,6 +45,22 @@ def test_includes_point_only_downwards():
     assert not upward
 
 
+def test_reading_and_writing_onnx_do_not_include_each_other():
+    def side(name):
+        return "writer" if name.startswith(("onnx/write/", "onnx/export.h")) else "reader"
+
+    umbrella = "onnx/onnx.h"
+    names = [path.relative_to(ROOT / "csrc").as_posix() for path in SOURCES]
+    crossing = [
+        f"{name} includes {header}"
+        for name in names
+        if name.startswith("onnx/") and name != umbrella
+        for header in re.findall(r'#include "(onnx/.*)"', (ROOT / "csrc" / name).read_text())
+        if header == umbrella or side(header) != side(name)
+    ]
+    assert not crossing
+
+
 def test_only_the_bindings_include_python():
     assert {layer_of(path) for path in SOURCES if "<Python.h>" in path.read_text()} == {"bindings"}
 

@@ -1,5 +1,6 @@
 // What an operator's importer works with. To add an operator, write one function and one row in a
-// family under ops/. As with the builder, the first failure sticks, and NULL operands are harmless.
+// family: a file in layers/, tensors/ or control/. As with the builder, the first failure sticks,
+// and NULL operands are harmless.
 #pragma once
 
 #include "onnx/read/importer.h"

@@ -4,7 +4,7 @@
 #include "base/dtype.h"
 #include "base/limits.h"
 #include "base/numbers.h"
-#include "onnx/onnx.h"
+#include "onnx/import.h"
 #include "onnx/read/proto.h"
 
 typedef struct nnk_importer {

@@ -1,5 +1,5 @@
 // ONNX has no depthwise gradient, so one that no pass could decompose is written as it was read.
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 nnk_out_value *nnk_write_depthwise_gradient(nnk_writer *w) {
   static const char *const FILTERS[] = {"NCHW", "HWCN", "other"};

@@ -1,7 +1,7 @@
 // Maps, a step at a time, and integer arithmetic.
 #include <math.h>
 
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 // The steps that are one ONNX operator over the same operands.
 static const char *const OPERATORS[NNK_EXPR_OP_COUNT] = {

@@ -1,5 +1,5 @@
 // Gathers, scatters, scans and sorts.
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 static int64_t parameter(const nnk_writer *w, int i) { return w->node->attrs.host.parameters[i]; }
 

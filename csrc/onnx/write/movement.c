@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 nnk_out_value *nnk_out_reshaped(nnk_writer *w, nnk_out_value *x, const nnk_shape *shape) {
   nnk_shape asked = *shape;

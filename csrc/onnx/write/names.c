@@ -1,7 +1,7 @@
 // Unique names for tensors and operators. The model's own come first; the rest derive from them.
 #include <string.h>
 
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 typedef struct name_entry {
   const char *name;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/limits.h"
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 enum { VARINT = 0, DELIMITED = 2, FIXED32 = 5, LONGEST_LENGTH = 5 };
 enum {

@@ -1,7 +1,7 @@
 // Grids, as QuantizeLinear and DequantizeLinear.
 #include <math.h>
 
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 nnk_out_value *nnk_out_rounded(nnk_writer *w, nnk_out_value *x, nnk_format grid) {
   if (grid.dtype == NNK_I16) nnk_out_need(w, 21, "a 16-bit activation");

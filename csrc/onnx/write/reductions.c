@@ -1,5 +1,5 @@
 // Reductions, and the layers that are made of them.
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 static nnk_out_value *reduce(nnk_writer *w, nnk_out_value *x, nnk_reduce_kind kind, int64_t axes,
                              bool keepdims) {

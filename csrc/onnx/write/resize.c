@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 // Whether the scales alone give the sizes. A size needs no scale of its own if their ratio is one.
 static bool find_scales(const nnk_resample_attrs *r, const nnk_shape *in, float *scales) {

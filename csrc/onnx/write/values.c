@@ -1,7 +1,7 @@
 // Operators, constants, and sizes that are worked out at run time.
 #include <string.h>
 
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 static bool check(nnk_writer *w, bool allocated) {
   if (!allocated && w->build.status == NNK_OK) w->build.status = nnk_out_of_memory(w->build.diag);

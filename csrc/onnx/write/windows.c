@@ -1,7 +1,7 @@
 // Convolutions, pools and matrix products.
 #include <math.h>
 
-#include "onnx/write/write.h"
+#include "onnx/write/writer.h"
 
 static void window_attributes(nnk_writer *w, const nnk_window *window) {
   int64_t pads[] = {window->pad_begin[0], window->pad_begin[1], window->pad_end[0],

@@ -1,6 +1,6 @@
 #include "quant/observe/part.h"
 
-#include "runtime/screen.h"
+#include "runtime/ports/screen.h"
 #include "tiling/schedule.h"
 
 nnk_env nnk_quiet_env(const nnk_env *env) {

@@ -1,8 +1,8 @@
 // Loads, stores and copies: the same box on both sides, one of which may be any strided view.
 #include "kernels/copy.h"
 
-#include "runtime/digits.h"
 #include "runtime/stage.h"
+#include "runtime/stages/digits.h"
 
 static bool valid(const nnk_group *group, const nnk_stage *stage) {
   if (stage->operand_count != 1) return false;

@@ -2,8 +2,8 @@
 // strided slices and repeats. Only the outermost digit of rows, and of columns, travels far.
 #include "base/limits.h"
 #include "kernels/copy.h"
-#include "runtime/digits.h"
 #include "runtime/stage.h"
+#include "runtime/stages/digits.h"
 
 // The digit that carries the result's `axis` along the operand's, or NULL.
 static const nnk_digit *leading_digit(const nnk_rearrange_stage *r, int axis) {

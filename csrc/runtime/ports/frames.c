@@ -1,4 +1,4 @@
-#include "runtime/frames.h"
+#include "runtime/ports/frames.h"
 
 static bool is_port(const nnk_buffer *buffer, nnk_memory memory, int64_t port) {
   return buffer && buffer->memory == memory && buffer->port == port;

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "ir/ops/common.h"
-#include "onnx/onnx.h"
+#include "onnx/export.h"
 
 typedef struct nnk_out_value {
   const char *name;
@@ -42,7 +42,7 @@ typedef struct nnk_writer {
   nnk_out_value placeholder;
 } nnk_writer;
 
-// ---- Operators and their attributes (write_values.c)
+// ---- Operators and their attributes (values.c)
 
 void *nnk_out_allocate(nnk_writer *w, size_t count, size_t size);  // zeroed; may be NULL
 nnk_out_value *nnk_out_new_value(nnk_writer *w, nnk_dtype dtype);
@@ -72,7 +72,7 @@ static inline nnk_out_value *nnk_out_input(const nnk_writer *w, int i) {
   return w->values[w->node->inputs[i]->id];
 }
 
-// ---- The encoding (write_proto.c). Attributes go to the latest operator.
+// ---- The encoding (proto.c). Attributes go to the latest operator.
 
 void nnk_out_int(nnk_writer *w, const char *name, int64_t value);
 void nnk_out_ints(nnk_writer *w, const char *name, const int64_t *values, int count);
@@ -81,7 +81,7 @@ void nnk_out_string(nnk_writer *w, const char *name, const char *value);
 void nnk_out_element(nnk_writer *w, const char *name, nnk_dtype dtype, const void *element);
 nnk_status nnk_out_encode(const nnk_writer *w, nnk_bytes *out);
 
-// Finds what the outputs need, and gives it unique names (write_names.c).
+// Finds what the outputs need, and gives it unique names (names.c).
 void nnk_out_name_all(nnk_writer *w);
 
 // ---- Pieces that several primitives use

@@ -1,4 +1,4 @@
-#include "runtime/screen.h"
+#include "runtime/ports/screen.h"
 
 #include <math.h>
 
