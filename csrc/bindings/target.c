@@ -94,7 +94,9 @@ static PyObject *rules(PyObject *Py_UNUSED(module), PyObject *object) {
 
 static PyObject *engine_of(PyObject *Py_UNUSED(module), PyObject *primitive) {
   const char *name = PyUnicode_AsUTF8(primitive);
-  return name ? nnk_py_text(nnk_engine_name(nnk_engine_of(name))) : NULL;
+  if (!name) return NULL;
+  const nnk_op *op = nnk_op_named(name);
+  return nnk_py_text(nnk_engine_name(op ? op->engine : NNK_ENGINE_HOST));
 }
 
 static PyObject *operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {

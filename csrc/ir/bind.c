@@ -73,22 +73,11 @@ static nnk_status bind_dims_node(binder *binding, nnk_node *node) {
 }
 
 static nnk_status bind_node(binder *binding, nnk_node *node) {
-  nnk_attrs *attrs = &node->attrs;
-  if (nnk_is(node, dims)) {
-    NNK_TRY(bind_dims_node(binding, node));
-  } else if (nnk_is(node, slice)) {
-    substitute(binding, attrs->slice.start, NNK_MAX_RANK);
-    substitute(binding, attrs->slice.size, NNK_MAX_RANK);
-  } else if (nnk_is(node, pad)) {
-    substitute(binding, attrs->pad.begin, NNK_MAX_RANK);
-    substitute(binding, attrs->pad.end, NNK_MAX_RANK);
-  } else if (nnk_is(node, resample)) {
-    substitute(binding, attrs->resample.sizes, attrs->resample.axis_count);
-  } else if (nnk_is(node, depthwise_gradient)) {
-    substitute(binding, attrs->depthwise_gradient.size, 4);
-  } else if (nnk_is(node, input) || nnk_is(node, fill) || nnk_is(node, reshape) ||
-             nnk_is(node, expand) || nnk_is(node, tile)) {
-    substitute(binding, attrs->type.dims, NNK_MAX_RANK);
+  if (nnk_is(node, dims)) NNK_TRY(bind_dims_node(binding, node));
+  if (node->op->sizes) {
+    nnk_size_lists sizes = node->op->sizes(&node->attrs);
+    for (size_t i = 0; i < NNK_COUNT(sizes.lists); i++)
+      if (sizes.lists[i]) substitute(binding, sizes.lists[i], sizes.length);
   }
   return nnk_infer(binding->build.graph, node, binding->build.diag);
 }

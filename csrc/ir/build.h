@@ -26,6 +26,12 @@ void *nnk_check_memory(nnk_builder *b, void *memory);
 // The general form: copies op, inputs, attrs, expr and data (not what `data` points to) from
 // `prototype`, then infers and folds. A prototype with a grid is not folded.
 nnk_node *nnk_emit(nnk_builder *b, const nnk_node *prototype);
+// A prototype over some operands, any of which may be NULL after a failure. With this and nnk_emit,
+// a primitive that only one importer makes needs no function of its own below.
+#define NNK_PROTOTYPE(primitive, ...)                \
+  ((nnk_node){.op = &nnk_op_##primitive,             \
+              .inputs = (nnk_node *[]){__VA_ARGS__}, \
+              .input_count = (int)NNK_COUNT(((nnk_node *[]){__VA_ARGS__}))})
 // Folds a small expand or tile of constants too, and what was computed from one. Returns `x` if it
 // is not constant, or is a fill.
 nnk_node *nnk_materialize(nnk_builder *b, nnk_node *x);

@@ -73,12 +73,10 @@ size_t nnk_data_bytes(const nnk_node *node) {
 }
 
 int64_t nnk_node_macs(const nnk_node *node) {
-  bool transposed = nnk_is(node, conv_transpose);
-  if (!transposed && !nnk_is(node, conv) && !nnk_is(node, matmul)) return 0;
-  const nnk_shape *x = &node->inputs[0]->shape, *w = &node->inputs[1]->shape;
-  if (!nnk_shape_is_static(x) || !nnk_shape_is_static(w)) return 0;
-  int64_t each = nnk_is(node, matmul) ? x->dims[x->rank - 1] : w->dims[1] * w->dims[2] * w->dims[3];
-  return nnk_saturating_mul(nnk_shape_elements(transposed ? x : &node->shape), each);
+  if (!node->op->macs) return 0;
+  bool is_static =
+      nnk_shape_is_static(&node->inputs[0]->shape) && nnk_shape_is_static(&node->inputs[1]->shape);
+  return is_static ? node->op->macs(node) : 0;
 }
 
 // ---- Inherited grids

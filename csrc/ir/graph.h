@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/files.h"
-#include "ir/attrs.h"
+#include "ir/primitives.h"
 #include "ir/shape.h"
 #include "ir/table.h"
 #include "kernels/expr.h"

@@ -18,11 +18,6 @@ int nnk_source_position(nnk_origin all, const nnk_source *source);
 
 // ---- Building
 
-// A prototype of `op` over some operands, any of which may be NULL after a failure.
-#define NNK_PROTOTYPE(primitive, ...)                \
-  ((nnk_node){.op = &nnk_op_##primitive,             \
-              .inputs = (nnk_node *[]){__VA_ARGS__}, \
-              .input_count = (int)NNK_COUNT(((nnk_node *[]){__VA_ARGS__}))})
 nnk_type_attrs nnk_type_of(nnk_dtype dtype, const nnk_shape *shape);
 // A constant, fill or dims over `data`, which must live as long as the graph.
 nnk_node *nnk_leaf(nnk_builder *b, const nnk_op *op, nnk_dtype dtype, const nnk_shape *shape,

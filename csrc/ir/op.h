@@ -1,21 +1,15 @@
-// The primitives. Each is one file in ir/ops that ends in one nnk_op, and one line here.
+// The record of a primitive: all that the graph, folding and the manual know of it. The primitives
+// are listed in ir/primitives.h.
 #pragma once
 
 #include "ir/graph.h"
+#include "target/rules.h"
 
-// A graph file stores a primitive by its name.
-// clang-format off
-#define NNK_OPS(X)                                                                          \
-  X(input) X(constant)                                                                      \
-  X(fill) /* one value, in any shape */                                                     \
-  X(dims) /* a small int64 tensor of symbolic sizes; binding makes it a constant */         \
-  X(conv) X(conv_transpose) X(matmul) X(pool) X(reduce) X(resample) X(softmax) X(normalize) \
-  X(map) /* node->expr over float32 and bool operands, which broadcast as in NumPy */       \
-  X(cast) X(reshape) X(transpose) X(slice) X(expand) X(tile) X(concat) X(pad)               \
-  X(depthwise_gradient) /* only until a pass makes it a conv_transpose */                   \
-  X(decode_frame) X(encode_frame) /* frame conversions */ \
-  X(integer) X(gather) X(gather_elements) X(scatter) X(scan) X(top_indices)
-// clang-format on
+// The attributes of a node that are sizes, and so may be symbolic.
+typedef struct nnk_size_lists {
+  nnk_dim *lists[2];  // the second may be NULL
+  int64_t length;     // of each
+} nnk_size_lists;
 
 typedef struct nnk_evaluation {
   const nnk_node *node;     // static, and not empty
@@ -27,19 +21,26 @@ typedef struct nnk_evaluation {
 
 struct nnk_op {
   const char *name;
+  nnk_engine engine;  // where it runs on an NPU, when no rule objects
   int min_inputs, max_inputs;
   // Checks inputs and attributes, which may be anything, and sets node->dtype and node->shape.
   nnk_status (*infer)(nnk_graph *graph, nnk_node *node, nnk_diag *diag);
   // Computes a static node from dense inputs, plainly, for constant folding. Ignores the grid.
   nnk_status (*reference)(const nnk_evaluation *e);  // NULL for a node with no inputs
-  // If set, and true for this node: it runs on the host, whole, as `call`. That is so for the last
-  // line of NNK_OPS, and for a product, a reduce or matmul of integers, and a cast, unless from a
-  // type that nnk_map_takes to a float type or bool that it takes.
+  // If set, and true for this node: it runs on the host, whole, as `call`. That is so for all of
+  // NNK_HOST_OPS, and for a product, a reduce or matmul of integers, and a cast, unless from a type
+  // that nnk_map_takes to a float type or bool that it takes.
   bool (*host_call)(const nnk_node *node, nnk_host_call *call);
   // If set, and true for this node: each result is one of its inputs' values, unchanged. That is so
   // for reshape, transpose, slice, expand, tile, concat, a pad with no new value but 0, and a
   // maximum pool, maximum, minimum and nearest resample.
   bool (*keeps_grid)(const nnk_node *node);
+  // Binding replaces the symbols in these. NULL if no attribute is a size.
+  nnk_size_lists (*sizes)(nnk_attrs *attrs);
+  // Of a node whose first two inputs are static. NULL is 0.
+  int64_t (*macs)(const nnk_node *node);
+  // Roughly, the operations that `reference` takes for each element, apart from MACs. NULL is 1.
+  int64_t (*work)(const nnk_node *node);
   void (*print)(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text);  // attributes
 };
 

@@ -8,23 +8,6 @@ const char *nnk_engine_name(nnk_engine engine) {
   return (size_t)engine < NNK_COUNT(NAMES) ? NAMES[engine] : "";
 }
 
-nnk_engine nnk_engine_of(const char *primitive) {
-  static const char *const PRIMITIVES[] = {
-      [NNK_ENGINE_CONV] = " conv conv_transpose depthwise_gradient matmul ",
-      [NNK_ENGINE_POOL] = " pool reduce ",
-      [NNK_ENGINE_ELEMENTWISE] = " map cast softmax normalize ",
-      [NNK_ENGINE_RESAMPLE] = " resample ",
-      [NNK_ENGINE_DMA] =
-          (" input constant fill dims reshape transpose slice expand tile concat pad "
-           "decode_frame encode_frame "),
-  };
-  char word[64];
-  snprintf(word, sizeof word, " %s ", primitive);
-  for (size_t i = 0; i < NNK_COUNT(PRIMITIVES); i++)
-    if (strstr(PRIMITIVES[i], word)) return (nnk_engine)i;
-  return NNK_ENGINE_HOST;
-}
-
 #define OF(member) offsetof(nnk_demand, member)
 #define ON_HOST "The layer runs on the host."
 #define IN_ROUNDS "A larger window, or a global pool, runs in rounds that keep to the limit."

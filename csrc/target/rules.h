@@ -14,8 +14,6 @@ typedef enum nnk_engine {
 } nnk_engine;
 
 const char *nnk_engine_name(nnk_engine engine);
-// The engine of a primitive, by its name, on an NPU when no rule objects.
-nnk_engine nnk_engine_of(const char *primitive);
 
 // What one command asks of its engine. Members that do not apply are 0.
 typedef struct nnk_demand {

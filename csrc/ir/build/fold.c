@@ -15,8 +15,8 @@ enum {
 };
 
 bool nnk_only_moves(const nnk_node *node) {
-  return node->op->keeps_grid && !nnk_is(node, pool) && !nnk_is(node, reduce) &&
-         !nnk_is(node, resample) && node->op->keeps_grid(node);
+  const nnk_op *op = node->op;
+  return op->engine == NNK_ENGINE_DMA && op->keeps_grid && op->keeps_grid(node);
 }
 
 static bool is_elementwise(const nnk_node *node) {
@@ -26,16 +26,8 @@ static bool is_elementwise(const nnk_node *node) {
 static int64_t elements_of(const nnk_node *node) { return nnk_shape_elements(&node->shape); }
 
 static int64_t work_of(const nnk_node *node) {
-  int64_t each = 1, read = 0;
-  if (nnk_is(node, map)) each = node->expr->step_count;
-  if (nnk_is(node, pool))
-    each = node->attrs.pool.window.kernel[0] * node->attrs.pool.window.kernel[1];
-  if (nnk_is(node, resample) || nnk_is(node, top_indices)) each = 32;
-  for (int i = 0; nnk_is(node, resample) && i < node->attrs.resample.axis_count; i++) {
-    int64_t axis = node->attrs.resample.axes[i];  // one axis may grow before the other shrinks
-    each = nnk_saturating_mul(
-        each, nnk_max(node->inputs[0]->shape.dims[axis] / nnk_max(node->shape.dims[axis], 1), 1));
-  }
+  int64_t each = node->op->work ? node->op->work(node) : 1;
+  int64_t read = 0;
   bool reads_all = !nnk_only_moves(node) && !nnk_is(node, gather);
   for (int i = 0; reads_all && i < node->input_count; i++)
     read = nnk_max(read, elements_of(node->inputs[i]));

@@ -7,6 +7,7 @@
 #include "kernels/host/walk.h"
 
 enum { NNK_MAX_DIMS_ELEMENTS = 256 };  // in a `dims` node
+enum { NNK_COSTLY_ELEMENT = 32 };      // the `work` that a resize or a sort is taken to be
 
 #define NNK_SHAPE_TEXT(graph, shape) (nnk_shape_format(&(graph)->symbols, shape).text)
 #define NNK_DIM_TEXT(graph, dim) (nnk_dim_format(&(graph)->symbols, dim).text)
@@ -48,6 +49,8 @@ nnk_status nnk_infer_declared_shape(nnk_node *node, nnk_diag *diag);
 nnk_status nnk_infer_declared(nnk_graph *graph, nnk_node *node, nnk_diag *diag);   // both
 nnk_status nnk_infer_static(nnk_graph *graph, nnk_node *node, nnk_diag *diag);     // and no symbols
 nnk_status nnk_infer_broadcast(nnk_graph *graph, nnk_node *node, nnk_diag *diag);  // the shape
+
+nnk_size_lists nnk_declared_sizes(nnk_attrs *attrs);  // attrs.type.dims
 
 // ---- Windows
 nnk_status nnk_expect_window(const nnk_node *node, const nnk_window *window, nnk_diag *diag);

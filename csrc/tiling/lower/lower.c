@@ -1,7 +1,5 @@
-// The walk over the graph, its inputs and outputs, maps, and calls on the host.
+// The walk over the graph, with its inputs, constants and outputs.
 #include "tiling/lower/lower.h"
-
-#include <string.h>
 
 #include "base/limits.h"
 
@@ -20,140 +18,24 @@ void nnk_expect_one_axis(nnk_lowering *lw, int64_t count, const char *what) {
                     what, (long long)count, NNK_MAX_DIM);
 }
 
-static nnk_value lower_constant(nnk_lowering *lw) {
+// A constant of shape `stored`, broadcast to the node's.
+static nnk_value known_value(nnk_lowering *lw, const nnk_shape *stored) {
   const nnk_node *node = lw->node;
-  nnk_shape stored = nnk_is(node, fill) ? (nnk_shape){0} : node->shape;
-  nnk_value value = nnk_constant_value(lw, nnk_plain_format(node->dtype), &stored, node->data);
+  nnk_value value = nnk_constant_value(lw, nnk_plain_format(node->dtype), stored, node->data);
   return nnk_expanded(lw, &value, &node->shape);
 }
 
-// The layout of the first full-sized operand that has one, unless it is shuffled and another is
-// not.
-static nnk_layout layout_of_map(nnk_lowering *lw) {
-  const nnk_node *node = lw->node;
-  nnk_layout best = {0}, layout;
-  bool found = false, image = lw->values[node->id].image;
-  for (int i = 0; i < node->input_count; i++) {
-    const nnk_value *operand = nnk_value_of(lw, i);
-    if (nnk_shape_elements(&operand->shape) != nnk_shape_elements(&node->shape)) continue;
-    nnk_value wide = nnk_expanded(lw, nnk_value_of(lw, i), &node->shape);
-    image |= operand->image;
-    if (!nnk_home_layout(&wide, &layout)) continue;
-    if (!found || (nnk_layout_is_shuffled(&best) && !nnk_layout_is_shuffled(&layout)))
-      best = layout;
-    found = true;
-  }
-  if (found) return best;
-  // Large feature maps keep to themselves, as they do in a global pool, and rows stay whole in
-  // DRAM.
-  const int64_t *dims = node->shape.dims;
-  if (!image && node->shape.rank == 4 && dims[3] >= 64 && dims[2] * dims[3] >= 16384)
-    return nnk_layout_along(&node->shape, (int[]){NNK_N, NNK_N, NNK_Y, NNK_X});
-  return nnk_default_layout(&node->shape, image);
-}
+nnk_value nnk_lower_constant(nnk_lowering *lw) { return known_value(lw, &lw->node->shape); }
 
-// A map that alone reads a convolution's unrounded result is that layer's epilogue.
-static void join_producer(nnk_lowering *lw) {
-  for (int i = 0; i < lw->node->input_count; i++) {
-    const nnk_value *operand = nnk_value_of(lw, i);
-    const nnk_lowered_op *writer = operand->storage->writers;
-    if (operand->exclusive && operand->format.dtype == NNK_F32 && writer && !writer->next_writer &&
-        writer->kind == &nnk_stage_conv && nnk_shape_equal(&operand->shape, &lw->node->shape))
-      lw->layer = writer->layer;
-  }
-}
-
-// The bytes of an input that this map only dequantizes, each to its own code on the map's grid.
-static const nnk_value *codes_of(nnk_lowering *lw) {
-  const nnk_node *node = lw->node;
-  nnk_format grid = nnk_stored_format(node);
-  if (!nnk_is(node, map) || node->input_count != 1 || grid.dtype != NNK_U8 ||
-      !nnk_is(node->inputs[0], cast) || nnk_stored_format(node->inputs[0]).dtype != NNK_F32)
-    return NULL;
-  const nnk_node *bytes = node->inputs[0]->inputs[0];
-  const nnk_value *codes = &lw->values[bytes->id];
-  if (bytes->dtype != NNK_U8 || codes->storage->memory != NNK_INPUT) return NULL;
-  for (int code = 0; code <= UINT8_MAX; code++) {
-    uint8_t stored = 0;
-    nnk_store_real(&stored, grid, 0, nnk_expr_evaluate(node->expr, &(float){(float)code}));
-    if (stored != code) return NULL;
-  }
-  return codes;
-}
-
-// The same memory, read in another format of the same type.
-static nnk_value reinterpreted(nnk_lowering *lw, const nnk_value *input, nnk_format format) {
-  nnk_value value = *input;
-  value.format = format;
-  value.storage = nnk_image_storage(lw, format, input->storage->shape);
-  value.storage->memory = NNK_INPUT;
-  value.storage->port = input->storage->port;
-  value.storage->flat = true;
-  return value;
-}
-
-static nnk_value lower_map(nnk_lowering *lw) {
-  const nnk_node *node = lw->node;
-  const nnk_expr *expr = nnk_is(node, map) ? node->expr : &(nnk_expr){.operand_count = 1};
-  if (nnk_is(node, map) && !expr->step_count && node->input_count == 1 && node->dtype == NNK_F32 &&
-      node->inputs[0]->dtype == NNK_F32)
-    return nnk_converted(lw, nnk_value_of(lw, 0), nnk_stored_format(node));
-  const nnk_value *codes = codes_of(lw);
-  if (codes) return reinterpreted(lw, codes, nnk_stored_format(node));
-  join_producer(lw);
-  nnk_layout layout = layout_of_map(lw);
-  nnk_access operands[NNK_MAX_OPERANDS];
-  for (int i = 0; i < node->input_count; i++)
-    operands[i] = nnk_read_broadcast(lw, nnk_value_of(lw, i), &node->shape, &layout);
-  nnk_lowered_op op = {&nnk_stage_map, .expr = expr, .operand_count = node->input_count,
-                       .operands = operands};
-  return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
-}
-
-static nnk_value lower_on_host(nnk_lowering *lw, const nnk_host_call *call) {
-  const nnk_node *node = lw->node;
-  nnk_parameters parameters = {0};
-  nnk_access operands[NNK_HOST_MAX_INPUTS];
-  parameters.host.call = *call;
-  lw->layer = NULL;
-  for (int i = 0; i <= node->input_count; i++) {
-    const nnk_node *tensor = i ? node->inputs[i - 1] : node;
-    parameters.host.shapes[i].rank = tensor->shape.rank;
-    memcpy(parameters.host.shapes[i].dims, tensor->shape.dims,
-           (size_t)tensor->shape.rank * sizeof(nnk_dim));
-    if (!i) continue;
-    nnk_value plain = nnk_converted(lw, nnk_value_of(lw, i - 1), nnk_plain_format(tensor->dtype));
-    operands[i - 1] = nnk_read_dense(lw, &plain);
-  }
-  nnk_value result = nnk_flat_value(lw, nnk_plain_format(node->dtype), &node->shape);
-  nnk_add_lowered_op(
-      lw, (nnk_lowered_op){&nnk_stage_host, &parameters, .out = nnk_read_dense(lw, &result),
-                           .operand_count = node->input_count, .operands = operands});
-  return result;
-}
+nnk_value nnk_lower_fill(nnk_lowering *lw) { return known_value(lw, &(nnk_shape){0}); }
 
 static const struct {
   const nnk_op *op;
   nnk_value (*lower)(nnk_lowering *lw);
 } LOWERINGS[] = {
-    {&nnk_op_constant, lower_constant},
-    {&nnk_op_fill, lower_constant},
-    {&nnk_op_map, lower_map},
-    {&nnk_op_cast, lower_map},
-    {&nnk_op_conv, nnk_lower_conv},
-    {&nnk_op_matmul, nnk_lower_matmul},
-    {&nnk_op_pool, nnk_lower_pool},
-    {&nnk_op_reduce, nnk_lower_reduce},
-    {&nnk_op_resample, nnk_lower_resample},
-    {&nnk_op_reshape, nnk_lower_reshape},
-    {&nnk_op_transpose, nnk_lower_transpose},
-    {&nnk_op_slice, nnk_lower_slice},
-    {&nnk_op_expand, nnk_lower_expand},
-    {&nnk_op_tile, nnk_lower_tile},
-    {&nnk_op_concat, nnk_lower_concat},
-    {&nnk_op_pad, nnk_lower_pad},
-    {&nnk_op_decode_frame, nnk_lower_decode_frame},
-    {&nnk_op_encode_frame, nnk_lower_encode_frame},
+#define X(name) {&nnk_op_##name, nnk_lower_##name},
+    NNK_LOWERED_OPS(X)
+#undef X
 };
 
 static nnk_value lower_primitive(nnk_lowering *lw) {
@@ -162,7 +44,7 @@ static nnk_value lower_primitive(nnk_lowering *lw) {
   if (nnk_is(node, input)) return lw->values[node->id];
   if (!nnk_shape_elements(&node->shape))
     return nnk_constant_value(lw, nnk_plain_format(node->dtype), &node->shape, NULL);
-  if (node->op->host_call && node->op->host_call(node, &call)) return lower_on_host(lw, &call);
+  if (node->op->host_call && node->op->host_call(node, &call)) return nnk_lower_on_host(lw, &call);
   for (size_t i = 0; i < NNK_COUNT(LOWERINGS); i++)
     if (LOWERINGS[i].op == node->op) return LOWERINGS[i].lower(lw);
   lw->status =

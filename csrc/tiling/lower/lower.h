@@ -1,29 +1,18 @@
-// Lowering each primitive. Every function takes lw->node, whose result is not empty, and returns
-// its value.
+// Lowering each primitive.
 #pragma once
 
 #include "tiling/lower/value.h"
 
-nnk_value nnk_lower_conv(nnk_lowering *lw);
-nnk_value nnk_lower_matmul(nnk_lowering *lw);
+// Each takes lw->node, whose result is not empty, and returns its value.
+#define X(name) nnk_value nnk_lower_##name(nnk_lowering *lw);
+NNK_LOWERED_OPS(X)
+#undef X
+nnk_value nnk_lower_on_host(nnk_lowering *lw, const nnk_host_call *call);
 
-nnk_value nnk_lower_pool(nnk_lowering *lw);
-nnk_value nnk_lower_reduce(nnk_lowering *lw);
+// ---- What several of them use
+
 // Sums an image over its rows and columns; the result has a column for each job.
 nnk_storage *nnk_accumulate(nnk_lowering *lw, nnk_reduce *reduce, nnk_access image);
-
-nnk_value nnk_lower_reshape(nnk_lowering *lw);
-nnk_value nnk_lower_transpose(nnk_lowering *lw);
-nnk_value nnk_lower_slice(nnk_lowering *lw);
-nnk_value nnk_lower_expand(nnk_lowering *lw);
-nnk_value nnk_lower_tile(nnk_lowering *lw);
-nnk_value nnk_lower_concat(nnk_lowering *lw);
-nnk_value nnk_lower_pad(nnk_lowering *lw);
-nnk_value nnk_lower_resample(nnk_lowering *lw);
-
-nnk_value nnk_lower_decode_frame(nnk_lowering *lw);
-nnk_value nnk_lower_encode_frame(nnk_lowering *lw);
-
 // Runs a stage into new storage that holds a tensor of this shape in `layout`.
 nnk_value nnk_compute(nnk_lowering *lw, nnk_lowered_op op, nnk_format format,
                       const nnk_layout *layout, const nnk_shape *shape);

@@ -92,6 +92,10 @@ nnk_status nnk_infer_declared_shape(nnk_node *node, nnk_diag *diag) {
   return NNK_OK;
 }
 
+nnk_size_lists nnk_declared_sizes(nnk_attrs *attrs) {
+  return (nnk_size_lists){.lists = {attrs->type.dims}, .length = NNK_MAX_RANK};
+}
+
 nnk_status nnk_infer_declared(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   (void)graph;
   NNK_TRY(nnk_infer_declared_dtype(node, diag));

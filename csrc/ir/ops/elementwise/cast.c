@@ -15,6 +15,7 @@ static bool host_call(const nnk_node *node, nnk_host_call *call) {
 
 const nnk_op nnk_op_cast = {
     .name = "cast",
+    .engine = NNK_ENGINE_ELEMENTWISE,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,

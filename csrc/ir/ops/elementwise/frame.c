@@ -49,5 +49,22 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
   nnk_bytes_printf(text, " %s", nnk_frame_layout_of(&node->attrs.frame).name);
 }
 
-const nnk_op nnk_op_decode_frame = {"decode_frame", 1, 1, infer, evaluate, .print = print};
-const nnk_op nnk_op_encode_frame = {"encode_frame", 1, 1, infer, evaluate, .print = print};
+const nnk_op nnk_op_decode_frame = {
+    .name = "decode_frame",
+    .engine = NNK_ENGINE_DMA,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .infer = infer,
+    .reference = evaluate,
+    .print = print,
+};
+
+const nnk_op nnk_op_encode_frame = {
+    .name = "encode_frame",
+    .engine = NNK_ENGINE_DMA,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .infer = infer,
+    .reference = evaluate,
+    .print = print,
+};

@@ -62,10 +62,14 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
   }
 }
 
+static int64_t work(const nnk_node *node) { return node->expr->step_count; }
+
 const nnk_op nnk_op_map = {
     .name = "map",
+    .engine = NNK_ENGINE_ELEMENTWISE,
     .max_inputs = NNK_EXPR_MAX_OPERANDS,
     .infer = infer,
     .reference = evaluate,
+    .work = work,
     .print = print,
 };

@@ -10,6 +10,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 
 const nnk_op nnk_op_gather_elements = {
     .name = "gather_elements",
+    .engine = NNK_ENGINE_HOST,
     .min_inputs = 2,
     .max_inputs = 2,
     .infer = infer,

@@ -45,6 +45,7 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
 
 const nnk_op nnk_op_integer = {
     .name = "integer",
+    .engine = NNK_ENGINE_HOST,
     .min_inputs = 1,
     .max_inputs = 3,
     .infer = infer,

@@ -18,6 +18,7 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
 
 const nnk_op nnk_op_scatter = {
     .name = "scatter",
+    .engine = NNK_ENGINE_HOST,
     .min_inputs = 3,
     .max_inputs = 3,
     .infer = infer,

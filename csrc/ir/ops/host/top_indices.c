@@ -21,12 +21,19 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
   if (parameters[3]) nnk_bytes_printf(text, " last");
 }
 
+static int64_t work(const nnk_node *node) {
+  (void)node;
+  return NNK_COSTLY_ELEMENT;
+}
+
 const nnk_op nnk_op_top_indices = {
     .name = "top_indices",
+    .engine = NNK_ENGINE_HOST,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,
     .reference = nnk_evaluate_on_host,
     .host_call = nnk_stored_host_call,
+    .work = work,
     .print = print,
 };

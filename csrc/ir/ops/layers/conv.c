@@ -45,11 +45,18 @@ static nnk_status evaluate(const nnk_evaluation *e) {
   return NNK_OK;
 }
 
+static int64_t macs(const nnk_node *node) {
+  const nnk_dim *w = node->inputs[1]->shape.dims;
+  return nnk_saturating_mul(nnk_shape_elements(&node->shape), w[1] * w[2] * w[3]);
+}
+
 const nnk_op nnk_op_conv = {
     .name = "conv",
+    .engine = NNK_ENGINE_CONV,
     .min_inputs = 2,
     .max_inputs = 3,
     .infer = infer,
     .reference = evaluate,
+    .macs = macs,
     .print = nnk_print_convolution,
 };

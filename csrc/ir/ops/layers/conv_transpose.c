@@ -59,11 +59,18 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
   nnk_print_convolution(graph, node, text);
 }
 
+static int64_t macs(const nnk_node *node) {
+  const nnk_dim *w = node->inputs[1]->shape.dims;
+  return nnk_saturating_mul(nnk_shape_elements(&node->inputs[0]->shape), w[1] * w[2] * w[3]);
+}
+
 const nnk_op nnk_op_conv_transpose = {
     .name = "conv_transpose",
+    .engine = NNK_ENGINE_CONV,
     .min_inputs = 2,
     .max_inputs = 3,
     .infer = infer,
     .reference = evaluate,
+    .macs = macs,
     .print = print,
 };

@@ -30,10 +30,16 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
                    attrs->from_depthwise ? " from_depthwise" : "");
 }
 
+static nnk_size_lists sizes(nnk_attrs *attrs) {
+  return (nnk_size_lists){.lists = {attrs->depthwise_gradient.size}, .length = 4};
+}
+
 const nnk_op nnk_op_depthwise_gradient = {
     .name = "depthwise_gradient",
+    .engine = NNK_ENGINE_CONV,
     .min_inputs = 2,
     .max_inputs = 2,
     .infer = infer,
+    .sizes = sizes,
     .print = print,
 };

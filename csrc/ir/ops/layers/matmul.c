@@ -55,12 +55,19 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
   nnk_print_bounds(node->attrs.matmul.bounds, text);
 }
 
+static int64_t macs(const nnk_node *node) {
+  const nnk_shape *x = &node->inputs[0]->shape;
+  return nnk_saturating_mul(nnk_shape_elements(&node->shape), x->dims[x->rank - 1]);
+}
+
 const nnk_op nnk_op_matmul = {
     .name = "matmul",
+    .engine = NNK_ENGINE_CONV,
     .min_inputs = 2,
     .max_inputs = 3,
     .infer = infer,
     .reference = evaluate,
     .host_call = host_call,
+    .macs = macs,
     .print = print,
 };

@@ -46,6 +46,7 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
 
 const nnk_op nnk_op_normalize = {
     .name = "normalize",
+    .engine = NNK_ENGINE_ELEMENTWISE,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,

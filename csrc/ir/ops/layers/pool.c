@@ -67,12 +67,19 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
     nnk_print_list(graph, "counted_pads", counted, 4, text);
 }
 
+static int64_t work(const nnk_node *node) {
+  const int64_t *kernel = node->attrs.pool.window.kernel;
+  return kernel[0] * kernel[1];
+}
+
 const nnk_op nnk_op_pool = {
     .name = "pool",
+    .engine = NNK_ENGINE_POOL,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,
     .reference = evaluate,
     .keeps_grid = keeps_grid,
+    .work = work,
     .print = print,
 };

@@ -40,6 +40,7 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
 
 const nnk_op nnk_op_reduce = {
     .name = "reduce",
+    .engine = NNK_ENGINE_POOL,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,

@@ -159,12 +159,29 @@ const char *nnk_tie_name(nnk_tie tie) {
   return NAMES[tie];
 }
 
+static nnk_size_lists sizes(nnk_attrs *attrs) {
+  return (nnk_size_lists){.lists = {attrs->resample.sizes}, .length = attrs->resample.axis_count};
+}
+
+static int64_t work(const nnk_node *node) {
+  int64_t each = NNK_COSTLY_ELEMENT;
+  for (int i = 0; i < node->attrs.resample.axis_count; i++) {
+    int64_t axis = node->attrs.resample.axes[i];  // one axis may grow before the other shrinks
+    int64_t shrinkage = node->inputs[0]->shape.dims[axis] / nnk_max(node->shape.dims[axis], 1);
+    each = nnk_saturating_mul(each, nnk_max(shrinkage, 1));
+  }
+  return each;
+}
+
 const nnk_op nnk_op_resample = {
     .name = "resample",
+    .engine = NNK_ENGINE_RESAMPLE,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,
     .reference = evaluate,
     .keeps_grid = keeps_grid,
+    .sizes = sizes,
+    .work = work,
     .print = print,
 };

@@ -41,6 +41,7 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
 
 const nnk_op nnk_op_concat = {
     .name = "concat",
+    .engine = NNK_ENGINE_DMA,
     .min_inputs = 1,
     .max_inputs = NNK_MAX_NODES,
     .infer = infer,

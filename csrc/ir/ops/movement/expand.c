@@ -25,9 +25,11 @@ static nnk_status evaluate(const nnk_evaluation *e) {
 
 const nnk_op nnk_op_expand = {
     .name = "expand",
+    .engine = NNK_ENGINE_DMA,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,
     .reference = evaluate,
     .keeps_grid = nnk_always,
+    .sizes = nnk_declared_sizes,
 };

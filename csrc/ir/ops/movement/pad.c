@@ -74,12 +74,18 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
   nnk_print_list(graph, "end", pad->end, node->shape.rank, text);
 }
 
+static nnk_size_lists sizes(nnk_attrs *attrs) {
+  return (nnk_size_lists){.lists = {attrs->pad.begin, attrs->pad.end}, .length = NNK_MAX_RANK};
+}
+
 const nnk_op nnk_op_pad = {
     .name = "pad",
+    .engine = NNK_ENGINE_DMA,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,
     .reference = evaluate,
     .keeps_grid = keeps_grid,
+    .sizes = sizes,
     .print = print,
 };

@@ -45,12 +45,18 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
   nnk_print_list(graph, "step", node->attrs.slice.step, node->shape.rank, text);
 }
 
+static nnk_size_lists sizes(nnk_attrs *attrs) {
+  return (nnk_size_lists){.lists = {attrs->slice.start, attrs->slice.size}, .length = NNK_MAX_RANK};
+}
+
 const nnk_op nnk_op_slice = {
     .name = "slice",
+    .engine = NNK_ENGINE_DMA,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,
     .reference = evaluate,
     .keeps_grid = nnk_always,
+    .sizes = sizes,
     .print = print,
 };

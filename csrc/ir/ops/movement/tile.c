@@ -36,10 +36,12 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
 
 const nnk_op nnk_op_tile = {
     .name = "tile",
+    .engine = NNK_ENGINE_DMA,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,
     .reference = evaluate,
     .keeps_grid = nnk_always,
+    .sizes = nnk_declared_sizes,
     .print = print,
 };

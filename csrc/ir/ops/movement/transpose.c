@@ -29,6 +29,7 @@ static void print(const nnk_graph *graph, const nnk_node *node, nnk_bytes *text)
 
 const nnk_op nnk_op_transpose = {
     .name = "transpose",
+    .engine = NNK_ENGINE_DMA,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer,

@@ -14,4 +14,9 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   return NNK_OK;
 }
 
-const nnk_op nnk_op_dims = {.name = "dims", .infer = infer, .print = nnk_print_elements};
+const nnk_op nnk_op_dims = {
+    .name = "dims",
+    .engine = NNK_ENGINE_DMA,
+    .infer = infer,
+    .print = nnk_print_elements,
+};

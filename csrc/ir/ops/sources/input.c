@@ -1,3 +1,8 @@
 #include "ir/ops/common.h"
 
-const nnk_op nnk_op_input = {.name = "input", .infer = nnk_infer_declared};
+const nnk_op nnk_op_input = {
+    .name = "input",
+    .engine = NNK_ENGINE_DMA,
+    .infer = nnk_infer_declared,
+    .sizes = nnk_declared_sizes,
+};

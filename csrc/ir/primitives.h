@@ -1,5 +1,12 @@
-// The attributes of each primitive. All are records (base/record.h): add members at the end.
-// Axes count from 0 and are never negative; a set of axes is a bit mask.
+// The primitives and their attributes. To add one, put its name in one of the three lists, and:
+//
+//   - write a file in ir/ops that ends in its nnk_op (ir/op.h), with any attributes declared here;
+//   - make it from an importer in onnx/ops, with nnk_emit;
+//   - write nnk_write_<name> in onnx/write;
+//   - give it a way to run, as its list says.
+//
+// tests/project/test_primitives.py names whatever is missing. A graph file stores a primitive by
+// its name, so the order is free.
 #pragma once
 
 #include "ir/shape.h"
@@ -8,6 +15,33 @@
 #include "kernels/pool.h"
 #include "kernels/reduce.h"
 #include "kernels/resample.h"
+
+// clang-format off
+// Each becomes stages or views through nnk_lower_<name>, in tiling/lower.
+#define NNK_LOWERED_OPS(X)                                                         \
+  X(constant)                                                                      \
+  X(fill) /* one value, in any shape */                                            \
+  X(conv) X(matmul) X(pool) X(reduce) X(resample)                                  \
+  X(map) /* node->expr over float32 and bool operands, which broadcast */          \
+  X(cast) X(reshape) X(transpose) X(slice) X(expand) X(tile) X(concat) X(pad)      \
+  X(decode_frame) X(encode_frame) /* frame conversions */
+
+// Each is rewritten as other primitives before tiling, by a pass in nnk_decompose.
+#define NNK_DECOMPOSED_OPS(X) \
+  X(conv_transpose) X(depthwise_gradient) X(softmax) X(normalize)
+
+// Each runs on the host, on whole tensors, as its record's `host_call`.
+#define NNK_HOST_OPS(X) \
+  X(integer) X(gather) X(gather_elements) X(scatter) X(scan) X(top_indices)
+
+#define NNK_OPS(X)                                                                 \
+  X(input)                                                                         \
+  X(dims) /* a small int64 tensor of symbolic sizes, until they are bound */       \
+  NNK_LOWERED_OPS(X) NNK_DECOMPOSED_OPS(X) NNK_HOST_OPS(X)
+// clang-format on
+
+// ---- Attributes. All are records (base/record.h): add members at the end. Axes count from 0 and
+// are never negative; a set of axes is a bit mask.
 
 typedef struct nnk_bounds {
   double low, high;  // the result is clamped to these; infinite for none
