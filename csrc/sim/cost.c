@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "sim/tuning.h"
+
 static double round_up(double value, double granule) {
   return granule == 1 ? value : ceil(value / granule) * granule;
 }
@@ -56,46 +58,54 @@ static void rate_array(const nnk_figures *has, const nnk_group *group, const nnk
   if (is_wide(group, &stage->operands[1])) rate->cycles *= 2;
 }
 
-// A CPU takes dense 3x3 layers in 4x4 blocks by Winograd's method, at a third of the cost, and
-// reads the weights (then four times as many) again in every command, from its last cache.
+static bool uses_winograd(const nnk_figures *has, const nnk_group *group, const nnk_stage *stage) {
+  const nnk_conv *conv = &stage->parameters->conv;
+  const nnk_window *window = &conv->window;
+  for (int i = 0; i < 2; i++) {
+    int64_t dilation = window->dilation[i];
+    int64_t extent = nnk_extent_of(group, &stage->out, NNK_Y + i);
+    if (window->kernel[i] != 3 || window->stride[i] != 1) return false;
+    if (dilation != 1 && extent < NNK_WINOGRAD_LEAST_DILATIONS * dilation) return false;
+  }
+  return conv->group_inputs >= has->array_outputs;
+}
+
+// In every command, a CPU reads the weights again from its last cache, and copies or transforms
+// every input channel.
 static void adjust_for_cpu(const nnk_figures *has, const nnk_group *group, const nnk_stage *stage,
                            double work, nnk_rate *rate) {
   const nnk_conv *conv = &stage->parameters->conv;
   const nnk_window *window = &conv->window;
-  bool blocked = conv->group_inputs >= has->array_outputs;
-  for (int i = 0; i < 2; i++) {
-    int64_t spacing = window->dilation[i];  // of a block's rows or columns
-    blocked &= window->kernel[i] == 3 && window->stride[i] == 1 &&
-               (spacing == 1 || 8 * spacing <= nnk_extent_of(group, &stage->out, NNK_Y + i));
-  }
+  bool winograd = uses_winograd(has, group, stage);
   double weight_bytes =
       (double)nnk_max(nnk_element_bytes(nnk_buffer_of(group, &stage->operands[1])), 2);
-  double reading =
-      work * weight_bytes * (blocked ? 4 : 1) * has->clock_hz / has->scratchpad_bytes_per_second;
-  rate->channel_cycles = reading;
-  rate->fixed_cycles *= 2;  // it sets up the copy of its input
-  // Each command copies, or transforms, every input channel.
-  if (conv->groups == 1)
-    rate->pixel_cycles = (double)(conv->group_inputs * window->stride[0] * window->stride[1]) *
-                         (blocked ? 0.8 : 0.15);
-  if (blocked) {
-    rate->cycles /= 3;
-    for (int i = 0; i < 2; i++) rate->granule[i] = 4 * (double)window->dilation[i];
+  if (winograd) weight_bytes *= NNK_WINOGRAD_WEIGHT_GROWTH;
+  rate->channel_cycles = work * weight_bytes * has->clock_hz / has->scratchpad_bytes_per_second;
+  rate->fixed_cycles *= NNK_CPU_CONV_LAUNCHES;
+  if (conv->groups == 1) {
+    double inputs = (double)(conv->group_inputs * window->stride[0] * window->stride[1]);
+    rate->pixel_cycles = inputs * (winograd ? NNK_CPU_TRANSFORM_CYCLES : NNK_CPU_COPY_CYCLES);
+  }
+  if (winograd) {
+    rate->cycles /= NNK_WINOGRAD_SPEEDUP;
+    for (int i = 0; i < 2; i++) rate->granule[i] = NNK_WINOGRAD_BLOCK * (double)window->dilation[i];
   }
 }
 
-// Starting a run defeats the prefetcher for about as long as this many bytes take to stream.
-#define CPU_RUN_BYTES 1024.0
+static double run_cycles_of(const nnk_target *target, const nnk_buffer *buffer) {
+  if (buffer->memory == NNK_RING_BUFFER) return 0;
+  int64_t bytes = nnk_length(nnk_buffer_reach(buffer));
+  bool uncached = bytes > NNK_CPU_UNCACHED_CACHES * target->has.scratchpad_bytes;
+  return uncached ? nnk_dram_cycles(target, NNK_CPU_RUN_BYTES) : 0;
+}
 
 static void rate_runs(const nnk_target *target, const nnk_group *group, const nnk_stage *stage,
                       nnk_rate *rate) {
   rate->all_channels = (double)nnk_stage_domain(stage)->channels;
-  for (int i = -1; i < stage->operand_count && (i < 0 || stage->kind != &nnk_stage_conv); i++) {
-    const nnk_buffer *buffer = nnk_buffer_of(group, i < 0 ? &stage->out : &stage->operands[i]);
-    if (buffer->memory != NNK_RING_BUFFER &&
-        nnk_length(nnk_buffer_reach(buffer)) > 8 * target->has.scratchpad_bytes)
-      rate->run_cycles += nnk_dram_cycles(target, CPU_RUN_BYTES);
-  }
+  rate->run_cycles = run_cycles_of(target, nnk_buffer_of(group, &stage->out));
+  if (stage->kind == &nnk_stage_conv) return;  // adjust_for_cpu prices its reading
+  for (int i = 0; i < stage->operand_count; i++)
+    rate->run_cycles += run_cycles_of(target, nnk_buffer_of(group, &stage->operands[i]));
 }
 
 static double lanes_of(const nnk_figures *has, nnk_engine engine) {

@@ -2,9 +2,8 @@
 #include <string.h>
 
 #include "kernels/copy.h"
+#include "sim/tuning.h"
 #include "tiling/plan/tiler.h"
-
-#define STREAMING_GROUP_BYTES 16e6
 
 static nnk_status emit_ports(const nnk_graph *graph, nnk_program *program, nnk_diag *diag) {
   for (int64_t i = 0; i < graph->inputs.count + graph->outputs.count; i++) {
@@ -155,7 +154,7 @@ static nnk_status emit_stage(nnk_program *program, nnk_stage *stage, const nnk_l
 static void alternate_directions(nnk_program *program, const nnk_tiled *tiled) {
   bool backward = false;
   for (int64_t g = 0; g < program->groups.count && !program->target.has.is_npu; g++) {
-    if (tiled->groups.items[g].found.estimate.dram_bytes < STREAMING_GROUP_BYTES) continue;
+    if (tiled->groups.items[g].found.estimate.dram_bytes < NNK_STREAMING_GROUP_BYTES) continue;
     program->groups.items[g].tiling.backward = backward;
     backward = !backward;
   }

@@ -1,9 +1,8 @@
 #include "passes/pass.h"
+#include "sim/tuning.h"
 #include "tiling/plan/tiler.h"
 
-// Tensors that stay on chip save traffic but leave less room for tiles, so the search is repeated
-// with these shares of the scratchpad set aside for them.
-static const double RESIDENT_SHARES[] = {0, 0.2, 0.45};
+static const double RESIDENT_SHARES[] = NNK_RESIDENT_SHARES;
 
 static bool improves(nnk_goal goal, const nnk_partition *a, const nnk_partition *b) {
   if (goal == NNK_LEAST_MEMORY && a->dram_peak != b->dram_peak) return a->dram_peak < b->dram_peak;

@@ -2,10 +2,8 @@
 #include <math.h>
 
 #include "base/limits.h"
+#include "sim/tuning.h"
 #include "tiling/lower/lower.h"
-
-// More per-channel scales than this are filled in on chip if they are all the same.
-enum { MOST_STORED_SCALES = 4096 };
 
 typedef struct {
   nnk_conv conv;
@@ -108,7 +106,7 @@ static nnk_access bias_of(nnk_lowering *lw, const layer *l) {
 
 static nnk_access scales_of(nnk_lowering *lw, const layer *l, int64_t batch) {
   int64_t channels = l->shape[NNK_C];
-  if (!l->weight_scales && channels > MOST_STORED_SCALES) {
+  if (!l->weight_scales && channels > NNK_MOST_STORED_SCALES) {
     nnk_expr fill = {.step_count = 1};
     fill.steps[0] = (nnk_expr_step){NNK_X_CONST, .k0 = (float)(sum_scale(l, 0) / l->format.scale)};
     nnk_access out = nnk_whole_access(
@@ -154,7 +152,8 @@ static int64_t inputs_that_fit(const nnk_lowering *lw, const layer *l) {
   for (int axis = NNK_Y; axis <= NNK_X; axis++)
     pixels *= (double)nnk_min(nnk_length(nnk_window_reads(window, axis, (nnk_span){0, 1})),
                               l->image.shape.dims[axis]);
-  double weights = (double)(window->kernel[0] * window->kernel[1] * nnk_min(l->shape[NNK_C], 4));
+  double weights = (double)(window->kernel[0] * window->kernel[1] *
+                            nnk_min(l->shape[NNK_C], NNK_FEW_OUTPUT_CHANNELS));
   double each = pixels * (double)nnk_dtype_size(l->image.format.dtype) +
                 weights * (double)nnk_dtype_size(l->weights.format.dtype);
   return nnk_max((int64_t)((double)has->scratchpad_bytes / 2 / each), 1);

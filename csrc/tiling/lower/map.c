@@ -1,4 +1,5 @@
 // Elementwise expressions and casts.
+#include "sim/tuning.h"
 #include "tiling/lower/lower.h"
 
 // The layout of the first full-sized operand that has one, unless it is shuffled and another is
@@ -21,8 +22,9 @@ static nnk_layout layout_of_map(nnk_lowering *lw) {
   // Large feature maps keep to themselves, as they do in a global pool, and rows stay whole in
   // DRAM.
   const int64_t *dims = node->shape.dims;
-  if (!image && node->shape.rank == 4 && dims[3] >= 64 && dims[2] * dims[3] >= 16384)
-    return nnk_layout_along(&node->shape, (int[]){NNK_N, NNK_N, NNK_Y, NNK_X});
+  bool large = node->shape.rank == 4 && dims[3] >= NNK_WIDE_FEATURE_MAP &&
+               dims[2] * dims[3] >= NNK_LARGE_FEATURE_MAP;
+  if (large && !image) return nnk_layout_along(&node->shape, (int[]){NNK_N, NNK_N, NNK_Y, NNK_X});
   return nnk_default_layout(&node->shape, image);
 }
 

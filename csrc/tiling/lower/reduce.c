@@ -2,13 +2,8 @@
 #include <math.h>
 
 #include "base/limits.h"
+#include "sim/tuning.h"
 #include "tiling/lower/lower.h"
-
-enum {
-  FEW_VALUES = 16,            // so few are reduced as channels, wherever they lie
-  MANY_ITEMS = 64,            // a batch this long is better taken as pixels
-  PIXELS_FOR_THREADS = 4096,  // a smaller image is not worth sharing among threads
-};
 
 static int64_t within_limit(int64_t size, int64_t limit) {
   return limit ? nnk_min(size, limit) : size;
@@ -47,8 +42,8 @@ nnk_value nnk_lower_pool(nnk_lowering *lw) {
 
 static int64_t jobs_for(const nnk_lowering *lw, const int64_t *image) {
   int64_t cores = lw->lowered->target->has.cores;
-  bool shared = image[NNK_Y] * image[NNK_X] * image[NNK_C] >= 16 * PIXELS_FOR_THREADS &&
-                image[NNK_Y] * image[NNK_X] >= PIXELS_FOR_THREADS && image[NNK_N] < cores;
+  bool shared = image[NNK_Y] * image[NNK_X] * image[NNK_C] >= NNK_ELEMENTS_FOR_THREADS &&
+                image[NNK_Y] * image[NNK_X] >= NNK_PIXELS_FOR_THREADS && image[NNK_N] < cores;
   return shared && !lw->lowered->target->has.is_npu ? cores : 1;
 }
 
@@ -68,7 +63,7 @@ nnk_storage *nnk_accumulate(nnk_lowering *lw, nnk_reduce *reduce, nnk_access ima
 
 // The most values of one result that a single command takes.
 static int64_t most_at_once(const nnk_lowering *lw) {
-  return nnk_max(lw->lowered->target->has.scratchpad_bytes / 32, 1);
+  return nnk_max(lw->lowered->target->has.scratchpad_bytes / NNK_SCRATCHPAD_BYTES_A_VALUE, 1);
 }
 
 // Whether it can accumulate where it lies: every pixel is reduced, and not too much else is.
@@ -102,8 +97,8 @@ static nnk_layout layout_for(const nnk_lowering *lw, const nnk_value *x, int64_t
       *(columns < 0 ? &items : &channels) *= x->shape.dims[axis];
     }
   }
-  *as_channels = short_enough && (count <= FEW_VALUES || items > MANY_ITEMS ||
-                                  (channels == 1 && count <= PIXELS_FOR_THREADS) ||
+  *as_channels = short_enough && (count <= NNK_FEW_REDUCED_VALUES || items > NNK_MANY_ITEMS ||
+                                  (channels == 1 && count <= NNK_PIXELS_FOR_THREADS) ||
                                   (x->shape.rank == 4 && axes == 2));
   return *as_channels ? nnk_layout_with_channels(&x->shape, axes)
                       : nnk_layout_along(&x->shape, along);

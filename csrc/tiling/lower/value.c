@@ -5,10 +5,8 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "sim/tuning.h"
 
-// A constant is laid out afresh for its reader, unless that would repeat it past this many
-// elements.
-enum { MOST_REPEATED = 65536 };
 // So many of a constant's layouts are searched for the one that a reader wants.
 enum { RECENT_GATHERS = 16 };
 
@@ -200,7 +198,7 @@ static nnk_gathering *gather_of(nnk_lowering *lw, nnk_storage *constant, const n
 static nnk_access gathered_constant(nnk_lowering *lw, nnk_access access) {
   const int64_t *shape = access.shape;
   if (shape[0] * shape[1] * shape[2] * shape[3] >
-      nnk_max(access.storage->shape[NNK_C], MOST_REPEATED))
+      nnk_max(access.storage->shape[NNK_C], NNK_MOST_REPEATED))
     return access;
   nnk_storage *storage = nnk_image_storage(lw, access.storage->format, shape);
   storage->memory = NNK_CONSTANT;

@@ -4,9 +4,6 @@
 
 #include "tiling/lowered.h"
 
-// A group holds no more lowered ops than this.
-enum { NNK_MOST_GROUP_OPS = 160 };
-
 // Reused from one candidate to the next.
 typedef struct nnk_candidate {
   nnk_lowered *lowered;

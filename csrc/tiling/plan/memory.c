@@ -2,10 +2,9 @@
 // them.
 #include <math.h>
 
+#include "sim/tuning.h"
 #include "tiling/plan/ring_buffers.h"
 #include "tiling/plan/tiler.h"
-
-enum { ATTEMPTS = 12 };
 
 typedef struct {
   nnk_tiler *tiler;
@@ -66,7 +65,7 @@ static nnk_status fit_group(planner *p, nnk_span ops, bool *fits, nnk_diag *diag
     if (storage->use.stamp != tiler->candidate.stamp) waiting += bytes;
   }
   nnk_tiling open = group->tiling;
-  for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+  for (int attempt = 0; attempt < NNK_FIT_ATTEMPTS; attempt++) {
     group->tiling = open;
     nnk_found found = nnk_search_tiling(&tiler->profiler, tiler->options->goal, room);
     if (isinf(found.score)) break;
@@ -78,7 +77,7 @@ static nnk_status fit_group(planner *p, nnk_span ops, bool *fits, nnk_diag *diag
       return keep_group(p, &found, diag);
     }
     room = fmax(found.footprint - (double)(top - capacity), found.footprint / 2) *
-           (1 - 0.02 * (attempt + 1));
+           (1 - NNK_FIT_BACKOFF * (attempt + 1));
   }
   *fits = false;
   return NNK_OK;

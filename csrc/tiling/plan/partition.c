@@ -3,14 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "sim/tuning.h"
 #include "tiling/plan/tiler.h"
-
-enum { MOST_OPEN = 8 };
-
-// On a CPU, recomputing a halo costs about what storing a tensor does, but needs no memory. So what
-// a group stores, beyond this many times the cache, is charged this much more for each byte.
-#define CPU_SPILL_CACHES 4.0
-#define CPU_SPILL_CYCLES 3.0
 
 nnk_status nnk_try_group(nnk_tiler *tiler, int64_t begin, int64_t end, bool *valid,
                          nnk_diag *diag) {
@@ -110,24 +104,27 @@ static nnk_status extend(nnk_tiler *tiler, const cut *cuts, int64_t start, int64
   if (isinf(found.score)) return NNK_OK;
   path->score = cuts[start].score + found.score;
   const nnk_figures *has = &tiler->lowered.target->has;
-  double outgrown =
-      during.spilled - cuts[start].live.spilled - CPU_SPILL_CACHES * (double)has->scratchpad_bytes;
-  if (!has->is_npu && outgrown > 0) path->score += CPU_SPILL_CYCLES * outgrown;
+  double outgrown = during.spilled - cuts[start].live.spilled -
+                    NNK_CPU_SPILL_CACHES * (double)has->scratchpad_bytes;
+  if (!has->is_npu && outgrown > 0) path->score += NNK_CPU_SPILL_CYCLES * outgrown;
   path->dram_peak = fmax(cuts[start].dram_peak, during.spilled);
   return NNK_OK;
 }
 
-// A very large graph gets a narrower search.
-static void choose_effort(int64_t ops, int *most_open, int64_t *longest) {
-  *most_open = ops <= 64 ? MOST_OPEN : ops <= 2000 ? 5 : 3;
-  *longest = ops <= 400 ? NNK_MOST_GROUP_OPS : ops <= 2000 ? 40 : 24;
+static int most_open_starts(int64_t ops) {
+  if (ops <= NNK_SMALL_GRAPH) return NNK_MOST_OPEN_STARTS;
+  return ops <= NNK_LARGE_GRAPH ? NNK_FEWER_OPEN_STARTS : NNK_FEWEST_OPEN_STARTS;
+}
+
+static int64_t longest_group(int64_t ops) {
+  if (ops <= NNK_MEDIUM_GRAPH) return NNK_MOST_GROUP_OPS;
+  return ops <= NNK_LARGE_GRAPH ? NNK_FEWER_GROUP_OPS : NNK_FEWEST_GROUP_OPS;
 }
 
 static nnk_status find_cuts(nnk_tiler *tiler, cut *cuts, nnk_diag *diag) {
-  int64_t count = tiler->lowered.ops.count, longest = 0;
-  cut open[MOST_OPEN + 1];
-  int open_count = 0, most_open = 0;
-  choose_effort(count, &most_open, &longest);
+  int64_t count = tiler->lowered.ops.count, longest = longest_group(count);
+  cut open[NNK_MOST_OPEN_STARTS + 1];
+  int open_count = 0, most_open = most_open_starts(count);
   for (int64_t end = 1; end <= count; end++) {
     NNK_TRY(nnk_progress(tiler->options->env, "tiling", end, count, diag));
     int tried = open_count, kept = 0;

@@ -1,12 +1,10 @@
 // Placement: an NPU's engines, or its host.
+#include "sim/tuning.h"
 #include "tiling/plan/tiler.h"
 
 // With less than this there is no room for a command at all, and the host would be doing
 // everything.
 enum { LEAST_SCRATCHPAD = 256 };
-
-// Estimates are a little low when boxes round outwards.
-#define MARGIN 1.25
 
 static nnk_status to_host(nnk_tiler *tiler, nnk_lowered_op *op, const char *rule,
                           const char *reason, nnk_diag *diag) {
@@ -39,7 +37,7 @@ static nnk_status place(nnk_tiler *tiler, nnk_lowered_op *op, nnk_diag *diag) {
     if (rule)
       return to_host(tiler, op, rule->name, nnk_rule_sentence(rule, target, &demand).text, diag);
   }
-  long long least = (long long)(nnk_least_footprint(&tiler->profiler) * MARGIN);
+  long long least = (long long)(nnk_least_footprint(&tiler->profiler) * NNK_FOOTPRINT_MARGIN);
   long long bytes = target->has.scratchpad_bytes;
   if (least <= bytes) return NNK_OK;
   if (bytes < LEAST_SCRATCHPAD)

@@ -2,12 +2,7 @@
 
 #include <math.h>
 
-enum {
-  MOST_PARTS = 1 << 22,  // tiles along one axis; it bounds the time that compiling takes
-  MOST_UNIT = 32,        // rows or columns that tiles are made a multiple of
-  CPU_RING_BUFFER_BYTES = 4 * 1024 * 1024,  // for each thread, unless the smallest tile takes more
-  CPU_CHANNEL_BLOCK = 64,
-};
+#include "sim/tuning.h"
 
 typedef struct {
   const nnk_profiler *profiler;
@@ -17,14 +12,11 @@ typedef struct {
   nnk_found best;
 } search;
 
-// A transfer that compute hides still takes power, and bandwidth from the camera and the host, so
-// even for least time it counts for this share of its duration.
-#define HIDDEN_TRANSFER_WEIGHT 0.25
-
 static double score_of(const search *s, nnk_group_estimate estimate) {
   const nnk_target *target = s->profiler->target;
-  if (s->goal == NNK_LEAST_TRAFFIC) return estimate.dram_bytes + 1e-4 * estimate.cycles;
-  double weight = target->has.is_npu ? HIDDEN_TRANSFER_WEIGHT : 0;
+  if (s->goal == NNK_LEAST_TRAFFIC)
+    return estimate.dram_bytes + NNK_TRAFFIC_CYCLE_WEIGHT * estimate.cycles;
+  double weight = target->has.is_npu ? NNK_HIDDEN_TRANSFER_WEIGHT : 0;
   return estimate.cycles + weight * nnk_dram_cycles(target, estimate.dram_bytes);
 }
 
@@ -32,15 +24,17 @@ static double score_of(const search *s, nnk_group_estimate estimate) {
 static double consider(search *s, nnk_choice choice, double footprint) {
   nnk_tiling *t = &choice.tiling;
   int64_t tiles_across = nnk_ceil_div(s->extent[NNK_X], t->tile_width);
-  if (footprint > s->room || tiles_across > MOST_PARTS ||
-      s->extent[NNK_Y] / t->iteration_rows > MOST_PARTS ||
-      s->extent[NNK_C] / t->tile_channels > MOST_PARTS)
+  if (footprint > s->room || tiles_across > NNK_MOST_CUTS ||
+      s->extent[NNK_Y] / t->iteration_rows > NNK_MOST_CUTS ||
+      s->extent[NNK_C] / t->tile_channels > NNK_MOST_CUTS)
     return INFINITY;
   if (!t->jobs) t->jobs = tiles_across * nnk_ceil_div(s->extent[NNK_Y], t->tile_height);
   nnk_group_estimate estimate = nnk_estimate_cost(s->profiler, &choice, footprint);
   double score = score_of(s, estimate);
   t->parts = estimate.parts;
-  if (score < s->best.score) s->best = (nnk_found){choice, estimate, footprint, score};
+  if (score < s->best.score)
+    s->best =
+        (nnk_found){.choice = choice, .estimate = estimate, .footprint = footprint, .score = score};
   return score;
 }
 
@@ -51,7 +45,7 @@ static int64_t even_part(int64_t extent, int64_t parts, int64_t unit) {
 }
 
 static int64_t unit_along(const search *s, int axis) {
-  return s->profiler->unit[axis] <= MOST_UNIT ? s->profiler->unit[axis] : 1;
+  return s->profiler->unit[axis] <= NNK_MOST_TILE_UNIT ? s->profiler->unit[axis] : 1;
 }
 
 // ---- An NPU: for each number of rows an iteration, the widest tile that fits.
@@ -85,7 +79,8 @@ static double search_npu(search *s, nnk_choice choice) {
       choice.tiling.iteration_rows = rows;
       double score = consider_widest(s, choice);
       if (score >= last) break;
-      best = fmin(best, last = score);
+      last = score;
+      best = fmin(best, score);
     }
     choice.tiling.iteration_rows = height;
     best = fmin(best, consider_widest(s, choice));
@@ -99,7 +94,7 @@ static double search_npu(search *s, nnk_choice choice) {
 
 static double search_cpu_iterations(search *s, nnk_choice choice, double *footprint) {
   double best = INFINITY;
-  int64_t first = nnk_min(4 * unit_along(s, NNK_Y), choice.tiling.tile_height);
+  int64_t first = nnk_min(NNK_CPU_TILE_UNITS * unit_along(s, NNK_Y), choice.tiling.tile_height);
   for (int64_t rows = first;; rows *= 2) {
     choice.tiling.iteration_rows = nnk_min(rows, choice.tiling.tile_height);
     double bytes = nnk_estimate_footprint(s->profiler, &choice), score = consider(s, choice, bytes);
@@ -118,16 +113,20 @@ static double search_cpu(search *s, nnk_choice choice) {
   double best = INFINITY;
   for (int64_t tiles_across = 1;; tiles_across *= 2) {
     double footprint = 0, score = INFINITY;
-    choice.tiling.tile_width = even_part(s->extent[NNK_X], tiles_across, 4 * unit_along(s, NNK_X));
+    choice.tiling.tile_width =
+        even_part(s->extent[NNK_X], tiles_across, NNK_CPU_TILE_UNITS * unit_along(s, NNK_X));
     for (int64_t tiles_down = 1;
          tiles_down == 1 || others * tiles_across * tiles_down <= has->cores; tiles_down *= 2) {
-      choice.tiling.tile_height = even_part(s->extent[NNK_Y], tiles_down, 4 * unit_along(s, NNK_Y));
+      choice.tiling.tile_height =
+          even_part(s->extent[NNK_Y], tiles_down, NNK_CPU_TILE_UNITS * unit_along(s, NNK_Y));
       score = fmin(score, search_cpu_iterations(s, choice, &footprint));
       if (choice.tiling.tile_height == 1) break;
     }
     bool settled =
         others * tiles_across >= has->cores && 2 * footprint <= (double)has->scratchpad_bytes;
-    if (choice.tiling.tile_width == 1 || score > 1.05 * best || (settled && score > 0.99 * best))
+    bool loses = score > NNK_NARROWER_LOSES * best;
+    bool gains_little = score > NNK_NARROWER_GAINS_LITTLE * best;
+    if (choice.tiling.tile_width == 1 || loses || (settled && gains_little))
       return fmin(best, score);
     best = fmin(best, score);
   }
@@ -145,19 +144,21 @@ static bool can_cut_channels(const nnk_group *group) {
 static void search_chunks(search *s) {
   const nnk_group *group = s->profiler->group;
   const nnk_figures *has = &s->profiler->target->has;
-  int64_t block = has->is_npu ? has->array_outputs : CPU_CHANNEL_BLOCK;
-  nnk_choice choice = {group->tiling};
+  int64_t block = has->is_npu ? has->array_outputs : NNK_CPU_CHANNEL_BLOCK;
+  nnk_choice choice = {.tiling = group->tiling};
   double best = INFINITY;
   int setbacks = 0;
-  for (int64_t tile_channels = s->extent[NNK_C]; setbacks < 2;
-       tile_channels = even_part(tile_channels, 2, block)) {
-    choice.tiling.tile_channels = tile_channels;
+  for (int64_t channels = s->extent[NNK_C]; setbacks < 2;
+       channels = even_part(channels, 2, block)) {
+    choice.tiling.tile_channels = channels;
     double score = has->is_npu ? search_npu(s, choice) : search_cpu(s, choice);
-    if (!isinf(best) && score >= best) setbacks += score > 1.2 * best ? 2 : 1;
+    if (!isinf(best) && score >= best) {
+      if (score > NNK_SMALLER_CHUNK_LOSES * best) return;
+      setbacks++;
+    }
     best = fmin(best, score);
-    if (tile_channels == 1 || !can_cut_channels(group) ||
-        (tile_channels <= block && !isinf(best) && !has->is_npu))
-      return;
+    if (channels == 1 || !can_cut_channels(group)) return;
+    if (!has->is_npu && channels <= block && !isinf(best)) return;
   }
 }
 
@@ -172,11 +173,11 @@ double nnk_least_footprint(const nnk_profiler *profiler) {
 
 nnk_found nnk_search_tiling(const nnk_profiler *profiler, nnk_goal goal, double room) {
   bool npu = profiler->target->has.is_npu;
-  search s = {profiler,
-              profiler->group->tiling.extent,
-              goal,
-              npu ? room : CPU_RING_BUFFER_BYTES,
-              {.score = INFINITY}};
+  search s = {.profiler = profiler,
+              .extent = profiler->group->tiling.extent,
+              .goal = goal,
+              .room = npu ? room : NNK_CPU_RING_BUFFER_BYTES,
+              .best = {.score = INFINITY}};
   search_chunks(&s);
   if (!npu && isinf(s.best.score)) {
     s.room = INFINITY;
