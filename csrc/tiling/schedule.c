@@ -1,9 +1,8 @@
 #include "passes/pass.h"
+#include "sim/tuning.h"
 #include "tiling/plan/tiler.h"
 
-// Tensors that stay on chip save traffic but leave less room for tiles, so the search is repeated
-// with these shares of the scratchpad set aside for them.
-static const double RESIDENT_SHARES[] = {0, 0.2, 0.45};
+static const double RESIDENT_SHARES[] = NNK_RESIDENT_SHARES;
 
 static bool improves(nnk_goal goal, const nnk_partition *a, const nnk_partition *b) {
   if (goal == NNK_LEAST_MEMORY && a->dram_peak != b->dram_peak) return a->dram_peak < b->dram_peak;
@@ -14,7 +13,7 @@ static nnk_status choose_partition(nnk_tiler *tiler, nnk_partition *best, nnk_di
   for (size_t i = 0; i < NNK_COUNT(RESIDENT_SHARES); i++) {
     nnk_partition partition = {.resident_share = RESIDENT_SHARES[i]};
     NNK_TRY(nnk_choose_residents(tiler, partition.resident_share, diag));
-    NNK_TRY(nnk_partition_drafts(tiler, &partition, diag));
+    NNK_TRY(nnk_partition_ops(tiler, &partition, diag));
     if (!i || improves(tiler->options->goal, &partition, best)) *best = partition;
     if (!tiler->lowered.target->has.is_npu || best->count <= 1) break;
   }
@@ -31,8 +30,8 @@ static nnk_status tile(nnk_graph *graph, const nnk_schedule_options *options, nn
   NNK_TRY(nnk_builtin_target("cpu", &tiler.host, diag));
   NNK_TRY(nnk_decompose(graph, &(nnk_pass_options){options->target, options->env}, diag));
   NNK_TRY(nnk_lower(graph, &tiler.lowered, diag));
-  NNK_TRY(nnk_order_drafts(&tiler.lowered, diag));
-  NNK_TRY(nnk_place_drafts(&tiler, diag));
+  NNK_TRY(nnk_order_ops(&tiler.lowered, diag));
+  NNK_TRY(nnk_place_ops(&tiler, diag));
   NNK_TRY(choose_partition(&tiler, &partition, diag));
   NNK_TRY(nnk_plan_memory(&tiler, &partition, &tiled, diag));
   NNK_TRY(nnk_emit_program(&tiler, graph, &tiled, program, diag));

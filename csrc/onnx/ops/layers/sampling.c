@@ -1,0 +1,250 @@
+// Sampling at positions that are only known at run time.
+#include "onnx/ops/call.h"
+
+enum { LINEAR, NEAREST, CUBIC };
+enum { ZEROS, BORDER, REFLECTION };
+enum { MOST_AXES = 3, MOST_TAPS = 4 };
+
+typedef struct sampler {
+  nnk_builder *b;
+  int filter, padding;
+  bool corners;
+} sampler;
+
+// What one tap reads along one axis, for every sample.
+typedef struct tap {
+  nnk_node *offset, *weight;  // the weight is NULL for 1
+} tap;
+
+static nnk_node *linear(nnk_builder *b, nnk_node *x, double slope, double shift) {
+  x = nnk_scaled(b, x, slope);
+  return shift == 0 ? x : nnk_binary_with(b, NNK_X_ADD, x, shift);
+}
+
+// The filter's value for tap `index`, at `fraction` of the way between two pixels.
+static nnk_node *tap_weight(const sampler *s, nnk_node *fraction, int index) {
+  const double a = -0.75;
+  nnk_builder *b = s->b;
+  if (s->filter == NEAREST) return NULL;
+  if (s->filter == LINEAR) return index ? fraction : linear(b, fraction, -1, 1);
+  nnk_node *distance = nnk_unary(b, NNK_X_ABS, linear(b, fraction, 1, 1 - index));
+  bool near = index == 1 || index == 2;
+  nnk_node *sum = near ? linear(b, distance, a + 2, -a - 3) : linear(b, distance, a, -5 * a);
+  sum = linear(b, nnk_times(b, sum, distance), 1, near ? 0 : 8 * a);
+  return linear(b, nnk_times(b, sum, distance), 1, near ? 1 : -4 * a);
+}
+
+static nnk_node *reflect(const sampler *s, nnk_node *pixel, double size) {
+  nnk_builder *b = s->b;
+  double margin = s->corners ? 0 : 0.5, period = 2 * (size - 1 + 2 * margin);
+  if (size == 1) return pixel;
+  nnk_node *distance = nnk_unary(b, NNK_X_ABS, linear(b, pixel, 1, margin));
+  nnk_node *phase = nnk_binary_with(b, NNK_X_FMOD, distance, period);
+  return linear(b, nnk_binary(b, NNK_X_MIN, phase, linear(b, phase, -1, period)), 1, -margin);
+}
+
+static int tap_count(const sampler *s) {
+  return s->filter == CUBIC ? 4 : 1 + (s->filter == LINEAR);
+}
+
+// `position` is in pixels, along an axis of `size` pixels that are `stride` elements apart.
+static void find_taps(const sampler *s, nnk_node *position, double size, double stride, tap *taps) {
+  nnk_builder *b = s->b;
+  nnk_node *base = nnk_unary(b, s->filter == NEAREST ? NNK_X_ROUND : NNK_X_FLOOR, position);
+  nnk_node *fraction = nnk_minus(b, position, base);
+  for (int i = 0; i < tap_count(s); i++) {
+    nnk_node *pixel = linear(b, base, 1, i - (s->filter == CUBIC));
+    if (s->padding == REFLECTION) pixel = reflect(s, pixel, size);
+    nnk_node *inside = nnk_clamped(b, pixel, 0, size - 1), *weight = tap_weight(s, fraction, i);
+    if (s->padding == ZEROS) {
+      if (!weight) weight = nnk_real(b, 1);
+      weight = nnk_masked(b, nnk_binary(b, NNK_X_EQUAL, pixel, inside), weight, 0);
+    }
+    taps[i] = (tap){nnk_scaled(b, nnk_cast(b, inside, NNK_I32), stride), weight};
+  }
+}
+
+// Sums the weighted values at every combination of one tap along each axis. The feature maps are
+// [images, channels, pixels], and the taps broadcast to `shape`, [images, channels, ...].
+static nnk_node *sum_taps(const sampler *s, nnk_node *feature_maps, tap taps[][MOST_TAPS], int axes,
+                          const nnk_shape *shape) {
+  nnk_builder *b = s->b;
+  int count = tap_count(s), combinations = 1;
+  for (int axis = 0; axis < axes; axis++) combinations *= count;
+  nnk_shape flat = {3, {shape->dims[0], shape->dims[1], nnk_dim_product(b, shape, 2, shape->rank)}};
+  nnk_node *sum = NULL;
+  for (int i = 0; i < combinations; i++) {
+    tap joint = taps[0][i % count];
+    for (int axis = 1, rest = i / count; axis < axes; axis++, rest /= count) {
+      joint.offset = nnk_plus(b, joint.offset, taps[axis][rest % count].offset);
+      joint.weight = nnk_affine(b, joint.weight, taps[axis][rest % count].weight, NULL);
+    }
+    nnk_node *offsets = nnk_reshape(b, nnk_expand(b, joint.offset, shape), &flat);
+    nnk_node *values = nnk_reshape(b, nnk_gather_elements(b, feature_maps, offsets, 2), shape);
+    sum = nnk_affine(b, values, joint.weight, sum);
+  }
+  return sum;
+}
+
+static nnk_node *grid_sample(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *grid = nnk_operand_at(c, 1);
+  nnk_shape shape = c->x->shape;
+  int axes = shape.rank - 2;
+  if (!nnk_require_rank(c, c->x, 3, 2 + MOST_AXES, "the input") ||
+      !nnk_require_rank(c, grid, shape.rank, shape.rank, "the grid"))
+    return NULL;
+  if (grid->shape.dims[axes + 1] != axes || grid->dtype != NNK_F32)
+    return nnk_invalid(c, "the grid needs %d float coordinates for each sample", axes);
+  int mode = nnk_attr_choice(c, "mode", "linear nearest cubic bilinear nearest bicubic");
+  sampler s = {b, mode % 3, nnk_attr_choice(c, "padding_mode", "zeros border reflection"),
+               nnk_attr_int(c, "align_corners", 0)};
+  nnk_dim samples = nnk_dim_product(b, &grid->shape, 1, axes + 1);
+  nnk_node *points = nnk_reshape(b, grid, NNK_SHAPE(shape.dims[0], 1, samples, axes));
+  tap taps[MOST_AXES][MOST_TAPS] = {0};
+  int64_t stride = 1;
+  for (int i = 0; i < axes; i++) {  // coordinates start with the last axis
+    int axis = shape.rank - 1 - i;
+    int64_t size = nnk_static_size(c, shape.dims[axis]);
+    nnk_node *position = linear(b, nnk_take(b, points, 3, i), 1, 1);  // from 0 to 2
+    position = linear(b, position, (double)(size - s.corners) / 2, s.corners ? 0 : -0.5);
+    find_taps(&s, position, (double)size, (double)stride, taps[i]);
+    stride = nnk_saturating_mul(stride, size);
+    shape.dims[axis] = grid->shape.dims[axis - 1];
+  }
+  nnk_node *feature_maps = nnk_reshape(b, c->x, NNK_SHAPE(shape.dims[0], shape.dims[1], stride));
+  nnk_node *sum =
+      sum_taps(&s, feature_maps, taps, axes, NNK_SHAPE(shape.dims[0], shape.dims[1], samples));
+  return nnk_reshape(b, sum, &shape);
+}
+
+static nnk_node *affine_grid(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_integers size = nnk_read_integers(c, NULL, 1);
+  int axes = size.count - 2;
+  if (axes < 2 || axes > MOST_AXES ||
+      !nnk_shape_equal(&c->x->shape, NNK_SHAPE(size.at[0], axes, axes + 1)))
+    return nnk_invalid(c, "theta must be [N,2,3] for a size of four numbers, or [N,3,4] for five");
+  nnk_shape shape = {axes + 2, {size.at[0], 1, 1, 1, 1}};
+  shape.dims[axes + 1] = axes;
+  bool corners = nnk_attr_int(c, "align_corners", 0);
+  nnk_node *grid = nnk_reshape(b, nnk_take(b, c->x, 2, axes), &shape);
+  for (int i = 0; i < axes; i++) {  // coordinates start with the last axis
+    int64_t count = size.at[axes + 1 - i];
+    double span = corners && count > 1 ? (double)count - 1 : (double)count;
+    nnk_node *positions = nnk_iota(b, NNK_F32, count, axes - i, axes + 2);
+    positions = linear(b, positions, 2 / span, (1 - (double)count) / span);
+    grid = nnk_affine(b, positions, nnk_reshape(b, nnk_take(b, c->x, 2, i), &shape), grid);
+  }
+  return grid;
+}
+
+// Where each tap of each window reads along one axis, as [images, 1, samples]. The offsets are
+// [images, kernel rows, kernel columns, 2, rows, columns].
+static nnk_node *deformed_positions(nnk_builder *b, nnk_node *offsets, const nnk_window *window,
+                                    int axis) {
+  const nnk_dim *size = offsets->shape.dims;
+  nnk_node *taps = nnk_iota(b, NNK_F32, window->kernel[axis], 1 + axis, 5);
+  taps = linear(b, taps, (double)window->dilation[axis], (double)-window->pad_begin[axis]);
+  nnk_node *starts = nnk_iota(b, NNK_F32, size[4 + axis], 3 + axis, 5);
+  nnk_node *plain = nnk_plus(b, taps, nnk_scaled(b, starts, (double)window->stride[axis]));
+  nnk_node *positions = nnk_plus(b, nnk_take(b, offsets, 3, axis), plain);
+  return nnk_reshape(b, positions, NNK_SHAPE(size[0], 1, size[1] * size[2] * size[4] * size[5]));
+}
+
+// Samples every tap into a channel of its own, then mixes those with a 1x1 convolution.
+static nnk_node *deformable_conv(nnk_call *c) {
+  nnk_builder *b = c->b;
+  nnk_node *w = nnk_operand_at(c, 1), *offsets = nnk_operand_at(c, 2), *mask = nnk_operand_at(c, 4);
+  nnk_window window;
+  if (!nnk_read_window(c, c->x, w, &window)) return NULL;
+  if (c->x->shape.rank != 4) return nnk_unsupported(c, "only 2-D is supported");
+  if (!nnk_require_rank(c, offsets, 4, 4, "the offset") || !nnk_expect_static(c, offsets) ||
+      !nnk_expect_static(c, c->x))
+    return NULL;
+  const nnk_dim *in = c->x->shape.dims, *out = offsets->shape.dims, *kernel = window.kernel;
+  int64_t groups = nnk_attr_int(c, "offset_group", 1), area = kernel[0] * kernel[1];
+  if (groups < 1 || groups > in[1] || in[1] % groups)
+    return nnk_invalid(c, "offset_group must divide the channels");
+  int64_t images = in[0] * groups, depth = in[1] / groups;
+  offsets = nnk_reshape(b, offsets, NNK_SHAPE(images, kernel[0], kernel[1], 2, out[2], out[3]));
+  if (!offsets || !images) return nnk_unsupported(c, "the batch is empty");
+  sampler s = {b, LINEAR, ZEROS};
+  tap taps[2][MOST_TAPS] = {0};
+  for (int i = 0; i < 2; i++)
+    find_taps(&s, deformed_positions(b, offsets, &window, i), (double)in[2 + i],
+              i ? 1 : (double)in[3], taps[i]);
+  int64_t samples = area * out[2] * out[3];
+  nnk_node *x = nnk_reshape(b, c->x, NNK_SHAPE(images, depth, in[2] * in[3]));
+  x = sum_taps(&s, x, taps, 2, NNK_SHAPE(images, depth, samples));
+  if (mask) x = nnk_times(b, x, nnk_reshape(b, mask, NNK_SHAPE(images, 1, samples)));
+  x = nnk_reshape(b, x, NNK_SHAPE(in[0], in[1] * area, out[2], out[3]));
+  w = nnk_reshape(b, w, NNK_SHAPE(w->shape.dims[0], w->shape.dims[1] * area, 1, 1));
+  window = (nnk_window){{1, 1}, {1, 1}, {1, 1}};
+  return nnk_convolve(b, x, w, nnk_operand_at(c, 3), &window, nnk_attr_int(c, "group", 1));
+}
+
+// `count` evenly spread positions in each region, down (axis 0) or across: [regions, 1, rows,
+// columns].
+static nnk_node *region_positions(nnk_call *c, int axis, int64_t count) {
+  nnk_builder *b = c->b;
+  const char *name = "coordinate_transformation_mode";
+  bool shifted = nnk_attr(c, name) ? !nnk_attr_choice(c, name, "half_pixel output_half_pixel")
+                                   : c->opset >= 16;
+  nnk_node *corners =
+      linear(b, nnk_operand_at(c, 1), nnk_attr_real(c, "spatial_scale", 1), shifted ? -0.5 : 0);
+  nnk_node *start = nnk_along_axis(b, nnk_take(b, corners, 1, 1 - axis), 0, 4);
+  nnk_node *length =
+      nnk_minus(b, nnk_along_axis(b, nnk_take(b, corners, 1, 3 - axis), 0, 4), start);
+  if (!shifted) length = nnk_binary_with(b, NNK_X_MAX, length, 1);
+  nnk_node *positions = nnk_iota(b, NNK_F32, count, 2 + axis, 4);
+  return nnk_affine(b, length, linear(b, positions, 1 / (double)count, 0.5 / (double)count), start);
+}
+
+static nnk_node *roi_align(nnk_call *c) {
+  nnk_builder *b = c->b;
+  int64_t ratio = nnk_attr_int(c, "sampling_ratio", 0);
+  int64_t bins[2] = {nnk_attr_int(c, "output_height", 1), nnk_attr_int(c, "output_width", 1)};
+  nnk_attr_choice(c, "mode", "avg");
+  if (nnk_min(nnk_min(bins[0], bins[1]), ratio) < 1 ||
+      nnk_max(nnk_max(bins[0], bins[1]), ratio) > NNK_MAX_WINDOW)
+    return nnk_unsupported(c, "sampling_ratio and the output's sides must be from 1 to %d",
+                           NNK_MAX_WINDOW);
+  if (!nnk_require_rank(c, c->x, 4, 4, "the input") || !nnk_expect_static(c, c->x) ||
+      !nnk_require_rank(c, nnk_operand_at(c, 1), 2, 2, "'rois'"))
+    return NULL;
+  const nnk_dim *in = c->x->shape.dims;
+  sampler s = {b, LINEAR, BORDER};
+  tap taps[2][MOST_TAPS] = {0};
+  for (int axis = 0; axis < 2; axis++) {
+    double size = (double)in[2 + axis];
+    nnk_node *position = region_positions(c, axis, bins[axis] * ratio);
+    nnk_node *near = nnk_binary(b, NNK_X_EQUAL, position, nnk_clamped(b, position, -1, size));
+    find_taps(&s, position, size, axis ? 1 : (double)in[3], taps[axis]);
+    for (int i = 0; i < 2; i++) taps[axis][i].weight = nnk_masked(b, near, taps[axis][i].weight, 0);
+  }
+  nnk_node *feature_maps = nnk_reshape(b, c->x, NNK_SHAPE(in[0], in[1], in[2] * in[3]));
+  feature_maps = nnk_gather(b, feature_maps, nnk_flattened(b, nnk_operand_at(c, 2)), 0);
+  if (!feature_maps) return NULL;
+  nnk_dim regions = feature_maps->shape.dims[0];
+  nnk_node *x = sum_taps(&s, feature_maps, taps, 2,
+                         NNK_SHAPE(regions, in[1], bins[0] * ratio, bins[1] * ratio));
+  return nnk_pooling(b, x,
+                     &(nnk_pool_attrs){NNK_POOL_AVERAGE, {{ratio, ratio}, {ratio, ratio}, {1, 1}}});
+}
+
+const nnk_operator nnk_sampling_operators[] = {
+    NNK_OPERATOR("DeformConv", 19, "float",
+                 "dilations group kernel_shape offset_group pads strides",
+                 "conv gather_elements integer map", "2-D.", 3, 5, deformable_conv),
+    NNK_OPERATOR("RoiAlign", 10, "float",
+                 "coordinate_transformation_mode mode output_height output_width sampling_ratio "
+                 "spatial_scale",
+                 "gather gather_elements integer map pool",
+                 "Averages, with a sampling_ratio above 0.", 3, 3, roi_align),
+    NNK_OPERATOR("GridSample", 16, "float", "align_corners mode padding_mode",
+                 "gather_elements integer map", "Up to three spatial axes.", 2, 2, grid_sample),
+    NNK_OPERATOR("AffineGrid", 20, "float", "align_corners", "map", "The size must be constant.", 2,
+                 2, affine_grid),
+    {{0}},
+};
