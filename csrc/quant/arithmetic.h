@@ -1,0 +1,23 @@
+// How a target rounds, where that is not nnkit's own way. The quantizer then tries its choices in
+// that arithmetic, and prices them by that target's cost.
+#pragma once
+
+#include "ir/graph.h"
+#include "target/target.h"
+
+typedef struct nnk_arithmetic {
+  // On each side of zero, of a 16-bit tensor as a layer reads it.
+  int wide_levels;
+  // Whether operand `slot` of a node may have 16 bits.
+  bool (*takes_wide)(const nnk_node *reader, int slot);
+
+  // Ways of computing some nodes more exactly, at a price. `remedy` gives the hints that way number
+  // `index` adds to a node, or 0.
+  int remedy_count;
+  uint32_t (*remedy)(const nnk_node *node, int index);
+
+  // Each takes a quantized graph, which afterwards is fit only to be run or destroyed.
+  // Rewrites it into ordinary primitives that give the target's bits. Outputs keep their order.
+  nnk_status (*emulate)(nnk_graph *graph, const nnk_target *target, nnk_diag *diag);
+  nnk_status (*time)(nnk_graph *graph, const nnk_target *target, double *cycles, nnk_diag *diag);
+} nnk_arithmetic;
