@@ -302,9 +302,10 @@ static nnk_status write_report(comparer *c, nnk_comparison *report) {
   for (int64_t i = 0; i < c->compiled->outputs.count; i++) {
     const output *o = &c->outputs[i];
     nnk_output_comparison row = {
-        nnk_arena_printf(&report->arena, "%s", c->compiled->outputs.items[i].name),
-        closeness_of(&o->against_reference), o->ssim / (double)c->samples,
-        nnk_tally_psnr(&o->model_against_reference)};
+        .name = nnk_arena_printf(&report->arena, "%s", c->compiled->outputs.items[i].name),
+        .closeness = closeness_of(&o->against_reference),
+        .ssim = o->ssim / (double)c->samples,
+        .model_psnr = nnk_tally_psnr(&o->model_against_reference)};
     if (!row.name || !NNK_PUSH(&report->arena, &report->outputs, row)) {
       return nnk_out_of_memory(c->diag);
     }

@@ -128,6 +128,7 @@ double nnk_saturated_share(const nnk_node *node, const float *values) {
   if (grid.dtype == NNK_NO_DTYPE || count == 0) return 0;
   nnk_range codes = stored_range(grid);
   double low = (codes.low - 0.5) * grid.scale, high = (codes.high + 0.5) * grid.scale;
-  for (int64_t i = 0; i < count; i++) beyond += values[i] < low || values[i] > high;
+  for (int64_t i = 0; i < count; i++)
+    if (values[i] < low || values[i] > high) beyond++;
   return (double)beyond / (double)count;
 }

@@ -88,10 +88,18 @@ static int64_t find_data(encoder *e, const nnk_node *node) {
 static void put_details(const nnk_node *node, nnk_origin all, const void *codes, int64_t data_of,
                         nnk_bytes *out) {
   nnk_stored_annotations annotations = {
-      node->name != NULL,    node->keep_float, node->grid.dtype,
-      node->grid.zero_point, node->grid.scale, node->weights.bits,
-      node->weights.axis,    codes != NULL,    node->gains != NULL,
-      node->gain_axis,       data_of};
+      .named = node->name != NULL,
+      .keep_float = node->keep_float,
+      .grid_dtype = node->grid.dtype,
+      .grid_zero_point = node->grid.zero_point,
+      .grid_scale = node->grid.scale,
+      .weight_bits = node->weights.bits,
+      .weight_axis = node->weights.axis,
+      .integer_weights = codes != NULL,
+      .has_gains = node->gains != NULL,
+      .gain_axis = node->gain_axis,
+      .data_of = data_of,
+  };
   nnk_put_record(out, &annotations, sizeof annotations);
   if (node->name) nnk_put_string(out, node->name);
   nnk_put_integer(out, node->origin.count);

@@ -20,17 +20,22 @@ void nnk_graph_destroy(nnk_graph *graph) {
   nnk_arena_release(&graph->arena);
 }
 
-void nnk_graph_link(nnk_graph *graph, nnk_node *node, nnk_node *before) {
-  node->next = before;
-  node->previous = before ? before->previous : graph->last;
-  *(node->previous ? &node->previous->next : &graph->first) = node;
-  *(before ? &before->previous : &graph->last) = node;
-  graph->node_count++;
+// Makes two nodes neighbours. NULL stands for an end of the list.
+static void join(nnk_graph *graph, nnk_node *earlier, nnk_node *later) {
+  if (earlier)
+    earlier->next = later;
+  else
+    graph->first = later;
+  if (later)
+    later->previous = earlier;
+  else
+    graph->last = earlier;
 }
 
-static void unlink_node(nnk_graph *graph, const nnk_node *node) {
-  *(node->previous ? &node->previous->next : &graph->first) = node->next;
-  *(node->next ? &node->next->previous : &graph->last) = node->previous;
+void nnk_graph_link(nnk_graph *graph, nnk_node *node, nnk_node *before) {
+  join(graph, before ? before->previous : graph->last, node);
+  join(graph, node, before);
+  graph->node_count++;
 }
 
 // Follows replacements to their end, and shortens the path for the next reader.
@@ -56,7 +61,7 @@ void nnk_graph_sweep(nnk_graph *graph) {
   graph->node_count = 0;
   for (nnk_node *node = graph->last; node; node = node->previous) {
     if (!node->uses && !nnk_is(node, input)) {
-      unlink_node(graph, node);
+      join(graph, node->previous, node->next);
       continue;
     }
     graph->node_count++;

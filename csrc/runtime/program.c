@@ -25,14 +25,20 @@ void nnk_program_release(nnk_program *program) {
   nnk_arena_release(&program->arena);
 }
 
+// Returns -1 if a size is impossible.
+static int64_t elements_of(const nnk_tensor_info *port) {
+  int64_t elements = 1;
+  for (int i = 0; i < port->rank; i++) {
+    if (port->shape[i] < 0 || port->shape[i] > NNK_MAX_DIM) return -1;
+    elements = nnk_saturating_mul(elements, port->shape[i]);
+  }
+  return elements;
+}
+
 nnk_status nnk_program_add_port(nnk_program *program, bool output, nnk_tensor_info port,
                                 nnk_diag *diag) {
   nnk_arena *arena = &program->arena;
-  int64_t elements = 1;
-  for (int i = 0; i < port.rank; i++)
-    elements = port.shape[i] < 0 || port.shape[i] > NNK_MAX_DIM || elements < 0
-                   ? -1
-                   : nnk_saturating_mul(elements, port.shape[i]);
+  int64_t elements = elements_of(&port);
   if (elements < 0 || elements > NNK_MAX_ELEMENTS || !nnk_dtype_size(port.dtype) ||
       (uint64_t)elements > SIZE_MAX / 16)
     return nnk_fail_named(diag, port.name, NNK_BAD_PROGRAM, "'%s' has an impossible type or shape",

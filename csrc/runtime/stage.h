@@ -68,6 +68,11 @@ static inline int64_t nnk_extent_of(const nnk_group *group, const nnk_operand *o
   return axis == NNK_C ? operand->channels : nnk_buffer_of(group, operand)->shape[axis];
 }
 
+// For a loop over all that a stage touches: 0 is its result, and 1 to operand_count its operands.
+static inline const nnk_operand *nnk_stage_tensor(const nnk_stage *stage, int index) {
+  return index == 0 ? &stage->out : &stage->operands[index - 1];
+}
+
 // The operand whose coordinates a stage's boxes are in.
 static inline const nnk_operand *nnk_stage_domain(const nnk_stage *stage) {
   return stage->kind->over_operand ? &stage->operands[0] : &stage->out;

@@ -47,6 +47,13 @@ static bool factors_valid(const nnk_buffer *buffer) {
   return buffer->shape[NNK_C] || !buffer->factor_count;
 }
 
+// Any buffer but a ring buffer may be empty, with no channels.
+static bool layout_valid(const nnk_buffer *buffer) {
+  if (buffer->memory != NNK_RING_BUFFER)
+    return shape_valid(buffer->shape, 0) && factors_valid(buffer);
+  return shape_valid(buffer->shape, 1) && buffer->slots > 0 && buffer->row_bytes > 0;
+}
+
 // The size of a buffer's memory, or -1 if there is no such memory.
 static int64_t memory_bytes(const nnk_program *program, const nnk_buffer *buffer) {
   if (buffer->memory == NNK_RING_BUFFER) return program->sizes.ring_buffers;
@@ -63,10 +70,7 @@ static int64_t memory_bytes(const nnk_program *program, const nnk_buffer *buffer
 
 static const char *buffer_fault(const nnk_program *program, const nnk_buffer *buffer) {
   if (!format_valid(buffer)) return "has an impossible type or scale";
-  bool ring = buffer->memory == NNK_RING_BUFFER;
-  if (!shape_valid(buffer->shape, ring) ||
-      !(ring ? buffer->slots > 0 && buffer->row_bytes > 0 : factors_valid(buffer)))
-    return "has an impossible shape";
+  if (!layout_valid(buffer)) return "has an impossible shape";
   int64_t size = nnk_element_bytes(buffer);
   if (buffer->offset % size || buffer->row_bytes % size) return "is misaligned";
   nnk_span reach = nnk_buffer_reach(buffer);

@@ -15,8 +15,8 @@ static nnk_status guard_stage(const nnk_program *program, const nnk_group *group
                        "the %s engine refuses a command (rule %s): %s",
                        nnk_engine_name(rule->engine), rule->name,
                        nnk_rule_sentence(rule, target, &demand).text);
-  for (int i = -1; i < stage->operand_count; i++) {
-    const nnk_buffer *buffer = nnk_buffer_of(group, i < 0 ? &stage->out : &stage->operands[i]);
+  for (int i = 0; i <= stage->operand_count; i++) {
+    const nnk_buffer *buffer = nnk_buffer_of(group, nnk_stage_tensor(stage, i));
     if (!nnk_on_chip(buffer) && stage->kind->engine != NNK_ENGINE_DMA)
       return nnk_fail_in(diag, program, stage->layer, NNK_BAD_PROGRAM,
                          "the %s engine cannot reach DRAM", nnk_engine_name(stage->kind->engine));

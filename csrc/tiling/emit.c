@@ -5,29 +5,38 @@
 #include "sim/tuning.h"
 #include "tiling/plan/tiler.h"
 
+static nnk_status emit_port(nnk_program *program, bool output, nnk_port port, nnk_diag *diag) {
+  nnk_tensor_info info = {.name = port.name ? port.name : "",
+                          .dtype = port.node->dtype,
+                          .rank = port.node->shape.rank,
+                          .shape = port.node->shape.dims};
+  return nnk_program_add_port(program, output, info, diag);
+}
+
 static nnk_status emit_ports(const nnk_graph *graph, nnk_program *program, nnk_diag *diag) {
-  for (int64_t i = 0; i < graph->inputs.count + graph->outputs.count; i++) {
-    bool output = i >= graph->inputs.count;
-    nnk_port port = output ? graph->outputs.items[i - graph->inputs.count] : graph->inputs.items[i];
-    nnk_tensor_info info = {port.name ? port.name : "", port.node->dtype, port.node->shape.rank,
-                            port.node->shape.dims};
-    NNK_TRY(nnk_program_add_port(program, output, info, diag));
-  }
+  for (int64_t i = 0; i < graph->inputs.count; i++)
+    NNK_TRY(emit_port(program, false, graph->inputs.items[i], diag));
+  for (int64_t i = 0; i < graph->outputs.count; i++)
+    NNK_TRY(emit_port(program, true, graph->outputs.items[i], diag));
   return NNK_OK;
 }
 
+static bool touches(const nnk_lowered_op *op, nnk_dtype dtype) {
+  for (int i = 0; i < op->operand_count; i++)
+    if (op->operands[i].storage->format.dtype == dtype) return true;
+  return op->out.storage->format.dtype == dtype;
+}
+
 static const char *precision_of(const nnk_lowered_op *op) {
-  nnk_dtype first = (op->operand_count ? op->operands : &op->out)->storage->format.dtype;
-  if (op->kind == &nnk_stage_conv && first == NNK_U8)
+  const nnk_access *first = op->operand_count ? &op->operands[0] : &op->out;
+  nnk_dtype dtype = first->storage->format.dtype;
+  bool is_conv = op->kind == &nnk_stage_conv;
+  if (is_conv && dtype == NNK_U8)
     return op->operands[1].storage->format.dtype == NNK_I16 ? "int8w16" : "int8";
   if (op->layer->node->keep_float) return nnk_dtype_name(NNK_F32);
-  bool narrow = false;
-  for (int i = -1; i < op->operand_count && op->kind != &nnk_stage_conv; i++) {
-    nnk_dtype dtype = (i < 0 ? &op->out : &op->operands[i])->storage->format.dtype;
-    if (dtype == NNK_I16) return "int16";
-    narrow |= dtype == NNK_U8;
-  }
-  return narrow ? "int8" : nnk_dtype_name(first);
+  if (!is_conv && touches(op, NNK_I16)) return "int16";
+  if (!is_conv && touches(op, NNK_U8)) return "int8";
+  return nnk_dtype_name(dtype);
 }
 
 // The sources' names, or their operators without repeats in a row.
@@ -136,7 +145,8 @@ static nnk_status emit_constants(const nnk_tiler *tiler, nnk_program *program, n
 static nnk_status emit_stage(nnk_program *program, nnk_stage *stage, const nnk_lowered_op *op,
                              nnk_diag *diag) {
   nnk_arena *arena = &program->arena;
-  nnk_layer_info *layer = &program->layers.items[stage->layer = op->layer->index].info;
+  stage->layer = op->layer->index;
+  nnk_layer_info *layer = &program->layers.items[stage->layer].info;
   if (op == op->layer->main && stage->kind == op->kind) {
     layer->group = program->groups.count;
     memcpy(layer->tile, stage->largest, sizeof layer->tile);

@@ -169,9 +169,9 @@ static void folding_keeps_weights_on_their_grid(void) {
       nnk_pad(&b, w, &(nnk_pad_attrs){NNK_PAD_CONSTANT, {1, 0, 2}}),
       nnk_concat(&b, (nnk_node *[]){w, nnk_fill(&b, NNK_F32, &w->shape, 0), w}, 3, 1),
   };
-  int16_t steps[128];
+  int16_t codes[128];
   for (size_t i = 0; i < NNK_COUNT(kept); i++)
-    REQUIRE(kept[i]->weights.bits == 8 && nnk_weight_codes(kept[i], steps), "case %zu", i);
+    REQUIRE(kept[i]->weights.bits == 8 && nnk_weight_codes(kept[i], codes), "case %zu", i);
   REQUIRE(kept[0]->weights.axis == 2 && kept[1]->data == w->data, "the axis, or the sharing");
   REQUIRE(!nnk_reshape(&b, w, SHAPE(3, 8))->weights.bits, "scales that vary along both axes");
   REQUIRE(!nnk_binary_with(&b, NNK_X_ADD, w, 0.01)->weights.bits, "values off the grid");

@@ -120,10 +120,13 @@ static bool compute(nnk_builder *b, const nnk_node *node, nnk_arena *scratch,
     if (!widen(b, scratch, node->inputs[i], &inputs[i])) return false;
   if (nnk_is(node, integer)) return fold_arithmetic(b, node, inputs, out);
   if (nnk_is(node, reduce)) return fold_reduction(b, node, inputs, out);
-  bool gathers = nnk_is(node, gather) || nnk_is(node, gather_elements);
-  bool moves = gathers              ? nnk_is_known(node->inputs[1])
-               : nnk_is(node, cast) ? holds_sizes(node->dtype)
-                                    : nnk_only_moves(node) && has_static_attributes(node);
+  bool moves = false;
+  if (nnk_is(node, gather) || nnk_is(node, gather_elements))
+    moves = nnk_is_known(node->inputs[1]);
+  else if (nnk_is(node, cast))
+    moves = holds_sizes(node->dtype);
+  else
+    moves = nnk_only_moves(node) && has_static_attributes(node);
   if (moves) nnk_evaluate(b, node, inputs, out, scratch);  // handles move like any other int64
   return moves;
 }

@@ -53,7 +53,7 @@ nnk_node *nnk_move_axis(nnk_builder *b, nnk_node *x, int from, int to) {
   if (!has_axis(b, x, from) || !has_axis(b, x, to)) return NULL;
   int64_t order[NNK_MAX_RANK] = {0};
   for (int axis = 0, other = 0; axis < x->shape.rank; axis++) {
-    other += other == from;
+    if (other == from) other++;
     order[axis] = axis == to ? from : other++;
   }
   return nnk_transpose(b, x, order);

@@ -70,7 +70,8 @@ static inline int64_t nnk_window_tap(const nnk_window *window, int axis, int64_t
 
 // ---- References
 static inline float nnk_bounded(double value, nnk_bounds bounds) {
-  return (float)(value < bounds.low ? bounds.low : value > bounds.high ? bounds.high : value);
+  if (value < bounds.low) return (float)bounds.low;
+  return (float)(value > bounds.high ? bounds.high : value);
 }
 static inline double nnk_bias_of(const nnk_evaluation *e, int64_t channel) {
   return e->node->input_count > 2 ? ((const float *)e->inputs[2].data)[channel] : 0;

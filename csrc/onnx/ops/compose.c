@@ -6,8 +6,8 @@ nnk_node *nnk_insert_axis(nnk_builder *b, nnk_node *x, int axis) {
   if (x->shape.rank == NNK_MAX_RANK)
     return nnk_refuse(b, NNK_UNSUPPORTED, "it needs more axes than the limit of %d", NNK_MAX_RANK);
   nnk_shape shape = {.rank = x->shape.rank + 1};
-  for (int i = 0; i < shape.rank; i++)
-    shape.dims[i] = i == axis ? 1 : x->shape.dims[i - (i > axis)];
+  for (int i = 0, old = 0; i < shape.rank; i++)
+    shape.dims[i] = i == axis ? 1 : x->shape.dims[old++];
   return nnk_reshape(b, x, &shape);
 }
 

@@ -114,11 +114,10 @@ static nnk_out_value *write_logic(nnk_writer *w, nnk_expr_op op, const term *x, 
   if (x->value->dtype != NNK_BOOL) return NULL;
   if (op == NNK_X_EQUAL && number_in(y, x) == 0) return NNK_OUT(w, "Not", x->value);
   if (y->value->dtype != NNK_BOOL) return NULL;
-  const char *type = op == NNK_X_MIN || op == NNK_X_MUL ? "And"
-                     : op == NNK_X_MAX                  ? "Or"
-                     : op == NNK_X_EQUAL                ? "Equal"
-                                                        : NULL;
-  return type ? NNK_OUT(w, type, x->value, y->value) : NULL;
+  if (op == NNK_X_MIN || op == NNK_X_MUL) return NNK_OUT(w, "And", x->value, y->value);
+  if (op == NNK_X_MAX) return NNK_OUT(w, "Or", x->value, y->value);
+  if (op == NNK_X_EQUAL) return NNK_OUT(w, "Equal", x->value, y->value);
+  return NULL;
 }
 
 static nnk_out_value *write_prelu(nnk_writer *w, const term *terms, nnk_out_value *const *args) {

@@ -218,7 +218,8 @@ static void put_graph(nnk_bytes *out, const nnk_writer *w) {
 // The version of the file format that came out with an opset, or 8 for the earlier ones.
 static int ir_version_for(int opset) {
   if (opset > 22) return opset - 12;
-  return opset > 20 ? 10 : opset > 18 ? 9 : 8;
+  if (opset > 20) return 10;
+  return opset > 18 ? 9 : 8;
 }
 
 nnk_status nnk_out_encode(const nnk_writer *w, nnk_bytes *out) {

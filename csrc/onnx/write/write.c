@@ -57,7 +57,10 @@ static void write_graph(nnk_writer *w) {
 // written.
 static nnk_status export_as(const nnk_graph *graph, int opset, int *needed, nnk_bytes *out,
                             nnk_diag *diag) {
-  nnk_writer w = {{.diag = diag}, opset, *needed, .attributes = nnk_bytes_make(out->allocator)};
+  nnk_writer w = {.build = {.diag = diag},
+                  .opset = opset,
+                  .needed_opset = *needed,
+                  .attributes = nnk_bytes_make(out->allocator)};
   NNK_TRY(nnk_graph_clone(graph, true, &w.build.graph, diag));
   nnk_graph_sweep(w.build.graph);
   write_graph(&w);

@@ -9,8 +9,8 @@ nnk_status nnk_check_strided_binding(const nnk_program *program, nnk_memory memo
   for (int64_t g = 0; g < program->groups.count; g++) {
     const nnk_group *group = &program->groups.items[g];
     for (const nnk_stage *s = group->stages; s < group->stages + group->stage_count; s++) {
-      for (int i = -1; i < s->operand_count; i++) {
-        const nnk_buffer *buffer = nnk_buffer_of(group, i < 0 ? &s->out : &s->operands[i]);
+      for (int i = 0; i <= s->operand_count; i++) {
+        const nnk_buffer *buffer = nnk_buffer_of(group, nnk_stage_tensor(s, i));
         if (!is_port(buffer, memory, port)) continue;
         if (buffer != nnk_frame_buffer(group, s))
           return nnk_fail(diag, NNK_BAD_INPUT, "it is not a frame, so its row_stride must be 0");

@@ -151,7 +151,10 @@ static nnk_status convert(const nnk_image_spec *spec, const nnk_binding *binding
   side picture = {
       &frame, {binding->data, (ptrdiff_t)binding->row_stride}, .size = {frame.height, frame.width}};
   if (frame.height == t.height && frame.width == t.width) {
-    (encoding ? nnk_frame_encode : nnk_frame_decode)(&frame, picture.memory, isa, &tensor.tile);
+    if (encoding)
+      nnk_frame_encode(&frame, picture.memory, isa, &tensor.tile);
+    else
+      nnk_frame_decode(&frame, picture.memory, isa, &tensor.tile);
     return NNK_OK;
   }
   nnk_arena arena = nnk_arena_make(nnk_allocator_of(&lent));

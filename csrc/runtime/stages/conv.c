@@ -2,21 +2,16 @@
 // is one; and a scale for each channel, if the sums are integers that get requantized.
 #include <stdlib.h>
 
-#include "runtime/stage.h"
+#include "runtime/stages/bias_and_scale.h"
 
-enum { IMAGE, WEIGHTS };
+enum { IMAGE, WEIGHTS, REQUIRED_OPERANDS };
 
 #define LARGEST_BIAS (INT64_C(1) << 62)
 
-// The positions of the optional operands, or 0.
-typedef struct {
-  int bias, scale;
-} extras;
-
-static extras extras_of(const nnk_group *group, const nnk_stage *stage) {
-  bool scaled = nnk_format_of(group, &stage->operands[IMAGE]).dtype != NNK_F32 &&
-                nnk_format_of(group, &stage->out).dtype != NNK_I64;
-  return (extras){stage->operand_count - scaled > 2 ? 2 : 0, scaled ? stage->operand_count - 1 : 0};
+static nnk_optional_operands optional_operands(const nnk_group *group, const nnk_stage *stage) {
+  bool integer_sums = nnk_format_of(group, &stage->operands[IMAGE]).dtype != NNK_F32;
+  bool partial_sums = nnk_format_of(group, &stage->out).dtype == NNK_I64;
+  return nnk_find_optional_operands(stage, REQUIRED_OPERANDS, integer_sums && !partial_sums);
 }
 
 // The constant that an operand is, or is loaded from unchanged; otherwise NULL.
@@ -46,7 +41,7 @@ static nnk_tile constant_tile(const nnk_program *program, const nnk_group *group
 }
 
 static bool valid(const nnk_group *group, const nnk_stage *stage) {
-  if (stage->operand_count < 2) return false;
+  if (stage->operand_count < REQUIRED_OPERANDS) return false;
   const nnk_conv *conv = &stage->parameters->conv;
   const nnk_operand *in = stage->operands;
   nnk_format image = nnk_format_of(group, &in[IMAGE]);
@@ -56,19 +51,11 @@ static bool valid(const nnk_group *group, const nnk_stage *stage) {
   int64_t outputs = nnk_saturating_mul(conv->groups, conv->group_outputs);
   int64_t depth =
       nnk_saturating_mul(conv->group_inputs, conv->window.kernel[0] * conv->window.kernel[1]);
-  extras extra = extras_of(group, stage);
-  if (stage->operand_count != 2 + !!extra.bias + !!extra.scale || stage->out.channels != outputs ||
-      in[IMAGE].channels != nnk_saturating_mul(conv->groups, conv->group_inputs) ||
-      !nnk_has_extents(group, &in[WEIGHTS], 1, depth, outputs))
-    return false;
-  for (int i = 2; i < stage->operand_count; i++) {
-    nnk_dtype dtype = nnk_format_of(group, &in[i]).dtype;
-    bool integer = i == extra.bias && image.dtype != NNK_F32;
-    if (!nnk_has_extents(group, &in[i], 1, 1, outputs) ||
-        !(integer ? dtype == NNK_I32 || dtype == NNK_I64 : dtype == NNK_F32))
-      return false;
-  }
-  return true;
+  int64_t inputs = nnk_saturating_mul(conv->groups, conv->group_inputs);
+  return stage->out.channels == outputs && in[IMAGE].channels == inputs &&
+         nnk_has_extents(group, &in[WEIGHTS], 1, depth, outputs) &&
+         nnk_optional_operands_valid(group, stage, optional_operands(group, stage),
+                                     image.dtype != NNK_F32);
 }
 
 static nnk_span reads(const nnk_stage *stage, int operand, int axis, nnk_span out, int64_t extent) {
@@ -116,7 +103,7 @@ typedef struct {
 
 static void plan(const nnk_program *program, const nnk_group *group, const nnk_stage *stage) {
   nnk_conv_plan *conv = &stage->plan->conv;
-  extras extra = extras_of(group, stage);
+  int bias = optional_operands(group, stage).bias;
   *conv = (nnk_conv_plan){
       .conv = stage->parameters->conv,
       .in = nnk_format_of(group, &stage->operands[IMAGE]),
@@ -124,7 +111,8 @@ static void plan(const nnk_program *program, const nnk_group *group, const nnk_s
       .out = nnk_format_of(group, &stage->out),
       .rows = stage->largest[0],
       .columns = stage->largest[1],
-      .largest_bias = extra.bias ? largest_bias(program, group, &stage->operands[extra.bias]) : 0,
+      .largest_bias =
+          bias == NNK_NO_OPERAND ? 0 : largest_bias(program, group, &stage->operands[bias]),
       .isa = program->isa,
   };
   for (int i = WEIGHTS; i < stage->operand_count; i++)
@@ -141,9 +129,9 @@ static void plan(const nnk_program *program, const nnk_group *group, const nnk_s
 
 static void pack(const nnk_group *group, const nnk_stage *stage, const nnk_tile *tiles,
                  void *packed) {
-  extras extra = extras_of(group, stage);
-  nnk_conv_pack(&stage->plan->conv, &tiles[WEIGHTS], extra.bias ? &tiles[extra.bias] : NULL,
-                extra.scale ? &tiles[extra.scale] : NULL, packed);
+  nnk_optional_operands optional = optional_operands(group, stage);
+  nnk_conv_pack(&stage->plan->conv, &tiles[WEIGHTS], nnk_optional_tile(tiles, optional.bias),
+                nnk_optional_tile(tiles, optional.scale), packed);
 }
 
 static void prepare(const nnk_program *program, const nnk_group *group, const nnk_stage *stage,

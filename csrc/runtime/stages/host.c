@@ -4,7 +4,7 @@
 
 // Tensor 0 is the result, and the rest are the operands. Returns whether the shape fits its buffer.
 static bool describe(const nnk_group *group, const nnk_stage *stage, int index, nnk_dense *tensor) {
-  const nnk_operand *operand = index ? &stage->operands[index - 1] : &stage->out;
+  const nnk_operand *operand = nnk_stage_tensor(stage, index);
   int64_t rank = stage->parameters->host.shapes[index].rank, elements = 1, bound = 1;
   if (rank < 0 || rank > NNK_MAX_RANK) return false;
   *tensor = (nnk_dense){.dtype = nnk_format_of(group, operand).dtype, .rank = (int)rank};

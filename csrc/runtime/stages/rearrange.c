@@ -21,8 +21,12 @@ static nnk_span reads(const nnk_stage *stage, int operand, int axis, nnk_span ou
   for (const nnk_digit *digit = r->digits; digit < r->digits + r->digit_count; digit++) {
     if (digit == leading) continue;
     if (digit->axis == axis) unit *= digit->size;
-    if (digit->from == axis)
-      *(digit->stride < 0 ? &span.begin : &span.end) += (digit->size - 1) * digit->stride;
+    if (digit->from != axis) continue;
+    int64_t travel = (digit->size - 1) * digit->stride;
+    if (travel < 0)
+      span.begin += travel;
+    else
+      span.end += travel;
   }
   if (leading) {
     span.begin += nnk_floor_div(out.begin, unit) * leading->stride;
@@ -65,6 +69,11 @@ typedef struct {
   int64_t at[NNK_AXES];
 } position;
 
+// Along the columns or the channels.
+static int64_t stride_along(const nnk_tile *tile, int64_t axis) {
+  return axis == NNK_X ? tile->pixel_stride : tile->channel_stride;
+}
+
 static void move_blocks(mover *m, int axis, position from) {
   const nnk_tile *in = &m->command->in[0], *out = &m->command->out;
   if (axis == NNK_AXES) {
@@ -93,11 +102,11 @@ static void move_blocks(mover *m, int axis, position from) {
     m->copy.axis_count = outer_axes;
     for (int i = digits - 1; i >= 0; unit *= sizes[i--]) {
       start.at[own[i].from] += rest.begin / unit % sizes[i] * own[i].stride;
-      if (i >= strided + block.level)
-        m->copy.axes[m->copy.axis_count++] = (nnk_copy_axis){
-            i == strided + block.level ? block.count : sizes[i],
-            unit * (axis == NNK_X ? out->pixel_stride : out->channel_stride),
-            own[i].stride * (own[i].from == NNK_X ? in->pixel_stride : in->channel_stride)};
+      int outermost = strided + block.level;
+      if (i < outermost) continue;
+      int64_t count = i == outermost ? block.count : sizes[i];
+      m->copy.axes[m->copy.axis_count++] = (nnk_copy_axis){
+          count, unit * stride_along(out, axis), own[i].stride * stride_along(in, own[i].from)};
     }
     m->to[axis] = rest.begin;
     move_blocks(m, axis + 1, start);

@@ -3,7 +3,7 @@
 // column of a small tensor, and in a later group `finish` or `requantize` combines the columns.
 #include <string.h>
 
-#include "runtime/stage.h"
+#include "runtime/stages/bias_and_scale.h"
 
 static bool holds_values(const nnk_group *group, const nnk_stage *stage) {
   const nnk_reduce *reduce = &stage->parameters->reduce;
@@ -153,27 +153,25 @@ const nnk_stage_kind nnk_stage_finish = {.name = "finish",
                                          .run = finish_run};
 
 // Operands: the sums; a bias, if there is one; and for integers a scale for each channel.
+static nnk_optional_operands requantize_operands(const nnk_stage *stage) {
+  bool integer_sums = stage->parameters->reduce.dtype != NNK_F32;
+  return nnk_find_optional_operands(stage, 1, integer_sums);
+}
+
 static bool requantize_valid(const nnk_group *group, const nnk_stage *stage) {
   const nnk_reduce *reduce = &stage->parameters->reduce;
-  bool integer = reduce->dtype != NNK_F32;
-  int biases = stage->operand_count - 1 - integer;
-  if (!combines_sums(group, stage) || reduce->kind != NNK_REDUCE_SUM || biases < 0 || biases > 1)
-    return false;
-  for (int i = 1; i < stage->operand_count; i++) {
-    nnk_dtype dtype = nnk_format_of(group, &stage->operands[i]).dtype;
-    if (!nnk_has_extents(group, &stage->operands[i], 1, 1, stage->out.channels) ||
-        !(integer && i <= biases ? dtype == NNK_I32 || dtype == NNK_I64 : dtype == NNK_F32))
-      return false;
-  }
-  return integer || nnk_format_of(group, &stage->out).dtype == NNK_F32;
+  bool integer_sums = reduce->dtype != NNK_F32;
+  if (!combines_sums(group, stage) || reduce->kind != NNK_REDUCE_SUM) return false;
+  if (!integer_sums && nnk_format_of(group, &stage->out).dtype != NNK_F32) return false;
+  return nnk_optional_operands_valid(group, stage, requantize_operands(stage), integer_sums);
 }
 
 static nnk_status requantize_run(const nnk_command *command, nnk_diag *diag) {
   (void)diag;
-  const nnk_reduce *reduce = &command->stage->parameters->reduce;
-  int count = command->stage->operand_count, integer = reduce->dtype != NNK_F32;
-  nnk_reduce_requantize(reduce, &command->in[0], count - integer > 1 ? &command->in[1] : NULL,
-                        integer ? &command->in[count - 1] : NULL, &command->out);
+  nnk_optional_operands optional = requantize_operands(command->stage);
+  nnk_reduce_requantize(&command->stage->parameters->reduce, &command->in[0],
+                        nnk_optional_tile(command->in, optional.bias),
+                        nnk_optional_tile(command->in, optional.scale), &command->out);
   return NNK_OK;
 }
 

@@ -12,6 +12,13 @@ static bool valid(const nnk_group *group, const nnk_stage *stage) {
          nnk_is_activation(nnk_format_of(group, &stage->out).dtype);
 }
 
+// Far past any image, but safe to add to an index.
+static int64_t bounded(double distance) {
+  const double far = 0x1p40;
+  if (distance < -far) return (int64_t)-far;
+  return (int64_t)(distance > far ? far : distance);
+}
+
 static nnk_span reads(const nnk_stage *stage, int operand, int axis, nnk_span out, int64_t extent) {
   (void)operand;
   if (axis == NNK_C) return out;
@@ -22,10 +29,10 @@ static nnk_span reads(const nnk_stage *stage, int operand, int axis, nnk_span ou
   int64_t last = nnk_clamp(out.end - 1, first, along->out_size - 1);
   nnk_span span = nnk_resample_reads(resample, axis - NNK_Y, (nnk_span){first, last + 1});
   // Past the ends, go on at the same rate.
-  double rate = (double)extent / (double)along->out_size, far = 0x1p40;
+  double rate = (double)extent / (double)along->out_size;
   double before = (double)(out.begin - first) * rate, after = (double)(out.end - 1 - last) * rate;
-  span.begin += (int64_t)(before < -far ? -far : before > far ? far : before);
-  span.end += (int64_t)(after < -far ? -far : after > far ? far : after);
+  span.begin += bounded(before);
+  span.end += bounded(after);
   return span;
 }
 

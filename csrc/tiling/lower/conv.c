@@ -48,6 +48,23 @@ static nnk_value whole_weights(nnk_lowering *lw, const nnk_node *node) {
   return value;
 }
 
+// Each of these two returns `value` if it will do, and otherwise a new value in `room`.
+static nnk_value *as_float(nnk_lowering *lw, nnk_value *value, nnk_value *room) {
+  if (value->format.dtype == NNK_F32) return value;
+  *room = nnk_converted(lw, value, nnk_plain_format(NNK_F32));
+  return room;
+}
+
+// The result has the node's shape, but for `depth` along the axis that is summed.
+static nnk_value *with_whole_batch(nnk_lowering *lw, nnk_value *value, int axis, int64_t depth,
+                                   nnk_value *room) {
+  nnk_shape shape = lw->node->shape;
+  shape.dims[axis] = depth;
+  if (nnk_shape_equal(&value->shape, &shape)) return value;
+  *room = nnk_expanded(lw, value, &shape);
+  return room;
+}
+
 // Sets the types of the layer, and returns its two operands in them. It is integer if both can be.
 static void choose_types(nnk_lowering *lw, layer *l, int output_axis, nnk_value **x, nnk_value **w,
                          nnk_value *room) {
@@ -64,12 +81,9 @@ static void choose_types(nnk_lowering *lw, layer *l, int output_axis, nnk_value 
     *w = &room[1];
     l->weight_scales = weights->weights.scales;
   }
-  nnk_value **operands[] = {x, w};
-  for (int i = 0; i < 2 && !l->integer; i++) {
-    if ((*operands[i])->format.dtype == NNK_F32) continue;
-    room[i] = nnk_converted(lw, *operands[i], l->format);
-    *operands[i] = &room[i];
-  }
+  if (l->integer) return;
+  *x = as_float(lw, *x, &room[0]);
+  *w = as_float(lw, *w, &room[1]);
 }
 
 static double stored_bound(const layer *l, double bound) {
@@ -111,7 +125,7 @@ static nnk_access scales_of(nnk_lowering *lw, const layer *l, int64_t batch) {
     fill.steps[0] = (nnk_expr_step){NNK_X_CONST, .k0 = (float)(sum_scale(l, 0) / l->format.scale)};
     nnk_access out = nnk_whole_access(
         nnk_image_storage(lw, nnk_plain_format(NNK_F32), (int64_t[]){batch, 1, 1, channels}));
-    nnk_add_lowered_op(lw, (nnk_lowered_op){&nnk_stage_map, .expr = &fill, .out = out});
+    nnk_add_lowered_op(lw, (nnk_lowered_op){.kind = &nnk_stage_map, .expr = &fill, .out = out});
     return out;
   }
   float *scales = nnk_lowering_new(lw, channels, sizeof *scales);
@@ -169,12 +183,20 @@ static void add_partial(nnk_lowering *lw, layer *l, int64_t first, int64_t parts
   nnk_value weights =
       nnk_reshaped(lw, &rows, &(nnk_shape){4, {rows.shape.dims[0], parts, inputs * taps, outputs}});
   nnk_parameters parameters = {0};
-  parameters.conv = (nnk_conv){l->conv.window, parts, inputs, outputs, -INFINITY, INFINITY};
+  parameters.conv = (nnk_conv){.window = l->conv.window,
+                               .groups = parts,
+                               .group_inputs = inputs,
+                               .group_outputs = outputs,
+                               .low = -INFINITY,
+                               .high = INFINITY};
   nnk_access operands[2] = {read_image(lw, &image)};
   operands[1] = read_weights(lw, &weights, (int[]){NNK_N, NNK_C, NNK_X, NNK_C});
   out.shape[NNK_C] = parts * outputs;
-  nnk_add_lowered_op(lw, (nnk_lowered_op){&nnk_stage_conv, &parameters, .out = out,
-                                          .operand_count = 2, .operands = operands});
+  nnk_add_lowered_op(lw, (nnk_lowered_op){.kind = &nnk_stage_conv,
+                                          .parameters = &parameters,
+                                          .out = out,
+                                          .operand_count = 2,
+                                          .operands = operands});
 }
 
 // Cuts the reduced axis. Integer sums stay exact, so the result has the bits of an uncut layer.
@@ -202,14 +224,16 @@ static nnk_storage *convolve_in_parts(nnk_lowering *lw, layer *l, int64_t inputs
   nnk_access operands[3] = {nnk_whole_access(sums)};
   nnk_storage *column = nnk_image_storage(lw, l->format, (int64_t[]){pixels, 1, 1, outputs});
   int count = 1 + add_bias_and_scales(lw, l, pixels, operands + 1);
-  nnk_add_lowered_op(
-      lw, (nnk_lowered_op){&nnk_stage_requantize, &parameters, .out = nnk_whole_access(column),
-                           .operand_count = count, .operands = operands});
+  nnk_add_lowered_op(lw, (nnk_lowered_op){.kind = &nnk_stage_requantize,
+                                          .parameters = &parameters,
+                                          .out = nnk_whole_access(column),
+                                          .operand_count = count,
+                                          .operands = operands});
 
-  nnk_value result = {column,
-                      nnk_dense_view(NNK_AXES, shape),
-                      {NNK_AXES, {shape[0], shape[1], shape[2], outputs}},
-                      l->format};
+  nnk_value result = {.storage = column,
+                      .view = nnk_dense_view(NNK_AXES, shape),
+                      .shape = {NNK_AXES, {shape[0], shape[1], shape[2], outputs}},
+                      .format = l->format};
   nnk_layout layout = nnk_default_layout(&result.shape, false);
   nnk_make_image(lw, &result, &layout);
   return result.storage;
@@ -230,9 +254,11 @@ static nnk_storage *convolve(nnk_lowering *lw, layer *l, nnk_bounds bounds) {
   operands[1] = read_weights(lw, &l->weights, (int[]){NNK_N, NNK_X, NNK_C});
   int count = 2 + add_bias_and_scales(lw, l, l->shape[NNK_N], operands + 2);
   nnk_storage *storage = nnk_image_storage(lw, l->format, l->shape);
-  nnk_add_lowered_op(
-      lw, (nnk_lowered_op){&nnk_stage_conv, &parameters, .out = nnk_whole_access(storage),
-                           .operand_count = count, .operands = operands});
+  nnk_add_lowered_op(lw, (nnk_lowered_op){.kind = &nnk_stage_conv,
+                                          .parameters = &parameters,
+                                          .out = nnk_whole_access(storage),
+                                          .operand_count = count,
+                                          .operands = operands});
   return storage;
 }
 
@@ -256,7 +282,10 @@ nnk_value nnk_lower_conv(nnk_lowering *lw) {
   const int64_t *kernel = node->inputs[1]->shape.dims, *result = node->shape.dims;
   int64_t terms = kernel[1] * kernel[2] * kernel[3];
   nnk_expect_one_axis(lw, terms, "the weights of one output channel");
-  layer l = {.conv = {attrs->window, attrs->groups, kernel[1], kernel[0] / attrs->groups},
+  layer l = {.conv = {.window = attrs->window,
+                      .groups = attrs->groups,
+                      .group_inputs = kernel[1],
+                      .group_outputs = kernel[0] / attrs->groups},
              .shape = {result[0], result[2], result[3], result[1]}};
   nnk_value *x = NULL, *w = NULL, room[2];
   choose_types(lw, &l, 0, &x, &w, room);
@@ -288,17 +317,16 @@ nnk_value nnk_lower_matmul(nnk_lowering *lw) {
   int last = node->shape.rank - 1;
   int64_t depth = node->inputs[0]->shape.dims[last], outputs = node->shape.dims[last];
   if (!depth) return only_bias(lw, last, node->attrs.matmul.bounds);
-  layer l = {.conv = {{{1, 1}, {1, 1}, {1, 1}}, 1, depth, outputs}};
+  layer l = {.conv = {.window = {.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
+                      .groups = 1,
+                      .group_inputs = depth,
+                      .group_outputs = outputs}};
   nnk_value *x = NULL, *w = NULL, room[2], wide[2];
   choose_types(lw, &l, last, &x, &w, room);
   bool batched = nnk_shape_elements(&w->shape) > depth * outputs;
-  nnk_value **operands[] = {&x, &w};
-  for (int i = 0; i < 2 && batched; i++) {
-    nnk_shape shape = node->shape;
-    shape.dims[last - i] = depth;
-    if (nnk_shape_equal(&(*operands[i])->shape, &shape)) continue;
-    wide[i] = nnk_expanded(lw, *operands[i], &shape);
-    *operands[i] = &wide[i];
+  if (batched) {
+    x = with_whole_batch(lw, x, last, depth, &wide[0]);
+    w = with_whole_batch(lw, w, last - 1, depth, &wide[1]);
   }
   nnk_layout layout = layout_of_rows(x, batched);
   l.image = nnk_image_of(lw, x, &layout);

@@ -20,7 +20,10 @@ nnk_value nnk_lower_decode_frame(nnk_lowering *lw) {
   parameters.frame = node->attrs.frame;
   nnk_access stored = blocks_of(lw, nnk_value_of(lw, 0));
   nnk_layout layout = nnk_default_layout(&node->shape, !parameters.frame.channels_last);
-  nnk_lowered_op op = {&nnk_stage_decode, &parameters, .operand_count = 1, .operands = &stored};
+  nnk_lowered_op op = {.kind = &nnk_stage_decode,
+                       .parameters = &parameters,
+                       .operand_count = 1,
+                       .operands = &stored};
   return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
 }
 
@@ -32,8 +35,10 @@ nnk_value nnk_lower_encode_frame(nnk_lowering *lw) {
   nnk_layout layout = nnk_default_layout(&x->shape, !parameters.frame.channels_last);
   nnk_access tensor = nnk_read(lw, x, &layout);
   nnk_value stored = nnk_flat_value(lw, nnk_plain_format(node->dtype), &node->shape);
-  nnk_add_lowered_op(lw,
-                     (nnk_lowered_op){&nnk_stage_encode, &parameters, .out = blocks_of(lw, &stored),
-                                      .operand_count = 1, .operands = &tensor});
+  nnk_add_lowered_op(lw, (nnk_lowered_op){.kind = &nnk_stage_encode,
+                                          .parameters = &parameters,
+                                          .out = blocks_of(lw, &stored),
+                                          .operand_count = 1,
+                                          .operands = &tensor});
   return stored;
 }

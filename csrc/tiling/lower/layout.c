@@ -58,10 +58,14 @@ bool nnk_layout_has_channels(const nnk_layout *layout, int64_t axes) {
 }
 
 bool nnk_layout_is_shuffled(const nnk_layout *layout) {
-  int64_t masks[2] = {0, 0};
-  for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++)
-    masks[p->along == NNK_C] |= INT64_C(1) << p->axis;
-  return masks[0] & masks[1];
+  int64_t in_channels = 0, elsewhere = 0;  // masks of the tensor's axes
+  for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++) {
+    if (p->along == NNK_C)
+      in_channels |= INT64_C(1) << p->axis;
+    else
+      elsewhere |= INT64_C(1) << p->axis;
+  }
+  return (in_channels & elsewhere) != 0;
 }
 
 nnk_layout nnk_layout_without(const nnk_layout *layout, int64_t axes) {
@@ -91,7 +95,7 @@ nnk_view nnk_layout_view(const nnk_layout *layout) {
     const nnk_piece *piece = &layout->pieces[i];
     int place = 0;
     for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++)
-      place += p->axis < piece->axis || (p->axis == piece->axis && p->weight > piece->weight);
+      if (p->axis < piece->axis || (p->axis == piece->axis && p->weight > piece->weight)) place++;
     sorted[place] = (nnk_factor){piece->axis, piece->size, stride};
   }
   nnk_view view = {0};
@@ -109,11 +113,13 @@ static bool append_piece(nnk_view *image, const nnk_view *view, const nnk_piece 
     if (f->axis != piece->axis) continue;
     int64_t weight = top / f->size;
     int64_t low = nnk_max(weight, piece->weight), high = nnk_min(top, piece_top);
-    if (low < high &&
-        (low % weight || low % piece->weight || high % low || top % high || piece_top % high ||
-         !nnk_view_append(image,
-                          (nnk_factor){piece->along, high / low, f->stride * (low / weight)})))
-      return false;
+    if (low < high) {
+      bool starts_evenly = low % weight == 0 && low % piece->weight == 0;
+      bool ends_evenly = top % high == 0 && piece_top % high == 0;
+      if (!starts_evenly || !ends_evenly || high % low != 0) return false;
+      nnk_factor common = {piece->along, high / low, f->stride * (low / weight)};
+      if (!nnk_view_append(image, common)) return false;
+    }
     top = weight;
   }
   return true;

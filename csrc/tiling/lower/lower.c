@@ -53,14 +53,16 @@ static nnk_value lower_primitive(nnk_lowering *lw) {
 }
 
 // The parts of one ONNX node, such as a softmax's, make one layer.
+static bool continues_layer(const nnk_lowered_layer *last, const nnk_node *node) {
+  if (!last || last->main->kind == &nnk_stage_host) return false;
+  if (!nnk_is(node, map) && !nnk_is(node, reduce)) return false;
+  if (!last->origin.count || !last->node->origin.count || !node->origin.count) return false;
+  return last->node->origin.sources[0] == node->origin.sources[0];
+}
+
 static void begin_layer(nnk_lowering *lw, const nnk_node *node) {
-  const nnk_lowered_layer *last = lw->last_layer;
-  bool same = last && last->main->kind != &nnk_stage_host && last->origin.count &&
-              node->origin.count && last->node->origin.count &&
-              last->node->origin.sources[0] == node->origin.sources[0] &&
-              (nnk_is(node, map) || nnk_is(node, reduce));
   lw->node = node;
-  lw->layer = same ? lw->last_layer : NULL;
+  lw->layer = continues_layer(lw->last_layer, node) ? lw->last_layer : NULL;
   lw->origin = node->origin;
   for (int i = 0; i < node->input_count; i++)
     if (!nnk_origin_merge(lw->lowered->arena, &lw->origin, nnk_value_of(lw, i)->moved))

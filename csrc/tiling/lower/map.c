@@ -81,7 +81,9 @@ nnk_value nnk_lower_map(nnk_lowering *lw) {
   nnk_access operands[NNK_MAX_OPERANDS];
   for (int i = 0; i < node->input_count; i++)
     operands[i] = nnk_read_broadcast(lw, nnk_value_of(lw, i), &node->shape, &layout);
-  nnk_lowered_op op = {&nnk_stage_map, .expr = expr, .operand_count = node->input_count,
+  nnk_lowered_op op = {.kind = &nnk_stage_map,
+                       .expr = expr,
+                       .operand_count = node->input_count,
                        .operands = operands};
   return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
 }

@@ -57,7 +57,8 @@ static void place_channels(nnk_lowering *lw, nnk_value *part, const nnk_layout *
   if (!part->exclusive || !from.aligned || storage->read || storage->memory != NNK_SPILLED ||
       from.shape[NNK_C] != storage->shape[NNK_C] || lw->status) {
     nnk_add_lowered_op(
-        lw, (nnk_lowered_op){&nnk_stage_copy, .out = out, .operand_count = 1, .operands = &from});
+        lw, (nnk_lowered_op){
+                .kind = &nnk_stage_copy, .out = out, .operand_count = 1, .operands = &from});
     return;
   }
   nnk_lowered_op *last = NULL;
@@ -145,7 +146,8 @@ static nnk_value pad_image(nnk_lowering *lw, nnk_value *x, int first, int second
   else
     pad->border = attrs->mode == NNK_PAD_EDGE ? NNK_BORDER_EDGE : NNK_BORDER_REFLECT;
   layout = nnk_layout_along(&shape, along);
-  nnk_lowered_op op = {&nnk_stage_pad, &parameters, .operand_count = 1, .operands = &image};
+  nnk_lowered_op op = {
+      .kind = &nnk_stage_pad, .parameters = &parameters, .operand_count = 1, .operands = &image};
   return nnk_compute(lw, op, x->format, &layout, &shape);
 }
 
@@ -203,6 +205,9 @@ nnk_value nnk_lower_resample(nnk_lowering *lw) {
     resample->axes[1 - resized] = (nnk_resample_axis){size, size, 1, 0, 1, 1};
   }
   layout = nnk_layout_along(&node->shape, along);
-  nnk_lowered_op op = {&nnk_stage_resample, &parameters, .operand_count = 1, .operands = &image};
+  nnk_lowered_op op = {.kind = &nnk_stage_resample,
+                       .parameters = &parameters,
+                       .operand_count = 1,
+                       .operands = &image};
   return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
 }

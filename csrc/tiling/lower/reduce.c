@@ -36,7 +36,8 @@ nnk_value nnk_lower_pool(nnk_lowering *lw) {
   nnk_layout layout = nnk_default_layout(&x->shape, true);
   nnk_access image = nnk_read(lw, x, &layout);
   layout = nnk_default_layout(&node->shape, true);
-  nnk_lowered_op op = {&nnk_stage_pool, &parameters, .operand_count = 1, .operands = &image};
+  nnk_lowered_op op = {
+      .kind = &nnk_stage_pool, .parameters = &parameters, .operand_count = 1, .operands = &image};
   return nnk_compute(lw, op, nnk_stored_format(node), &layout, &node->shape);
 }
 
@@ -55,9 +56,11 @@ nnk_storage *nnk_accumulate(nnk_lowering *lw, nnk_reduce *reduce, nnk_access ima
                      jobs_for(lw, image.shape), image.shape[NNK_C]};
   nnk_storage *sums =
       nnk_image_storage(lw, nnk_plain_format(reduce->dtype == NNK_F32 ? NNK_F64 : NNK_I64), shape);
-  nnk_add_lowered_op(
-      lw, (nnk_lowered_op){&nnk_stage_accumulate, &parameters, .out = nnk_whole_access(sums),
-                           .operand_count = 1, .operands = &image});
+  nnk_add_lowered_op(lw, (nnk_lowered_op){.kind = &nnk_stage_accumulate,
+                                          .parameters = &parameters,
+                                          .out = nnk_whole_access(sums),
+                                          .operand_count = 1,
+                                          .operands = &image});
   return sums;
 }
 
@@ -72,7 +75,10 @@ static bool accumulates_in(const nnk_lowering *lw, const nnk_layout *layout, int
   for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++) {
     bool spatial = p->along == NNK_Y || p->along == NNK_X, reduced = axes >> p->axis & 1;
     if (spatial && !reduced) return false;
-    if (reduced) *(spatial ? &pixels : &others) *= p->size;
+    if (spatial)
+      pixels *= p->size;
+    else if (reduced)
+      others *= p->size;
   }
   return pixels > 1 &&
          others * 2 * lw->lowered->target->has.cores <= nnk_max(most_at_once(lw), 2) &&
@@ -86,20 +92,27 @@ static nnk_layout layout_for(const nnk_lowering *lw, const nnk_value *x, int64_t
   *as_channels = short_enough && nnk_layout_has_channels(&layout, axes);
   if (*as_channels || ((!x->storage->flat || x->image) && accumulates_in(lw, &layout, axes)))
     return layout;
+  // The last reduced axis becomes the columns, and the others the rows. Kept axes before the first
+  // of them are the batch, and the rest are channels.
   int along[NNK_MAX_RANK], columns = -1;
   int64_t items = 1, channels = 1;
   for (int axis = 0; axis < x->shape.rank; axis++) {
     if (axes >> axis & 1) {
       if (columns >= 0) along[columns] = NNK_Y;
-      along[columns = axis] = NNK_X;
+      along[axis] = NNK_X;
+      columns = axis;
+    } else if (columns < 0) {
+      along[axis] = NNK_N;
+      items *= x->shape.dims[axis];
     } else {
-      along[axis] = columns < 0 ? NNK_N : NNK_C;
-      *(columns < 0 ? &items : &channels) *= x->shape.dims[axis];
+      along[axis] = NNK_C;
+      channels *= x->shape.dims[axis];
     }
   }
-  *as_channels = short_enough && (count <= NNK_FEW_REDUCED_VALUES || items > NNK_MANY_ITEMS ||
-                                  (channels == 1 && count <= NNK_PIXELS_FOR_THREADS) ||
-                                  (x->shape.rank == 4 && axes == 2));
+  bool few_values =
+      count <= NNK_FEW_REDUCED_VALUES || (channels == 1 && count <= NNK_PIXELS_FOR_THREADS);
+  bool image_channels = x->shape.rank == 4 && axes == INT64_C(1) << 1;
+  *as_channels = short_enough && (few_values || items > NNK_MANY_ITEMS || image_channels);
   return *as_channels ? nnk_layout_with_channels(&x->shape, axes)
                       : nnk_layout_along(&x->shape, along);
 }
@@ -116,7 +129,9 @@ static nnk_access sums_to_combine(nnk_storage *sums, const nnk_layout *layout, i
     for (const nnk_piece *p = layout->pieces; p < layout->pieces + layout->count; p++) {
       if (p->along == NNK_Y || p->along == NNK_X) continue;
       strides[p->along] /= p->size;
-      if (axis != (axes >> p->axis & 1 ? NNK_X : p->along)) continue;
+      bool reduced = axes >> p->axis & 1;
+      int goes_along = reduced ? NNK_X : p->along;
+      if (goes_along != axis) continue;
       nnk_view_append(&access.view, (nnk_factor){axis, p->size, strides[p->along]});
       access.shape[axis] *= p->size;
     }
@@ -154,8 +169,10 @@ nnk_value nnk_lower_reduce(nnk_lowering *lw) {
   for (int axis = 0; axis < kept.rank; axis++)
     if (axes >> axis & 1) kept.dims[axis] = 1;
   layout = nnk_layout_without(&layout, axes);
-  nnk_lowered_op op = {as_channels ? &nnk_stage_reduce_channels : &nnk_stage_finish, &parameters,
-                       .operand_count = 1, .operands = &operand};
+  nnk_lowered_op op = {.kind = as_channels ? &nnk_stage_reduce_channels : &nnk_stage_finish,
+                       .parameters = &parameters,
+                       .operand_count = 1,
+                       .operands = &operand};
   nnk_value result = nnk_compute(lw, op, format, &layout, &kept);
   return nnk_reshaped(lw, &result, &node->shape);
 }

@@ -34,8 +34,8 @@ nnk_storage *nnk_image_storage(nnk_lowering *lw, nnk_format format, const int64_
   nnk_storage *storage = nnk_lowering_new(lw, 1, sizeof *storage);
   if (storage) expect(lw, NNK_PUSH(lw->lowered->arena, &lw->lowered->storages, storage));
   if (!storage) storage = &lw->dummy;
-  *storage =
-      (nnk_storage){.memory = NNK_SPILLED, .format = format, .offset = -1, .flat = !!lw->status};
+  *storage = (nnk_storage){
+      .memory = NNK_SPILLED, .format = format, .offset = -1, .flat = lw->status != NNK_OK};
   memcpy(storage->shape, shape, sizeof storage->shape);
   return storage;
 }
@@ -44,7 +44,10 @@ nnk_value nnk_flat_value(nnk_lowering *lw, nnk_format format, const nnk_shape *s
   nnk_storage *storage =
       nnk_image_storage(lw, format, (int64_t[]){1, 1, 1, nnk_shape_elements(shape)});
   storage->flat = true;
-  return (nnk_value){storage, nnk_dense_view(shape->rank, shape->dims), *shape, format,
+  return (nnk_value){.storage = storage,
+                     .view = nnk_dense_view(shape->rank, shape->dims),
+                     .shape = *shape,
+                     .format = format,
                      .exclusive = true};
 }
 
@@ -74,7 +77,11 @@ nnk_value nnk_filled_value(nnk_lowering *lw, nnk_format format, const nnk_shape 
 }
 
 nnk_value nnk_value_in(nnk_storage *storage, const nnk_layout *layout, const nnk_shape *shape) {
-  return (nnk_value){storage, nnk_layout_view(layout), *shape, storage->format, .exclusive = true};
+  return (nnk_value){.storage = storage,
+                     .view = nnk_layout_view(layout),
+                     .shape = *shape,
+                     .format = storage->format,
+                     .exclusive = true};
 }
 
 nnk_access nnk_whole_access(nnk_storage *storage) {
@@ -221,7 +228,7 @@ static nnk_access reach_image(nnk_lowering *lw, nnk_storage *storage, const nnk_
     return access;
   }
   if (!is_local(located, image->dims, storage->shape)) return access;
-  nnk_lowered_op op = {&nnk_stage_rearrange, &parameters};
+  nnk_lowered_op op = {.kind = &nnk_stage_rearrange, .parameters = &parameters};
   return nnk_whole_access(
       pass_through(lw, op, nnk_whole_access(storage), storage->format, image->dims));
 }
@@ -241,8 +248,8 @@ nnk_access nnk_read(nnk_lowering *lw, nnk_value *value, const nnk_layout *layout
   nnk_shape image = nnk_layout_image(layout);
   nnk_access access = reach_image(lw, value->storage, &view, &image);
   if (is_pending(value))  // an input is quantized as it is first loaded
-    access = nnk_whole_access(
-        pass_through(lw, (nnk_lowered_op){&nnk_stage_copy}, access, value->format, image.dims));
+    access = nnk_whole_access(pass_through(lw, (nnk_lowered_op){.kind = &nnk_stage_copy}, access,
+                                           value->format, image.dims));
   if (access.storage != value->storage && access.storage->memory != NNK_CONSTANT)
     move_to(value, access.storage, nnk_layout_view(layout));
   return access;
@@ -287,18 +294,22 @@ nnk_access nnk_read_dense(nnk_lowering *lw, nnk_value *value) {
 nnk_value nnk_image_of(nnk_lowering *lw, nnk_value *value, const nnk_layout *layout) {
   if (is_pending(value) || !value->storage->flat) nnk_read(lw, value, layout);
   nnk_view view = view_in(lw, value, layout);
-  return (nnk_value){value->storage, view, nnk_layout_image(layout), value->format};
+  return (nnk_value){.storage = value->storage,
+                     .view = view,
+                     .shape = nnk_layout_image(layout),
+                     .format = value->format};
 }
 
 // A layout that a view can always be read in: one piece for each of its factors.
 static nnk_layout layout_of_factors(const nnk_view *view) {
   nnk_layout layout = {.count = view->count};
   int64_t weight = 1;
-  for (int i = view->count - 1, along = NNK_C; i >= 0; i--, along -= along > NNK_N) {
+  for (int i = view->count - 1, along = NNK_C; i >= 0; i--) {
     const nnk_factor *factor = &view->factors[i];
     if (i + 1 == view->count || factor[1].axis != factor->axis) weight = 1;
     layout.pieces[i] = (nnk_piece){(int)factor->axis, along, factor->size, weight};
     weight *= factor->size;
+    if (along > NNK_N) along--;
   }
   return layout;
 }
@@ -308,10 +319,12 @@ static bool write_directly(nnk_lowering *lw, const nnk_value *value, const nnk_a
                            const nnk_access *to) {
   nnk_storage *storage = from->storage;
   nnk_lowered_op *writer = storage->writers;
-  if (lw->lowered->target->has.is_npu || !value->exclusive || value->moved.count || storage->read ||
-      !writer || writer->next_writer || writer->kind != &nnk_stage_map || !from->aligned ||
-      from->shape[NNK_C] != storage->shape[NNK_C] || !nnk_view_is_contiguous(&to->view) ||
-      !nnk_same_format(storage->format, to->storage->format) || to->storage->memory != NNK_OUTPUT)
+  bool from_one_map = writer && !writer->next_writer && writer->kind == &nnk_stage_map;
+  bool unshared = value->exclusive && !value->moved.count && !storage->read;
+  bool whole = from->aligned && from->shape[NNK_C] == storage->shape[NNK_C];
+  bool to_plain_output = to->storage->memory == NNK_OUTPUT && nnk_view_is_contiguous(&to->view) &&
+                         nnk_same_format(storage->format, to->storage->format);
+  if (lw->lowered->target->has.is_npu || !from_one_map || !unshared || !whole || !to_plain_output)
     return false;
   writer->out = *to;
   to->storage->writers = writer;
@@ -328,15 +341,17 @@ void nnk_write(nnk_lowering *lw, nnk_value *value, nnk_storage *storage, nnk_vie
   nnk_access to = view_access(storage, &view, &image);
   if (write_directly(lw, value, &from, &to)) return;
   nnk_add_lowered_op(
-      lw, (nnk_lowered_op){&nnk_stage_copy, .out = to, .operand_count = 1, .operands = &from});
+      lw,
+      (nnk_lowered_op){.kind = &nnk_stage_copy, .out = to, .operand_count = 1, .operands = &from});
 }
 
 void nnk_make_image(nnk_lowering *lw, nnk_value *value, const nnk_layout *layout) {
   nnk_access from = nnk_read(lw, value, layout);
   if (from.aligned && from.storage->memory != NNK_CONSTANT) return;
-  move_to(value,
-          pass_through(lw, (nnk_lowered_op){&nnk_stage_copy}, from, value->format, from.shape),
-          nnk_layout_view(layout));
+  move_to(
+      value,
+      pass_through(lw, (nnk_lowered_op){.kind = &nnk_stage_copy}, from, value->format, from.shape),
+      nnk_layout_view(layout));
 }
 
 void nnk_make_dense(nnk_lowering *lw, nnk_value *value) {
@@ -353,7 +368,7 @@ nnk_value nnk_converted(nnk_lowering *lw, nnk_value *value, nnk_format format) {
   if (nnk_same_format(value->format, format) || unread_reals || nnk_is_empty(value)) return result;
   nnk_layout layout = nnk_preferred_layout(value);
   nnk_access from = nnk_read(lw, value, &layout);
-  nnk_lowered_op op = {&nnk_stage_map, .expr = &(nnk_expr){.operand_count = 1}};
+  nnk_lowered_op op = {.kind = &nnk_stage_map, .expr = &(nnk_expr){.operand_count = 1}};
   move_to(&result, pass_through(lw, op, from, format, from.shape), nnk_layout_view(&layout));
   result.exclusive = true;
   return result;

@@ -145,8 +145,13 @@ bool nnk_view_locate(const nnk_view *view, const int64_t *shape, nnk_rearrange_s
         view->offset / strides[axis] % shape[axis];
   for (int i = view->count - 1; i >= 0; i--)
     if (!locate_factor(view->factors[i], shape, strides, located)) return false;
-  for (const nnk_digit *d = located->digits; d < located->digits + located->digit_count; d++)
-    (d->stride < 0 ? lowest : highest)[d->from] += (d->size - 1) * d->stride;
+  for (const nnk_digit *d = located->digits; d < located->digits + located->digit_count; d++) {
+    int64_t travel = (d->size - 1) * d->stride;
+    if (travel < 0)
+      lowest[d->from] += travel;
+    else
+      highest[d->from] += travel;
+  }
   for (int axis = 0; axis < NNK_AXES; axis++)
     if (lowest[axis] < 0 || highest[axis] >= shape[axis]) return false;
   return true;

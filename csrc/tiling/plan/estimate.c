@@ -160,8 +160,10 @@ nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *ch
                                      double footprint) {
   const nnk_group *group = p->group;
   counts n = count(&choice->tiling);
-  double compute = 0, unshared = 0, loading = 0, storing = 0, once = 0, dram_bytes = 0,
-         once_bytes = 0, missed = 0;
+  double compute = 0, loading = 0, storing = 0;  // cycles, which may overlap
+  double unshared = 0;                // of `compute`, the cycles that every thread repeats
+  double once = 0, once_bytes = 0;    // of loads that nothing hides
+  double dram_bytes = 0, missed = 0;  // bytes; `missed` are not in a CPU's cache
   for (int s = 0; s < group->stage_count; s++) {
     const nnk_stage *stage = &group->stages[s];
     double elements = 0, at_once = 0;
@@ -174,7 +176,11 @@ nnk_group_estimate nnk_estimate_cost(const nnk_profiler *p, const nnk_choice *ch
     if (own_ring_buffer && !stage->kind->over_operand && !p->target->has.is_npu)
       missed += missed_bytes(p, (double)nnk_element_bytes(out), elements, at_once, footprint);
     if (track == NNK_TRACK_STORE) {
-      *(p->stages[s].rate.dram_bytes > 0 ? &storing : &compute) += cost.cycles;
+      if (p->stages[s].rate.dram_bytes > 0)
+        storing += cost.cycles;
+      else
+        compute += cost.cycles;  // a copy within the chip
+
     } else if (track != NNK_ENGINE_DMA) {
       compute += cost.cycles;
       if (!nnk_is_sink(group, stage) && fillings(p, &n, stage->out.buffer) < n.tiles)

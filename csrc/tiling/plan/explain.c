@@ -30,8 +30,11 @@ static void explain_group(const nnk_tiled_group *tiled, const nnk_program *progr
     const nnk_lowered_op *op = tiled->ops[s];
     const nnk_layer_info *layer = &program->layers.items[stage->layer].info;
     const nnk_buffer *out = nnk_buffer_of(group, &stage->out);
-    if (op == op->layer->main && stage->kind == op->kind &&
-        (s + 1 == group->stage_count || tiled->ops[s + 1] != op || stage[1].kind != op->kind))
+    // An op's loads and stores are stages too, and may be of its own kind.
+    bool is_main = op == op->layer->main && stage->kind == op->kind;
+    bool repeats =
+        s + 1 < group->stage_count && tiled->ops[s + 1] == op && stage[1].kind == op->kind;
+    if (is_main && !repeats)
       nnk_bytes_printf(text, "  %.200s: %s, %s. %s\n", layer->name, layer->engine, layer->precision,
                        layer->reason);
     if (out->memory == NNK_RESIDENT || out->memory == NNK_SPILLED)

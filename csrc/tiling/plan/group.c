@@ -90,37 +90,57 @@ static int read_view(nnk_candidate *c, nnk_lowered_op *op, const nnk_access *acc
   return ring;
 }
 
-static nnk_operand read_operand(nnk_candidate *c, nnk_lowered_op *op, const nnk_access *access) {
-  nnk_storage *storage = access->storage;
-  bool is_load = op->kind == &nnk_stage_decode || (op->kind == &nnk_stage_copy && op->out.aligned);
-  nnk_operand operand = {storage->use.ring, access->first_channel, access->shape[NNK_C]};
-  if (!access->aligned) {
-    operand.buffer = read_view(c, op, access, is_load);
-  } else if (storage->use.ring < 0) {
-    int whole = whole_buffer(c, storage);
-    operand.buffer = is_load || in_reach(c, storage) ? whole : ring_buffer(c, storage);
-    if (operand.buffer != whole)
-      add_transfer(c, op, &nnk_stage_copy, storage->use.ring, whole,
-                   (nnk_span){0, storage->shape[NNK_C]});
-  }
-  return operand;
+// The buffer that an op reads an aligned operand from, after a load if it needs one.
+static int read_aligned(nnk_candidate *c, nnk_lowered_op *op, nnk_storage *storage, bool is_load) {
+  if (storage->use.ring >= 0) return storage->use.ring;
+  int whole = whole_buffer(c, storage);
+  if (is_load || in_reach(c, storage)) return whole;
+  int ring = ring_buffer(c, storage);
+  add_transfer(c, op, &nnk_stage_copy, ring, whole, (nnk_span){0, storage->shape[NNK_C]});
+  return ring;
 }
 
-// Copies the channels that this group writes out to the whole storage, or the others in from it.
-// Writers are listed by falling channel, so neighbours make one transfer.
-static void transfer_channels(nnk_candidate *c, nnk_lowered_op *op, bool outward) {
-  nnk_storage *storage = op->out.storage;
+static nnk_operand read_operand(nnk_candidate *c, nnk_lowered_op *op, const nnk_access *access) {
+  bool is_load = op->kind == &nnk_stage_decode || (op->kind == &nnk_stage_copy && op->out.aligned);
+  int buffer = access->aligned ? read_aligned(c, op, access->storage, is_load)
+                               : read_view(c, op, access, is_load);
+  return (nnk_operand){
+      .buffer = buffer, .first_channel = access->first_channel, .channels = access->shape[NNK_C]};
+}
+
+typedef enum { LOAD, STORE } direction;
+
+// Copies a run of channels between the whole of an op's result and its ring buffer.
+static void transfer_run(nnk_candidate *c, nnk_lowered_op *op, direction way, nnk_span channels) {
+  if (nnk_length(channels) == 0) return;
+  int whole = whole_buffer(c, op->out.storage);
+  int ring = op->out.storage->use.ring;
+  if (way == STORE)
+    add_transfer(c, op, &nnk_stage_copy, whole, ring, channels);
+  else
+    add_transfer(c, op, &nnk_stage_copy, ring, whole, channels);
+}
+
+// A concatenation has several writers, and only some may be in this group. STORE copies out the
+// channels that those write, and LOAD copies in the channels that earlier groups wrote.
+static void transfer_channels(nnk_candidate *c, nnk_lowered_op *op, direction way) {
   nnk_span run = {0, 0};
-  for (const nnk_lowered_op *writer = storage->writers;; writer = writer->next_writer) {
-    if (writer && (writer->position >= c->begin && writer->position < c->end) != outward) continue;
-    int64_t end = writer ? writer->out.first_channel + writer->out.shape[NNK_C] : -1;
-    if (end != run.begin && nnk_length(run)) {
-      int whole = whole_buffer(c, storage), ring = storage->use.ring;
-      add_transfer(c, op, &nnk_stage_copy, outward ? whole : ring, outward ? ring : whole, run);
+  for (const nnk_lowered_op *writer = op->out.storage->writers; writer;
+       writer = writer->next_writer) {
+    bool in_group = writer->position >= c->begin && writer->position < c->end;
+    bool wanted = way == STORE ? in_group : !in_group;
+    if (!wanted) continue;
+    int64_t first = writer->out.first_channel;
+    nnk_span written = {first, first + writer->out.shape[NNK_C]};
+    // Writers are listed by falling channel, so a neighbour extends the run downwards.
+    if (written.end == run.begin) {
+      run.begin = written.begin;
+    } else {
+      transfer_run(c, op, way, run);
+      run = written;
     }
-    if (!writer) return;
-    run = (nnk_span){writer->out.first_channel, end == run.begin ? run.end : end};
   }
+  transfer_run(c, op, way, run);
 }
 
 static void add_op(nnk_candidate *c, nnk_lowered_op *op) {
@@ -148,8 +168,8 @@ static void add_op(nnk_candidate *c, nnk_lowered_op *op) {
     add_transfer(c, op, &nnk_stage_flush, whole_buffer(c, storage), (int)stage.out.buffer,
                  (nnk_span){0, out->shape[NNK_C]});
   if (storage->use.ring < 0 || storage->use.last_writer != op) return;
-  if (storage->use.read) transfer_channels(c, op, false);
-  if (storage->last_read >= c->end) transfer_channels(c, op, true);
+  if (storage->use.read) transfer_channels(c, op, LOAD);
+  if (storage->last_read >= c->end) transfer_channels(c, op, STORE);
 }
 
 // A load that a CPU must store anyway, and that is then summed, needs no ring buffer in between:

@@ -24,8 +24,11 @@ static nnk_status place_storages(planner *p, nnk_memory memory, const int64_t *g
     if (storage->memory != memory || storage->first_write > storage->last_read) continue;
     int64_t first = group_of[storage->first_write], last = group_of[storage->last_read];
     if (first == last) continue;
-    p->blocks[count++] =
-        (nnk_block_plan){nnk_storage_bytes(storage), first, last, -1, &storage->offset};
+    p->blocks[count++] = (nnk_block_plan){.bytes = nnk_storage_bytes(storage),
+                                          .first = first,
+                                          .last = last,
+                                          .offset = -1,
+                                          .result = &storage->offset};
     if (memory == NNK_RESIDENT && !NNK_PUSH(lowered->arena, &p->residents, storage))
       return nnk_out_of_memory(diag);
   }
@@ -38,10 +41,10 @@ static nnk_status keep_group(planner *p, const nnk_found *found, nnk_diag *diag)
   const nnk_candidate *c = &p->tiler->candidate;
   nnk_arena *arena = p->tiler->lowered.arena;
   size_t buffers = (size_t)c->group.buffer_count, stages = (size_t)c->group.stage_count;
-  nnk_tiled_group kept = {
-      c->group,
-      nnk_arena_copy(arena, (const void *)c->storages.items, buffers * sizeof(nnk_storage *)),
-      nnk_arena_copy(arena, (const void *)c->ops.items, stages * sizeof(nnk_lowered_op *)), *found};
+  nnk_tiled_group kept = {.group = c->group, .found = *found};
+  kept.storages =
+      nnk_arena_copy(arena, (const void *)c->storages.items, buffers * sizeof(nnk_storage *));
+  kept.ops = nnk_arena_copy(arena, (const void *)c->ops.items, stages * sizeof(nnk_lowered_op *));
   kept.group.buffers = nnk_arena_copy(arena, c->group.buffers, buffers * sizeof(nnk_buffer));
   kept.group.stages = nnk_arena_copy(arena, c->group.stages, stages * sizeof(nnk_stage));
   bool copied = kept.storages && kept.ops && kept.group.buffers && kept.group.stages;

@@ -41,7 +41,8 @@ static void measure(orderer *o) {
   }
   for (int64_t i = count - 1; i >= 0; i--) {
     nnk_lowered_op *op = ops[i];
-    if (!(o->entries[i].needed |= op->out.storage->memory == NNK_OUTPUT)) continue;
+    if (op->out.storage->memory == NNK_OUTPUT) o->entries[i].needed = true;
+    if (!o->entries[i].needed) continue;
     for (int k = 0; k < op->operand_count; k++)
       FOR_WRITERS(writer, op->operands[k].storage) o->entries[writer->position].needed = true;
     bool sink = op->kind == &nnk_stage_accumulate ||

@@ -23,10 +23,10 @@ static bool is_computed(const nnk_storage *storage) {
 
 static int by_size(const void *left, const void *right) {
   const nnk_storage *a = *(const nnk_storage *const *)left, *b = *(const nnk_storage *const *)right;
-  int64_t difference = nnk_storage_bytes(a) - nnk_storage_bytes(b);
-  if (!difference)
-    difference = (a->first_write > b->first_write) - (a->first_write < b->first_write);
-  return (difference > 0) - (difference < 0);
+  int64_t a_bytes = nnk_storage_bytes(a), b_bytes = nnk_storage_bytes(b);
+  if (a_bytes != b_bytes) return a_bytes < b_bytes ? -1 : 1;
+  if (a->first_write != b->first_write) return a->first_write < b->first_write ? -1 : 1;
+  return 0;
 }
 
 nnk_status nnk_choose_residents(nnk_tiler *tiler, double share, nnk_diag *diag) {
@@ -57,8 +57,11 @@ typedef struct {
 } held;
 
 static void hold(held *bytes, const nnk_storage *storage, double sign) {
-  *(storage->memory == NNK_RESIDENT ? &bytes->resident : &bytes->spilled) +=
-      sign * (double)nnk_storage_bytes(storage);
+  double change = sign * (double)nnk_storage_bytes(storage);
+  if (storage->memory == NNK_RESIDENT)
+    bytes->resident += change;
+  else
+    bytes->spilled += change;
 }
 
 // The best way to finish a group just before a lowered op.
@@ -67,6 +70,10 @@ typedef struct {
   int64_t start;
   held live;  // written before here, and read here or later
 } cut;
+
+static cut no_path(int64_t start, held live) {
+  return (cut){.score = INFINITY, .dram_peak = INFINITY, .start = start, .live = live};
+}
 
 static void note_live(const nnk_lowered *lowered, cut *cuts) {
   for (int64_t p = 0; p < lowered->storages.count; p++) {
@@ -89,7 +96,7 @@ static bool better(nnk_goal goal, const cut *a, const cut *b) {
 // The path through a last group from `start` to `end`; its score is infinite if there is none.
 static nnk_status extend(nnk_tiler *tiler, const cut *cuts, int64_t start, int64_t end, cut *path,
                          nnk_diag *diag) {
-  *path = (cut){INFINITY, INFINITY, start, cuts[end].live};
+  *path = no_path(start, cuts[end].live);
   bool valid = false;
   NNK_TRY(nnk_try_group(tiler, start, end, &valid, diag));
   if (!valid) return NNK_OK;
@@ -139,7 +146,7 @@ static nnk_status find_cuts(nnk_tiler *tiler, cut *cuts, nnk_diag *diag) {
         open[at] = open[at - 1];
       open[at] = path;
     }
-    cuts[end] = kept ? open[0] : (cut){INFINITY, INFINITY, end - 1, cuts[end].live};
+    cuts[end] = kept ? open[0] : no_path(end - 1, cuts[end].live);
     // The newest start has had no chance to pay for its cut yet, so it is never the one dropped.
     if (kept > most_open && open[kept - 1].start == end - 1) open[kept - 2] = open[kept - 1];
     open_count = (int)nnk_min(kept, most_open);

@@ -85,16 +85,15 @@ static void describe_stages(nnk_profiler *p) {
       if (axis != NNK_C && extent > 1 && streams)
         p->unit[axis] = nnk_max(p->unit[axis], nnk_ceil_div(group->tiling.extent[axis], extent));
     }
-    for (int i = -1; i < stage->operand_count; i++) {
-      nnk_ring_buffer_profile *ring =
-          &p->ring_buffers[(i < 0 ? &stage->out : &stage->operands[i])->buffer];
+    for (int i = 0; i <= stage->operand_count; i++) {
+      nnk_ring_buffer_profile *ring = &p->ring_buffers[nnk_stage_tensor(stage, i)->buffer];
       ring->first = (int)nnk_min(ring->first, s);
       ring->last = s;
       ring->uses++;
       ring->transfers |= stage->kind->engine == NNK_ENGINE_DMA && !stage->kind->ends_job &&
                          profile->rate.dram_bytes > 0;
-      ring->sums |= i < 0 && stage->kind == &nnk_stage_accumulate;
     }
+    if (stage->kind == &nnk_stage_accumulate) p->ring_buffers[stage->out.buffer].sums = true;
   }
 }
 

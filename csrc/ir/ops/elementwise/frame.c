@@ -40,7 +40,10 @@ static nnk_status evaluate(const nnk_evaluation *e) {
                      .channel_stride = f->channels_last ? size : f->height * f->width * size,
                      .format = nnk_plain_format(NNK_F32)};
   nnk_frame_memory memory = {(decoding ? e->inputs : e->out)->data};
-  (decoding ? nnk_frame_decode : nnk_frame_encode)(f, memory, NNK_ISA_SCALAR, &tensor);
+  if (decoding)
+    nnk_frame_decode(f, memory, NNK_ISA_SCALAR, &tensor);
+  else
+    nnk_frame_encode(f, memory, NNK_ISA_SCALAR, &tensor);
   return NNK_OK;
 }
 

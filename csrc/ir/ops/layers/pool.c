@@ -20,7 +20,7 @@ static int64_t counted_taps(const nnk_pool_attrs *pool, int axis, int64_t out, i
   int64_t count = 0;
   for (int64_t tap = 0; tap < pool->window.kernel[axis]; tap++) {
     int64_t at = nnk_window_tap(&pool->window, axis, out, tap);
-    count += at >= -pool->counted_pad_begin[axis] && at < size + pool->counted_pad_end[axis];
+    if (at >= -pool->counted_pad_begin[axis] && at < size + pool->counted_pad_end[axis]) count++;
   }
   return count;
 }

@@ -10,7 +10,9 @@ static nnk_status check_pad(const nnk_graph *graph, const nnk_node *node, int ax
   if (pad < 0)
     return nnk_bad_node(diag, node, "axis %d has the negative pad %lld", axis, (long long)pad);
   if (mode == NNK_PAD_CONSTANT || nnk_is_symbolic(size)) return NNK_OK;
-  if (mode == NNK_PAD_EDGE ? size > 0 : pad <= size - (mode == NNK_PAD_REFLECT)) return NNK_OK;
+  if (mode == NNK_PAD_EDGE && size > 0) return NNK_OK;
+  if (mode == NNK_PAD_REFLECT && pad < size) return NNK_OK;
+  if (mode == NNK_PAD_WRAP && pad <= size) return NNK_OK;
   return nnk_bad_node(diag, node,
                       "a pad of %lld in mode '%s' is too large for axis %d, whose size is %lld",
                       (long long)pad, MODES[mode], axis, (long long)size);
@@ -35,8 +37,13 @@ static void fill_side(const nnk_evaluation *e, int axis, bool after) {
   const nnk_pad_attrs *pad = &e->node->attrs.pad;
   int64_t first = pad->begin[axis], size = e->inputs->shape[axis], last = first + size - 1;
   int64_t start = after ? last : first, direction = 0;
-  if (pad->mode == NNK_PAD_REFLECT) start = after ? last - 1 : 2 * first, direction = -1;
-  if (pad->mode == NNK_PAD_WRAP) start = after ? first : size, direction = 1;
+  if (pad->mode == NNK_PAD_REFLECT) {
+    start = after ? last - 1 : 2 * first;
+    direction = -1;
+  } else if (pad->mode == NNK_PAD_WRAP) {
+    start = after ? first : size;
+    direction = 1;
+  }
   nnk_dense box = *e->out;
   nnk_copy_side to = nnk_side_of(e->out), from = to;
   box.shape[axis] = after ? pad->end[axis] : first;

@@ -37,8 +37,8 @@ static nnk_node *insert(nnk_call *c) {
   if (!nnk_operand_at(c, 1)) return nnk_invalid(c, "only a tensor can be inserted");
   int64_t position = read_position(c, 2, old.item_count, old.item_count);
   nnk_onnx_value *items = new_sequence(c, old.item_count + 1);
-  for (int64_t i = 0; items && i <= old.item_count; i++)
-    items[i] = i == position ? c->inputs[1] : old.items[i - (i > position)];
+  for (int64_t i = 0, next = 0; items && i <= old.item_count; i++)
+    items[i] = i == position ? c->inputs[1] : old.items[next++];
   return NULL;
 }
 

@@ -69,7 +69,8 @@ static int64_t extent(const nnk_window *window, int axis) {
 
 // A negative total goes at the end.
 static void share_padding(nnk_window *window, int axis, int64_t total, int mode) {
-  window->pad_begin[axis] = nnk_max(total + (mode != SAME_UPPER), 0) / 2;
+  int64_t half = mode == SAME_UPPER ? total / 2 : (total + 1) / 2;
+  window->pad_begin[axis] = nnk_max(half, 0);
   window->pad_end[axis] = total - window->pad_begin[axis];
 }
 

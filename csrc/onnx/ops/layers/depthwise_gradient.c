@@ -25,7 +25,10 @@ static void read_pairs(nnk_call *c, const char *name, int64_t first[2], int64_t 
   for (int i = 0; i < list.count; i++) {
     if (list.at[i] < 0)
       nnk_invalid(c, "'%s' has the negative value %lld", name, (long long)list.at[i]);
-    (i < 2 || !second ? first : second)[i % 2] = list.at[i];
+    if (i < 2)
+      first[i] = list.at[i];
+    else if (second)
+      second[i - 2] = list.at[i];
   }
 }
 
@@ -33,7 +36,7 @@ static nnk_node *depthwise_gradient(nnk_call *c) {
   nnk_node *operands[] = {nnk_operand_at(c, c->input_count - 2),
                           nnk_operand_at(c, c->input_count - 1)};
   if (!operands[1]) return nnk_invalid(c, "the gradient is missing");
-  nnk_node prototype = {&nnk_op_depthwise_gradient, operands, 2};
+  nnk_node prototype = NNK_PROTOTYPE(depthwise_gradient, operands[0], operands[1]);
   nnk_depthwise_gradient_attrs *attrs = &prototype.attrs.depthwise_gradient;
   nnk_window *window = &attrs->window;
   *window = (nnk_window){.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
@@ -43,9 +46,9 @@ static nnk_node *depthwise_gradient(nnk_call *c) {
   read_size(c, attrs->size);
 
   const char *filter = nnk_attr_text(c, "filter_format", "NCHW");
-  attrs->filter_format = !strcmp(filter, "NCHW")   ? NNK_FILTER_NCHW
-                         : !strcmp(filter, "HWCN") ? NNK_FILTER_HWCN
-                                                   : NNK_FILTER_OTHER;
+  attrs->filter_format = NNK_FILTER_OTHER;
+  if (!strcmp(filter, "NCHW")) attrs->filter_format = NNK_FILTER_NCHW;
+  if (!strcmp(filter, "HWCN")) attrs->filter_format = NNK_FILTER_HWCN;
   attrs->channels_last = nnk_attr_choice(c, "data_format", "NCHW NHWC");
   attrs->output_channels_last = nnk_attr(c, "output_format")
                                     ? nnk_attr_choice(c, "output_format", "NCHW NHWC")

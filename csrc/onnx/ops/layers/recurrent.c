@@ -39,7 +39,9 @@ static nnk_node *activate(const layer *l, int which, nnk_node *x) {
   const nnk_attribute *given = nnk_attr(c, "activations");
   if (given && (!given->texts || index >= given->count))
     return nnk_invalid(c, "'activations' has too few names");
-  const char *name = given ? given->texts[index] : (which || kind == RNN ? "Tanh" : "Sigmoid");
+  bool is_gate = which == 0 && kind != RNN;
+  const char *name = is_gate ? "Sigmoid" : "Tanh";
+  if (given) name = given->texts[index];
   double clip = nnk_attr_real(c, "clip", INFINITY);
   if (clip < INFINITY && which < 2) x = nnk_clamped(c->b, x, -clip, clip);
   if (!strcasecmp(name, "Sigmoid")) return nnk_unary(c->b, NNK_X_SIGMOID, x);
@@ -92,7 +94,12 @@ static nnk_node *advance(layer *l, nnk_node *fed, nnk_node *lengths, int64_t tim
   nnk_builder *b = l->c->b;
   layer before = *l;
   int kind = l->c->op->variant;
-  (kind == RNN ? rnn_cell : (kind == GRU ? gru_cell : lstm_cell))(l, fed);
+  if (kind == RNN)
+    rnn_cell(l, fed);
+  else if (kind == GRU)
+    gru_cell(l, fed);
+  else
+    lstm_cell(l, fed);
   if (!lengths) return l->hidden;
   nnk_node *live = nnk_binary(b, NNK_X_LESS, nnk_real(b, (double)time), lengths);
   l->hidden = nnk_select(b, live, l->hidden, before.hidden);

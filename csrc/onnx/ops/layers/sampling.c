@@ -52,8 +52,9 @@ static void find_taps(const sampler *s, nnk_node *position, double size, double 
   nnk_builder *b = s->b;
   nnk_node *base = nnk_unary(b, s->filter == NEAREST ? NNK_X_ROUND : NNK_X_FLOOR, position);
   nnk_node *fraction = nnk_minus(b, position, base);
+  int first_tap = s->filter == CUBIC ? -1 : 0;
   for (int i = 0; i < tap_count(s); i++) {
-    nnk_node *pixel = linear(b, base, 1, i - (s->filter == CUBIC));
+    nnk_node *pixel = linear(b, base, 1, first_tap + i);
     if (s->padding == REFLECTION) pixel = reflect(s, pixel, size);
     nnk_node *inside = nnk_clamped(b, pixel, 0, size - 1), *weight = tap_weight(s, fraction, i);
     if (s->padding == ZEROS) {

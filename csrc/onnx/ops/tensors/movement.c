@@ -205,7 +205,7 @@ static nnk_node *crop_and_pad(nnk_call *c, nnk_pad_attrs pad) {
   if (pad.mode == NNK_PAD_CONSTANT) return cropped(c->b, nnk_pad(c->b, c->x, &pad), &crop);
   nnk_node *x = cropped(c->b, c->x, &crop);
   for (int i = 0; x && i < rank && pad.mode >= NNK_PAD_REFLECT; i++) {
-    int64_t size = x->shape.dims[i], reach = size - (pad.mode == NNK_PAD_REFLECT);
+    int64_t size = x->shape.dims[i], reach = pad.mode == NNK_PAD_REFLECT ? size - 1 : size;
     if (size > 0 && nnk_min(pad.begin[i], pad.end[i]) >= 0 &&
         nnk_max(pad.begin[i], pad.end[i]) > reach)
       x = pad_by_gather(c, x, &pad, i);
