@@ -45,22 +45,6 @@ def test_includes_point_only_downwards():
     assert not upward
 
 
-def test_reading_and_writing_onnx_do_not_include_each_other():
-    def side(name):
-        return "writer" if name.startswith(("onnx/write/", "onnx/export.h")) else "reader"
-
-    umbrella = "onnx/onnx.h"
-    names = [path.relative_to(ROOT / "csrc").as_posix() for path in SOURCES]
-    crossing = [
-        f"{name} includes {header}"
-        for name in names
-        if name.startswith("onnx/") and name != umbrella
-        for header in re.findall(r'#include "(onnx/.*)"', (ROOT / "csrc" / name).read_text())
-        if header == umbrella or side(header) != side(name)
-    ]
-    assert not crossing
-
-
 def test_only_the_bindings_include_python():
     assert {layer_of(path) for path in SOURCES if "<Python.h>" in path.read_text()} == {"bindings"}
 
@@ -80,6 +64,22 @@ def test_the_libraries_export_exactly_their_headers():
     runtime = exported_symbols(prefix / "lib" / "libnnkit-runtime.so")
     assert declared_functions(prefix / "include" / "nnkit_runtime.h") <= runtime <= everything
     assert "nnk_compile" not in runtime
+
+
+def test_reading_and_writing_onnx_do_not_include_each_other():
+    def side(name):
+        return "writer" if name.startswith(("onnx/write/", "onnx/export.h")) else "reader"
+
+    umbrella = "onnx/onnx.h"
+    names = [path.relative_to(ROOT / "csrc").as_posix() for path in SOURCES]
+    crossing = [
+        f"{name} includes {header}"
+        for name in names
+        if name.startswith("onnx/") and name != umbrella
+        for header in re.findall(r'#include "(onnx/.*)"', (ROOT / "csrc" / name).read_text())
+        if header == umbrella or side(header) != side(name)
+    ]
+    assert not crossing
 
 
 def test_importing_is_light():
