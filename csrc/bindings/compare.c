@@ -86,8 +86,8 @@ static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *args) {
   nnk_py_call call;
   bool compared =
       nnk_py_begin(&call) &&
-      nnk_py_end(&call, nnk_compare_graphs(program, source.graph, python.model, &options, &call.env,
-                                           &comparison, &call.diag));
+      nnk_py_end(&call, nnk_compare_compiled(program, source.graph, python.model, &options,
+                                             &call.env, &comparison, &call.diag));
   PyObject *result = compared ? comparison_to_python(comparison) : NULL;
   nnk_comparison_destroy(comparison);
   return result;
@@ -117,7 +117,7 @@ static PyObject *keep_with(const nnk_graph *compiled, nnk_keep_options options, 
   options.user = (void *)&rows;
   nnk_py_call call;
   if (!rows || !nnk_py_begin(&call) ||
-      !nnk_py_end(&call, nnk_keep_tensors(compiled, &options, &call.env, &call.diag))) {
+      !nnk_py_end(&call, nnk_keep_compiled(compiled, &options, &call.env, &call.diag))) {
     Py_CLEAR(rows);
   }
   return rows;

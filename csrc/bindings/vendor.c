@@ -27,22 +27,15 @@ static PyObject *handoff_to_python(const nnk_handoff *handoff) {
   return Py_BuildValue("y#N", handoff->onnx.data, (Py_ssize_t)handoff->onnx.size, rows);
 }
 
-static PyObject *hand_off(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *hand_off(PyObject *Py_UNUSED(module), PyObject *object) {
   nnk_graph *graph = NULL;
-  nnk_target target;
-  PyObject *capsule = NULL, *result = NULL;
-  if (!PyArg_ParseTuple(args, "O&O&O", nnk_py_graph, &graph, nnk_py_target, &target, &capsule)) {
-    return NULL;
-  }
-  const nnk_quantize_options *options = PyCapsule_GetPointer(capsule, "nnk_quantize_options");
-  if (!options) return NULL;
+  if (!nnk_py_graph(object, (void *)&graph)) return NULL;
+  const nnk_vendor *vendor = nnk_vendor_behind(graph);
+  if (!vendor) return PyErr_Format(PyExc_ValueError, "the graph was not quantized for a vendor");
   nnk_py_call call;
-  const nnk_vendor *vendor = NULL;
-  if (nnk_expect_vendor(&target, &vendor, &call.diag) != NNK_OK) return nnk_py_raise(&call.diag);
+  PyObject *result = NULL;
   nnk_handoff handoff = nnk_handoff_make(graph->arena.allocator);
-  nnk_pass_options passes = {&target, &call.env};
-  if (nnk_py_begin(&call) &&
-      nnk_py_end(&call, vendor->hand_off(graph, options, &passes, &handoff, &call.diag))) {
+  if (nnk_py_begin(&call) && nnk_py_end(&call, vendor->hand_off(graph, &handoff, &call.diag))) {
     result = handoff_to_python(&handoff);
   }
   nnk_handoff_release(&handoff);
@@ -88,7 +81,7 @@ static PyObject *vendor(PyObject *Py_UNUSED(module), PyObject *object) {
 int nnk_py_add_vendor(PyObject *module) {
   static PyMethodDef functions[] = {
       {"legalize", legalize, METH_VARARGS},
-      {"hand_off", hand_off, METH_VARARGS},
+      {"hand_off", hand_off, METH_O},
       {"computing_nodes", computing_nodes, METH_O},
       {"excerpt", excerpt, METH_VARARGS},
       {"vendor", vendor, METH_O},

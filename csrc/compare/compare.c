@@ -284,7 +284,7 @@ static nnk_status report_layer(comparer *c, const layer_pair *pair, nnk_comparis
     if (node->input_count == 0) continue;
     if (!nnk_origin_merge(&c->arena, &origin, node->origin)) return nnk_out_of_memory(c->diag);
     if (nnk_is_layer(node) && nnk_has_weights(node)) {
-      layer.weight_bits = node->inputs[1]->weights.bits ? node->inputs[1]->weights.bits : 32;
+      layer.weight_bits = node->inputs[1]->weights.bits ? nnk_weight_bits(node) : 32;
     }
   }
   layer.tensor = nnk_arena_printf(&report->arena, "%s", nnk_layer_name(pair->node));
@@ -302,9 +302,10 @@ static nnk_status write_report(comparer *c, nnk_comparison *report) {
   for (int64_t i = 0; i < c->compiled->outputs.count; i++) {
     const output *o = &c->outputs[i];
     nnk_output_comparison row = {
-        nnk_arena_printf(&report->arena, "%s", c->compiled->outputs.items[i].name),
-        closeness_of(&o->against_reference), o->ssim / (double)c->samples,
-        nnk_tally_psnr(&o->model_against_reference)};
+        .name = nnk_arena_printf(&report->arena, "%s", c->compiled->outputs.items[i].name),
+        .closeness = closeness_of(&o->against_reference),
+        .ssim = o->ssim / (double)c->samples,
+        .model_psnr = nnk_tally_psnr(&o->model_against_reference)};
     if (!row.name || !NNK_PUSH(&report->arena, &report->outputs, row)) {
       return nnk_out_of_memory(c->diag);
     }

@@ -6,6 +6,7 @@
 #include "quant/quantize.h"
 #include "runtime/program.h"
 #include "tiling/schedule.h"
+#include "vendors/vendor.h"
 
 typedef struct compilation {
   nnk_graph *graph;
@@ -29,10 +30,17 @@ static nnk_status admit(compilation *c, nnk_diag *diag) {
   return nnk_dump_graph(&c->dump, "import", c->graph, diag);
 }
 
+nnk_status nnk_simplify_for_nnkit(nnk_graph *graph, const nnk_pass_options *options,
+                                  nnk_diag *diag) {
+  if (graph->quality.vendor)
+    graph->quality = (nnk_quality){.placeholders = graph->quality.placeholders};
+  return nnk_simplify(graph, options, diag);
+}
+
 static nnk_status simplify(compilation *c, nnk_diag *diag) {
   nnk_pass_options options = {
       .target = &c->target, .env = &c->env, .after = nnk_dump_graph, .user = &c->dump};
-  NNK_TRY(nnk_simplify(c->graph, &options, diag));
+  NNK_TRY(nnk_simplify_for_nnkit(c->graph, &options, diag));
   nnk_log(&c->env, NNK_LOG_INFO, "simplified to %d nodes", node_count(c->graph));
   return NNK_OK;
 }
@@ -43,23 +51,43 @@ static nnk_status quantize(compilation *c, nnk_diag *diag) {
   return nnk_dump_graph(&c->dump, "quantize", c->graph, diag);
 }
 
-static nnk_status schedule(compilation *c, nnk_program **program, nnk_diag *diag) {
+static nnk_status quantize_for_vendor(compilation *c, const nnk_vendor *vendor, nnk_diag *diag) {
+  nnk_pass_options options = {
+      .target = &c->target, .env = &c->env, .after = nnk_dump_graph, .user = &c->dump};
+  NNK_TRY(vendor->quantize(c->graph, c->options.quantize, &options, diag));
+  return nnk_dump_graph(&c->dump, "quantize", c->graph, diag);
+}
+
+static nnk_status schedule(compilation *c, const nnk_graph *graph, const nnk_target *target,
+                           nnk_program **program, nnk_diag *diag) {
   static const nnk_goal GOALS[] = {[NNK_OPTIMIZE_TIME] = NNK_LEAST_TIME,
                                    [NNK_OPTIMIZE_TRAFFIC] = NNK_LEAST_TRAFFIC,
                                    [NNK_OPTIMIZE_MEMORY] = NNK_LEAST_MEMORY};
   if ((size_t)c->options.optimize >= NNK_COUNT(GOALS))
     return nnk_fail(diag, NNK_BAD_INPUT, "%d is not an nnk_optimize", (int)c->options.optimize);
   nnk_bytes decisions = nnk_bytes_make(nnk_allocator_of(&c->env));
-  nnk_schedule_options options = {.target = &c->target,
+  nnk_schedule_options options = {.target = target,
                                   .goal = GOALS[c->options.optimize],
                                   .env = &c->env,
                                   .decisions = c->dump.folder ? &decisions : NULL};
-  nnk_status status = nnk_schedule(c->graph, &options, program, diag);
+  nnk_status status = nnk_schedule(graph, &options, program, diag);
   if (status == NNK_OK)
     status = nnk_dump_text(&c->dump, "tiling.txt", &decisions, diag);
   else
     nnk_dump_text(&c->dump, "tiling.txt", &decisions, NULL);  // they help to explain the failure
   nnk_bytes_release(&decisions);
+  return status;
+}
+
+// The vendor schedules the real chip, so the program that gives its bits is tiled for a CPU.
+static nnk_status schedule_for_vendor(compilation *c, nnk_program **program, nnk_diag *diag) {
+  nnk_target cpu;
+  nnk_graph *emulated = NULL;
+  NNK_TRY(nnk_builtin_target("cpu", &cpu, diag));
+  NNK_TRY(nnk_graph_as_run(c->graph, &emulated, diag));
+  nnk_status status = schedule(c, emulated, &cpu, program, diag);
+  nnk_graph_destroy(emulated);
+  if (status == NNK_OK) (*program)->target = c->target;
   return status;
 }
 
@@ -74,9 +102,15 @@ static void log_fallbacks(const nnk_env *env, const nnk_program *program) {
 static nnk_status run_pipeline(compilation *c, nnk_program **program, nnk_diag *diag) {
   NNK_TRY(nnk_resolve_target(c->options.target, &c->target, diag));
   NNK_TRY(admit(c, diag));
-  NNK_TRY(simplify(c, diag));
-  NNK_TRY(quantize(c, diag));
-  NNK_TRY(schedule(c, program, diag));
+  const nnk_vendor *vendor = nnk_vendor_of(&c->target);
+  if (vendor && (c->options.quantize || nnk_graph_has_grids(c->graph))) {
+    NNK_TRY(quantize_for_vendor(c, vendor, diag));
+    NNK_TRY(schedule_for_vendor(c, program, diag));
+  } else {
+    NNK_TRY(simplify(c, diag));
+    NNK_TRY(quantize(c, diag));
+    NNK_TRY(schedule(c, c->graph, &c->target, program, diag));
+  }
   log_fallbacks(&c->env, *program);
   return nnk_dump_commands(&c->dump, *program, diag);
 }

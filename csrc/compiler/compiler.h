@@ -3,7 +3,7 @@
 
 #include "nnkit.h"
 #include "onnx/onnx.h"
-#include "target/target.h"
+#include "passes/pass.h"
 
 // `given`, verified, or "cpu" if it is NULL.
 nnk_status nnk_resolve_target(const nnk_target *given, nnk_target *target, nnk_diag *diag);
@@ -22,6 +22,17 @@ nnk_status nnk_apply_choices(nnk_graph *graph, const nnk_input_choice *choices, 
                              nnk_diag *diag);
 // Standard ONNX, without the nodes that no output needs. `opset` is as for nnk_onnx_export.
 nnk_status nnk_export_model(const nnk_graph *graph, int opset, nnk_bytes *out, nnk_diag *diag);
+
+// nnk_simplify, for nnkit's own arithmetic: a figure that was measured in a vendor's is forgotten.
+nnk_status nnk_simplify_for_nnkit(nnk_graph *graph, const nnk_pass_options *options,
+                                  nnk_diag *diag);
+
+// nnk_compare and nnk_keep, given the graph that a program was compiled from.
+nnk_status nnk_compare_compiled(const nnk_program *program, const nnk_graph *compiled,
+                                const nnk_graph *model, const nnk_compare_options *options,
+                                const nnk_env *env, nnk_comparison **comparison, nnk_diag *diag);
+nnk_status nnk_keep_compiled(const nnk_graph *compiled, const nnk_keep_options *options,
+                             const nnk_env *env, nnk_diag *diag);
 
 // The pipeline. It leaves `graph` as the program computes it, and attaches nothing to the program.
 nnk_status nnk_compile_in_place(nnk_graph *graph, const nnk_compile_options *options,

@@ -6,6 +6,7 @@
 #include "passes/pass.h"
 #include "quant/observe/part.h"
 #include "quant/quantize.h"
+#include "vendors/vendor.h"
 
 static nnk_status simplify_and_quantize(nnk_graph *graph, const nnk_quantize_options *options,
                                         const nnk_target *given, const nnk_env *env,
@@ -14,7 +15,12 @@ static nnk_status simplify_and_quantize(nnk_graph *graph, const nnk_quantize_opt
   NNK_TRY(nnk_resolve_target(given, &target, diag));
   nnk_graph_sweep(graph);
   NNK_TRY(nnk_graph_expect_static(graph, diag));
-  NNK_TRY(nnk_simplify(graph, &(nnk_pass_options){.target = &target, .env = env}, diag));
+  nnk_pass_options passes = {.target = &target, .env = env};
+  const nnk_vendor *vendor = nnk_vendor_of(&target);
+  if (vendor)
+    return vendor->quantize(graph, options ? options : &(nnk_quantize_options){sizeof *options},
+                            &passes, diag);
+  NNK_TRY(nnk_simplify_for_nnkit(graph, &passes, diag));
   return nnk_quantize_graph(graph, options, &target, env, diag);
 }
 
@@ -35,6 +41,25 @@ nnk_status nnk_quantize(const nnk_graph *graph, const nnk_quantize_options *opti
 
 double nnk_graph_psnr(const nnk_graph *graph) { return graph->quality.psnr; }
 
+nnk_status nnk_compare_compiled(const nnk_program *program, const nnk_graph *compiled,
+                                const nnk_graph *model, const nnk_compare_options *options,
+                                const nnk_env *env, nnk_comparison **comparison, nnk_diag *diag) {
+  nnk_graph *as_run = NULL;
+  NNK_TRY(nnk_graph_as_run(compiled, &as_run, diag));
+  nnk_status status = nnk_compare_graphs(program, as_run, model, options, env, comparison, diag);
+  nnk_graph_destroy(as_run);
+  return status;
+}
+
+nnk_status nnk_keep_compiled(const nnk_graph *compiled, const nnk_keep_options *options,
+                             const nnk_env *env, nnk_diag *diag) {
+  nnk_graph *as_run = NULL;
+  NNK_TRY(nnk_graph_as_run(compiled, &as_run, diag));
+  nnk_status status = nnk_keep_tensors(as_run, options, env, diag);
+  nnk_graph_destroy(as_run);
+  return status;
+}
+
 nnk_status nnk_compare(const nnk_program *program, const nnk_graph *model,
                        const nnk_compare_options *options, const nnk_env *env,
                        nnk_comparison **comparison, nnk_diag *diag) {
@@ -45,7 +70,7 @@ nnk_status nnk_compare(const nnk_program *program, const nnk_graph *model,
   nnk_graph *compiled = NULL;
   NNK_TRY(nnk_attached_graph(program, nnk_allocator_of(&ours), &compiled, diag));
   nnk_status status =
-      nnk_compare_graphs(program, compiled, model, options, &ours, comparison, diag);
+      nnk_compare_compiled(program, compiled, model, options, &ours, comparison, diag);
   nnk_graph_destroy(compiled);
   return status;
 }
@@ -67,7 +92,7 @@ nnk_status nnk_keep(const nnk_program *program, const nnk_keep_options *options,
   NNK_TRY(nnk_expect_calibrated(program, diag));
   nnk_graph *compiled = NULL;
   NNK_TRY(nnk_attached_graph(program, nnk_allocator_of(&ours), &compiled, diag));
-  nnk_status status = nnk_keep_tensors(compiled, options, &ours, diag);
+  nnk_status status = nnk_keep_compiled(compiled, options, &ours, diag);
   nnk_graph_destroy(compiled);
   return status;
 }

@@ -187,6 +187,7 @@ static void add_cut_input(copier *c, const nnk_node *node) {
                     .shape = node->shape,
                     .grid = nnk_grid_of(node),
                     .keep_float = node->keep_float,
+                    .hints = node->hints,
                     .origin = node->origin};
   bool repeated = c->copies[node->id];  // then this one is an input that nothing reads
   input.id = repeated ? c->to->id_count++ : node->id;

@@ -204,6 +204,7 @@ static nnk_status take_node(decoder *d, nnk_node *node) {
   node->grid = (nnk_format){(nnk_dtype)annotations.grid_dtype, (int32_t)annotations.grid_zero_point,
                             (float)annotations.grid_scale};
   node->keep_float = annotations.keep_float;
+  node->hints = (uint32_t)annotations.hints;
   if (annotations.named) NNK_TRY(take_text(d, &node->name));
   NNK_TRY(take_origin(d, node));
   if (nnk_is(node, map)) NNK_TRY(take_expression(d, node));

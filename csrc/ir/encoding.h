@@ -25,6 +25,7 @@ typedef struct nnk_stored_annotations {
   // If not 0, a constant has no data but those of an earlier one. Nodes count from 1 here, and
   // those of the original after all the graph's.
   int64_t data_of;
+  int64_t hints;
 } nnk_stored_annotations;
 
 // A record.

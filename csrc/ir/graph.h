@@ -55,6 +55,7 @@ struct nnk_node {
   nnk_format grid;
   nnk_weight_grid weights;
   bool keep_float;  // the quantizer leaves this node alone
+  uint32_t hints;   // a vendor's own; a pass gives them to the nodes that it makes of this one
 
   const char *name;  // the ONNX tensor that this equals, or NULL; unique in the graph
   // If not NULL, this equals the named tensor times gains[i] at index i of axis `gain_axis`.
@@ -75,6 +76,7 @@ typedef struct nnk_port {
 typedef struct nnk_quality {  // what quantizing found; a record, which the compiler keeps
   double psnr;                // dB against float on the calibration samples; 0 if not measured
   int64_t placeholders;       // some range is made up, so the results mean nothing
+  int64_t vendor;             // 0, or the number of the one that it was legalized and quantized for
 } nnk_quality;
 
 struct nnk_graph {

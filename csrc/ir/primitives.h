@@ -47,6 +47,13 @@ typedef struct nnk_bounds {
   double low, high;  // the result is clamped to these; infinite for none
 } nnk_bounds;
 
+// All zeros, except in a graph that gives the bits of another's arithmetic. Such a graph is only
+// ever run: it is neither folded nor written.
+typedef struct nnk_sum_attrs {
+  int64_t of_codes;  // the result is the sum of the operands' whole numbers, with no scale
+  int64_t floor_channels, floor_bits, floor_each_tap;  // as in nnk_conv
+} nnk_sum_attrs;
+
 // conv(x[N,C,H,W], w[M,C/groups,kh,kw], constant bias[M]?)
 // conv_transpose(x[N,C,H,W], w[C,M/groups,kh,kw], constant bias[M]?), where the window is that of
 // the convolution whose input gradient it is, and pads may be negative (output padding).
@@ -55,6 +62,7 @@ typedef struct nnk_conv_attrs {
   nnk_window window;
   int64_t groups;
   int64_t from_depthwise;
+  nnk_sum_attrs sums;
 } nnk_conv_attrs;
 
 typedef enum nnk_filter_format {
@@ -74,6 +82,7 @@ typedef struct nnk_depthwise_gradient_attrs {
 // matmul(a[..., M, K], b[..., K, N], constant bias[N]?); equal ranks, and batch axes broadcast.
 typedef struct nnk_matmul_attrs {
   nnk_bounds bounds;
+  nnk_sum_attrs sums;
 } nnk_matmul_attrs;
 
 // pool(x[N,C,H,W]). Rounding the size up is extra pad_end. An average also counts the taps in this
@@ -82,6 +91,7 @@ typedef struct nnk_pool_attrs {
   int64_t kind;
   nnk_window window;
   int64_t counted_pad_begin[2], counted_pad_end[2];
+  int64_t sum_bits;  // as in nnk_pool; see nnk_sum_attrs
 } nnk_pool_attrs;
 
 typedef struct nnk_reduce_attrs {
@@ -107,6 +117,7 @@ typedef struct nnk_resample_attrs {
   nnk_dim sizes[2];
   double scales[2];  // as the model gave them; 0 for size / input size
   double roi_begin[2], roi_end[2];
+  int64_t position_bits;  // as in nnk_resample; see nnk_sum_attrs
 } nnk_resample_attrs;
 
 // Of input, constant, fill, dims and cast (whose shape is unused); reshape and expand (whose dtype

@@ -25,6 +25,7 @@ nnk_node *nnk_rebuild(nnk_rewriter *rw, const nnk_node *prototype) {
   nnk_node *node = nnk_emit(&rw->build, prototype);
   if (node && node->id >= first_id) {
     node->keep_float = prototype->keep_float;
+    node->hints = prototype->hints;
     if (prototype->weights.bits) node->weights = prototype->weights;
   }
   node = nnk_rounded(rw, node, prototype->grid);
@@ -79,6 +80,7 @@ nnk_status nnk_replace(nnk_rewriter *rw, nnk_node *old, nnk_node *replacement) {
   }
   for (nnk_node *made = old->previous; made && is_new(rw, made); made = made->previous) {
     made->keep_float |= old->keep_float;
+    made->hints |= old->hints;
   }
   int readers = old->uses;
   replacement->uses += readers;

@@ -18,6 +18,6 @@ typedef struct nnk_arithmetic {
 
   // Each takes a quantized graph, which afterwards is fit only to be run or destroyed.
   // Rewrites it into ordinary primitives that give the target's bits. Outputs keep their order.
-  nnk_status (*emulate)(nnk_graph *graph, const nnk_target *target, nnk_diag *diag);
+  nnk_status (*emulate)(nnk_graph *graph, nnk_diag *diag);
   nnk_status (*time)(nnk_graph *graph, const nnk_target *target, double *cycles, nnk_diag *diag);
 } nnk_arithmetic;

@@ -58,3 +58,21 @@ nnk_channel_view nnk_view_around(const nnk_shape *shape, int axis) {
   }
   return view;
 }
+
+int nnk_weight_bits(const nnk_node *layer) {
+  const nnk_node *w = layer->inputs[1];
+  if (w->weights.bits != 16) return w->weights.bits;
+  nnk_channel_view view = nnk_view_around(&w->shape, w->weights.axis);
+  for (int64_t c = 0; c < view.channels; c++) {
+    float low = 0, high = 0;
+    for (int64_t o = 0; o < view.outer; o++) {
+      const float *run = (const float *)w->data + (o * view.channels + c) * view.inner;
+      for (int64_t i = 0; i < view.inner; i++) {
+        low = run[i] < low ? run[i] : low;
+        high = run[i] > high ? run[i] : high;
+      }
+    }
+    if ((high - low) / w->weights.scales[c] > UINT8_MAX + 0.5F) return 16;
+  }
+  return 8;
+}

@@ -42,3 +42,7 @@ typedef struct nnk_channel_view {
 } nnk_channel_view;
 
 nnk_channel_view nnk_view_around(const nnk_shape *shape, int axis);
+
+// The bits that a layer's weights need: 8 if no output channel spans more than 256 codes, even
+// though they lie to one side and are stored in 16. It is 0 if they have no grid.
+int nnk_weight_bits(const nnk_node *layer);

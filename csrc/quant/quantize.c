@@ -13,19 +13,29 @@ static bool is_on_grid(const nnk_node *operand) {
   return operand->weights.bits || nnk_grid_of(operand).dtype != NNK_NO_DTYPE;
 }
 
+bool nnk_graph_has_grids(const nnk_graph *graph) {
+  NNK_FOR_NODES(node, graph) {
+    if (!node->keep_float && (node->weights.bits || node->grid.dtype != NNK_NO_DTYPE)) return true;
+  }
+  return false;
+}
+
+static bool lacks_grids(const nnk_quantizer *q, const nnk_node *node) {
+  if (node->keep_float || node->dtype != NNK_F32) return false;
+  if (q->arithmetic && nnk_is(node, pool)) return !is_on_grid(node->inputs[0]);
+  return nnk_is_layer(node) && nnk_node_macs(node) > 0 &&
+         !(is_on_grid(node->inputs[0]) && is_on_grid(node->inputs[1]));
+}
+
 // What this quantizer left in float, it was told to. Any other model with a float layer among its
 // quantized tensors is only partly done.
-static bool is_quantized(const nnk_graph *graph) {
-  bool marked = false, has_float_layer = false;
-  bool ours = graph->quality.psnr > 0 || graph->quality.placeholders;
-  NNK_FOR_NODES(node, graph) {
-    if (node->keep_float) continue;
-    marked |= node->weights.bits || node->grid.dtype != NNK_NO_DTYPE;
+static bool is_quantized(const nnk_quantizer *q) {
+  bool ours = q->graph->quality.psnr > 0 || q->graph->quality.placeholders, partly = false;
+  NNK_FOR_NODES(node, q->graph) {
     ours |= node->gains != NULL;
-    has_float_layer |= nnk_is_layer(node) && nnk_node_macs(node) > 0 &&
-                       !(is_on_grid(node->inputs[0]) && is_on_grid(node->inputs[1]));
+    partly |= lacks_grids(q, node);
   }
-  return marked && (ours || !has_float_layer);
+  return nnk_graph_has_grids(q->graph) && (ours || !partly);
 }
 
 static void say_what_is_ignored(const nnk_quantizer *q) {
@@ -162,10 +172,17 @@ static double margin(const nnk_quantizer *q) {
 
 static nnk_status mend(nnk_quantizer *q, double goal, nnk_trial_error *error) {
   if (error->worst <= goal) return NNK_OK;
-  if (q->options.precision != NNK_QUANT_AUTO) return nnk_measure_points(q, naming_budget);
+  if (q->options.precision != NNK_QUANT_AUTO) {
+    NNK_TRY(nnk_tighten_headroom(q, goal, naming_budget, error));
+    return nnk_measure_points(q, naming_budget);
+  }
+  NNK_TRY(nnk_try_remedies(q, goal, false, error));
+  if (error->worst <= goal) return NNK_OK;
   NNK_TRY(nnk_measure_points(q, mending_budget));
   NNK_TRY(nnk_widen_points(q, goal, error));
-  return error->worst > goal ? nnk_attempt_wide(q, error) : NNK_OK;
+  NNK_TRY(nnk_tighten_headroom(q, goal, mending_budget, error));
+  NNK_TRY(nnk_try_remedies(q, goal, true, error));
+  return error->worst > goal ? nnk_attempt_wide(q, goal, mending_budget, error) : NNK_OK;
 }
 
 // Choices are tried on a few samples. One of the others that then misses the goal joins those.
@@ -218,7 +235,7 @@ static nnk_status quantize(nnk_quantizer *q) {
 
 static nnk_status run_quantizer(nnk_quantizer *q, const nnk_quantize_options *options) {
   NNK_TRY(read_options(q, options));
-  if (is_quantized(q->graph)) {
+  if (is_quantized(q)) {
     say_what_is_ignored(q);
     return NNK_OK;
   }
@@ -229,14 +246,15 @@ static nnk_status run_quantizer(nnk_quantizer *q, const nnk_quantize_options *op
   return status;
 }
 
-nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
-                              const nnk_target *target, const nnk_env *env, nnk_diag *diag) {
-  nnk_quantizer q = {.graph = graph, .target = target, .env = env, .diag = diag};
+nnk_status nnk_quantize_in(const nnk_arithmetic *arithmetic, nnk_graph *graph,
+                           const nnk_quantize_options *options, const nnk_target *target,
+                           const nnk_env *env, nnk_diag *diag) {
+  nnk_quantizer q = {
+      .graph = graph, .target = target, .env = env, .diag = diag, .arithmetic = arithmetic};
   return run_quantizer(&q, options);
 }
 
-nnk_status nnk_quantize_spanning(nnk_graph *graph, const nnk_quantize_options *options,
-                                 const nnk_target *target, const nnk_env *env, nnk_diag *diag) {
-  nnk_quantizer q = {.graph = graph, .target = target, .env = env, .diag = diag, .spanning = true};
-  return run_quantizer(&q, options);
+nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
+                              const nnk_target *target, const nnk_env *env, nnk_diag *diag) {
+  return nnk_quantize_in(NULL, graph, options, target, env, diag);
 }

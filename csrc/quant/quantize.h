@@ -3,7 +3,7 @@
 
 #include "ir/graph.h"
 #include "nnkit_quant.h"
-#include "target/target.h"
+#include "quant/arithmetic.h"
 
 // `target` steers the choice of precisions. The PSNR reached goes in graph->quality. Falling short
 // of min_psnr is logged as NNK_LOG_WARNING, with the worst layers; NNK_QUANT_AUTO fails if it is
@@ -12,10 +12,14 @@
 nnk_status nnk_quantize_graph(nnk_graph *graph, const nnk_quantize_options *options,
                               const nnk_target *target, const nnk_env *env, nnk_diag *diag);
 
-// The same, for a compiler that rounds weights itself, to 256 steps between each
-// output channel's extremes. The 8-bit weights come out on those steps, and unmarked.
-nnk_status nnk_quantize_spanning(nnk_graph *graph, const nnk_quantize_options *options,
-                                 const nnk_target *target, const nnk_env *env, nnk_diag *diag);
+// The same, for a compiler that rounds in its own way. It is taken to put 256 levels between each
+// output channel's least and greatest weight, and to round a concatenation's parts by itself.
+nnk_status nnk_quantize_in(const nnk_arithmetic *arithmetic, nnk_graph *graph,
+                           const nnk_quantize_options *options, const nnk_target *target,
+                           const nnk_env *env, nnk_diag *diag);
+
+// Whether any weights, or any tensor outside the frame conversions, have a grid.
+bool nnk_graph_has_grids(const nnk_graph *graph);
 
 typedef NNK_LIST(nnk_tensor_choice) nnk_choices;
 

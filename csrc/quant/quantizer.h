@@ -89,7 +89,8 @@ typedef struct nnk_quantizer {
   const nnk_env *env;
   nnk_diag *diag;
   nnk_arena arena;
-  bool spanning;  // the final 8-bit weights are NNK_SPANNING_BITS
+  const nnk_arithmetic *arithmetic;  // NULL for nnkit's own
+  uint32_t remedies;                 // bit i is set if the arithmetic's remedy i is taken
 
   nnk_notes *notes;  // by node id, and one more for the constants that are made later
   int note_count;
@@ -193,7 +194,9 @@ nnk_status nnk_add_trial(nnk_quantizer *q, const nnk_sample *sample);
 
 // Runs the graph as the points now say, on the first `samples` trial samples.
 nnk_status nnk_run_trial(nnk_quantizer *q, int64_t samples, nnk_trial_error *error);
-// The same on every sample.
+// The same in nnkit's own arithmetic, where a point with 32 bits adds no error.
+nnk_status nnk_run_plain_trial(nnk_quantizer *q, int64_t samples, nnk_trial_error *error);
+// As nnk_run_trial, on every sample.
 nnk_status nnk_review_samples(nnk_quantizer *q, nnk_trial_error *error);
 // The target's cycles for the graph as the points now say.
 nnk_status nnk_time_trial(nnk_quantizer *q, double *cycles);
@@ -201,7 +204,7 @@ nnk_status nnk_time_trial(nnk_quantizer *q, double *cycles);
 // ---- attempt.c: all of the above, from equalization on. It tries harder while above `goal`.
 nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *error);
 // Starts again with 16-bit activations throughout, and keeps those or the present mix.
-nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error);
+nnk_status nnk_attempt_wide(nnk_quantizer *q, double goal, double budget, nnk_trial_error *error);
 
 // ---- blame.c
 // Whether a point may lose much: it has 8 bits, or a range of the caller's, which may clip.
@@ -211,3 +214,9 @@ nnk_status nnk_measure_points(nnk_quantizer *q, double budget);
 
 // ---- widen.c: widens the cheapest set of points that brings `*error` down to `goal`.
 nnk_status nnk_widen_points(nnk_quantizer *q, double goal, nnk_trial_error *error);
+
+// ---- remedies.c: these do nothing in nnkit's own arithmetic, or once `goal` is reached.
+nnk_status nnk_tighten_headroom(nnk_quantizer *q, double goal, double budget,
+                                nnk_trial_error *error);
+// Takes those that are worth their time. They are worth more if `generous`.
+nnk_status nnk_try_remedies(nnk_quantizer *q, double goal, bool generous, nnk_trial_error *error);

@@ -58,7 +58,7 @@ static const entry K230[] = {
     {"max_pool_width", 64, POOL_CHECK},
     {"max_pool_area", 256, POOL_CHECK},
     {"max_resample_taps", 2, "assumed: nncase refuses a cubic Resize"},
-    {"compiled_by_nncase", 1, "documented: the instruction set is closed"},
+    {"compiled_by_nncase", 1, "documented: the instruction set is closed"},  // the last
 };
 
 #define VELA_SYSTEM "documented: Vela's Ethos_U65_High_End system"
@@ -100,6 +100,7 @@ typedef struct {
 static const builtin BUILTINS[] = {
     {"cpu", CPU, NNK_COUNT(CPU)},
     {"k230", K230, NNK_COUNT(K230)},
+    {"k230-ideal", K230, NNK_COUNT(K230) - 1},  // the same engines, with no vendor
     {"ethos-u65", ETHOS_U65, NNK_COUNT(ETHOS_U65)},
 };
 
@@ -116,8 +117,8 @@ const char *nnk_builtin_target_at(size_t index) {
 nnk_status nnk_builtin_target(const char *name, nnk_target *target, nnk_diag *diag) {
   const builtin *found = find(name);
   if (!found)
-    return nnk_fail(diag, NNK_BAD_INPUT, "there is no target '%s'; choose cpu, k230 or ethos-u65",
-                    name);
+    return nnk_fail(diag, NNK_BAD_INPUT,
+                    "there is no target '%s'; choose cpu, k230, k230-ideal or ethos-u65", name);
   *target = (nnk_target){0};
   snprintf(target->name, sizeof target->name, "%s", found->name);
   for (size_t i = 0; i < found->count; i++)

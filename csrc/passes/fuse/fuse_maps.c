@@ -7,6 +7,7 @@ static const char *obstacle(const nnk_node *inner, const nnk_node *map) {
   for (int i = 0; i < map->input_count; i++) reads += map->inputs[i] == inner;
   if (nnk_has_grid(inner)) return "its result is rounded";
   if (inner->keep_float != map->keep_float) return "only one of it and its reader stays in float";
+  if (inner->hints != map->hints) return "the vendor treats it and its reader differently";
   if (inner->uses > reads) return "its result is read elsewhere";
   if (!nnk_covers(&inner->shape, &map->shape)) return "a broadcast would repeat its work";
   return NULL;

@@ -88,7 +88,7 @@ nnk_status nnk_best_attempt(nnk_quantizer *q, double goal, nnk_trial_error *erro
 
 // Wide activations never clip an unseen input, which the samples cannot show. So they win over a
 // mix that misses its goal, unless they measure clearly worse.
-nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error) {
+nnk_status nnk_attempt_wide(nnk_quantizer *q, double goal, double budget, nnk_trial_error *error) {
   if (!q->target->has.int16_activations) return NNK_OK;
   size_t bytes = (size_t)q->points.count * sizeof(nnk_quant_point *);
   nnk_quant_point *const *mix = nnk_arena_copy(&q->arena, (const void *)q->points.items, bytes);
@@ -100,6 +100,7 @@ nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error) {
   q->options.precision = NNK_QUANT_INT16;
   q->reach = INFINITY;
   NNK_TRY(attempt(q, &wide));
+  NNK_TRY(nnk_tighten_headroom(q, goal, budget, &wide));
   q->options.precision = NNK_QUANT_AUTO;
   if (wide.mean <= tolerable) {
     *error = wide;
@@ -112,6 +113,7 @@ nnk_status nnk_attempt_wide(nnk_quantizer *q, nnk_trial_error *error) {
     nnk_quant_point *point = q->points.items[i];
     point->bits = mix[i]->bits;
     point->narrow = mix[i]->narrow;
+    point->wide = mix[i]->wide;
     point->error = mix[i]->error;
   }
   return nnk_run_trial(q, q->trial_count, error);

@@ -25,7 +25,7 @@ bool nnk_is_suspect(const nnk_quantizer *q, const nnk_quant_point *point) {
 static nnk_status measure_group(nnk_quantizer *q, group *g, const int *bits, int64_t samples) {
   nnk_trial_error error;
   for (int64_t i = 0; i < g->count; i++) g->points[i]->bits = bits[g->points[i]->index];
-  NNK_TRY(nnk_run_trial(q, samples, &error));
+  NNK_TRY(nnk_run_plain_trial(q, samples, &error));
   g->error = error.total;
   for (int64_t i = 0; i < g->count; i++) {
     g->points[i]->bits = 32;

@@ -219,7 +219,7 @@ nnk_status nnk_graph_choices(const nnk_graph *graph, nnk_arena *arena, nnk_choic
       choice.gains = node->gains;
       choice.gain_count = node->gains ? (size_t)node->shape.dims[node->gain_axis] : 0;
     }
-    if (nnk_is_layer(node)) choice.weight_bits = node->inputs[1]->weights.bits;
+    if (nnk_is_layer(node)) choice.weight_bits = nnk_weight_bits(node);
     if (!choice.name || !NNK_PUSH(arena, choices, choice)) return nnk_out_of_memory(diag);
   }
   return NNK_OK;

@@ -24,7 +24,7 @@ static bool is_view(const nnk_node *node) {
 // Such a node takes its inputs as they come, and gives floats.
 static bool is_outside(const nnk_node *node) {
   nnk_host_call call;
-  return node->keep_float || nnk_is(node, cast) || nnk_is(node, conv_transpose) ||
+  return node->keep_float || nnk_is(node, cast) ||
          (node->op->host_call && node->op->host_call(node, &call));
 }
 
@@ -81,6 +81,7 @@ static bool needs_grid(const nnk_quantizer *q, const wishes *wish, const nnk_nod
   const nnk_node *x = reader->inputs[index];
   if (is_outside(reader) || nnk_shape_elements(&reader->shape) == 0) return false;
   if (nnk_is_layer(reader)) return index == 0 || (index == 1 && !nnk_has_weights(reader));
+  if (nnk_is(reader, conv_transpose)) return index == 0;
   if (nnk_is(reader, map)) {
     return !nnk_is_known(x) && !nnk_notes_of(q, x)->summary &&
            x != epilogue_operand(q, wish, reader);

@@ -42,7 +42,7 @@ static void share_with_parts(nnk_quantizer *q, const nnk_node *concat) {
     }
     nnk_notes *notes = nnk_notes_of(q, part);
     if (!notes->rounded || notes->point || chooses_grid(notes)) continue;
-    if (nnk_is(part, input) || nnk_is(part, softmax)) continue;
+    if (nnk_is(part, input) || nnk_is(part, softmax) || (read_elsewhere && q->arithmetic)) continue;
     if (read_elsewhere &&
         3 * nnk_width(nnk_node_range(q, part, (nnk_coverage){q->reach})) < nnk_width(point->seen))
       continue;
@@ -163,7 +163,17 @@ static void narrow_again(nnk_quant_point *point) {
   if (!point->fixed) point->bits = 8;
 }
 
+static void fix_narrow_operands(const nnk_quantizer *q, const nnk_node *reader) {
+  for (int i = 0; i < reader->input_count; i++) {
+    nnk_quant_point *point = nnk_notes_of(q, reader->inputs[i])->point;
+    if (point && !q->arithmetic->takes_wide(reader, i)) point->fixed = true;
+  }
+}
+
 static void choose_first_bits(nnk_quantizer *q) {
+  NNK_FOR_NODES(node, q->graph) {
+    if (q->arithmetic) fix_narrow_operands(q, node);
+  }
   for (int64_t i = 0; i < q->points.count; i++) {
     if (starts_wide(q, q->points.items[i])) q->points.items[i]->bits = 16;
   }
@@ -195,12 +205,13 @@ nnk_status nnk_make_points(nnk_quantizer *q) {
 static nnk_status apply_weights(nnk_quantizer *q, nnk_quant_point *point, nnk_node *layer) {
   nnk_weights *weights = point->bits == 8 ? &point->narrow_weights : &point->wide_weights;
   if (point->bits == 32) weights = &point->exact;
-  bool spans = q->spanning && point->bits == 8 && layer == point->node;
-  if (!weights->values || spans) {
-    double step = nnk_notes_of(q, layer->inputs[0])->point->narrow.scale;
-    NNK_TRY(nnk_round_weights(point->node, &point->exact, spans ? NNK_SPANNING_BITS : point->bits,
-                              step, point->bits == 8 ? point->covariance : NULL, &q->graph->arena,
-                              weights, q->diag));
+  if (!weights->values) {
+    bool narrow = point->bits == 8;
+    int bits = narrow && q->arithmetic ? NNK_SPANNING_BITS : point->bits;
+    double scale = nnk_notes_of(q, layer->inputs[0])->point->narrow.scale;
+    NNK_TRY(nnk_round_weights(point->node, &point->exact, bits, scale,
+                              narrow ? point->covariance : NULL, &q->graph->arena, weights,
+                              q->diag));
   }
   layer->inputs[1]->data = weights->values;
   layer->inputs[1]->weights = weights->grid;
@@ -213,6 +224,9 @@ nnk_status nnk_apply_points(nnk_quantizer *q, nnk_graph *graph) {
     const nnk_notes *notes = nnk_notes_of(q, node);
     if (notes->rounded && notes->point->bits != 32) {
       node->grid = notes->point->bits == 8 ? notes->point->narrow : notes->point->wide;
+    }
+    for (int i = 0; q->remedies >> i && !node->keep_float; i++) {
+      if (q->remedies >> i & 1) node->hints |= q->arithmetic->remedy(node, i);
     }
     if (notes->weight_point) NNK_TRY(apply_weights(q, notes->weight_point, node));
   }

@@ -1,5 +1,5 @@
-// What "auto" can do in a target's own arithmetic, besides widening: spend less of a 16-bit tensor's
-// few levels on headroom, and take the target's remedies.
+// What "auto" can do in a target's own arithmetic, besides widening: spend less of a 16-bit
+// tensor's few levels on headroom, and take the target's remedies.
 #include <math.h>
 
 #include "quant/quantizer.h"
@@ -49,7 +49,8 @@ static double error_at_level(const nnk_quantizer *q, double level, bool apply) {
   return total;
 }
 
-nnk_status nnk_tighten_headroom(nnk_quantizer *q, double goal, double budget, nnk_trial_error *error) {
+nnk_status nnk_tighten_headroom(nnk_quantizer *q, double goal, double budget,
+                                nnk_trial_error *error) {
   if (!q->arithmetic || error->worst <= goal) return NNK_OK;
   NNK_TRY(measure_wide_points(q, budget));
   double now = error_at_level(q, INFINITY, false), least = error_at_level(q, 0, false);

@@ -40,9 +40,27 @@ nnk_status nnk_find_judged(nnk_quantizer *q) {
   return NNK_OK;
 }
 
+// In a trial's own graph, the judged tensors are the outputs.
+static const nnk_node *judged_node(const nnk_quantizer *q, const nnk_graph *graph, int64_t index) {
+  return graph == q->graph ? q->judged.items[index].node : graph->outputs.items[index].node;
+}
+
+static nnk_status end_at_judged(const nnk_quantizer *q, nnk_graph *graph) {
+  nnk_port *ports = NNK_NEW(&graph->arena, nnk_port, q->judged.count);
+  if (!ports) return nnk_out_of_memory(q->diag);
+  NNK_FOR_NODES(node, graph) {
+    const nnk_judged *judged = nnk_notes_of(q, node)->judged;
+    if (judged) ports[judged - q->judged.items] = (nnk_port){"judged", node};
+  }
+  graph->outputs.items = ports;
+  graph->outputs.count = graph->outputs.capacity = q->judged.count;
+  nnk_graph_sweep(graph);
+  return NNK_OK;
+}
+
 static nnk_status open_probe(nnk_quantizer *q, const nnk_graph *graph, nnk_probe *probe) {
   NNK_TRY(nnk_probe_make(graph, probe, q->diag));
-  for (int64_t i = 0; i < q->judged.count; i++) probe->watched[q->judged.items[i].node->id] = true;
+  for (int64_t i = 0; i < q->judged.count; i++) probe->watched[judged_node(q, graph, i)->id] = true;
   return nnk_probe_compile(probe, q->env, q->diag);
 }
 
@@ -104,16 +122,15 @@ typedef struct errors {  // of one judged tensor, in units of its range
 
 typedef struct tally {
   const nnk_quantizer *q;
+  const nnk_graph *graph;
   const nnk_sample *sample;
   int64_t slot;
   errors *judged;
   nnk_trial_error *result;
 } tally;
 
-static void observe_error(void *user, const nnk_node *node, const void *data) {
-  const tally *t = user;
-  const nnk_judged *judged = nnk_notes_of(t->q, node)->judged;
-  const float *got = data, *want = judged->values + t->slot * judged->count;
+static void add_error(const tally *t, const nnk_judged *judged, const float *got) {
+  const float *want = judged->values + t->slot * judged->count;
   double peak = nnk_peak(judged->range), squares = 0, finite = 0;
   for (int64_t i = 0; i < judged->count; i++) {
     double error = ((double)got[i * judged->stride] - want[i]) / peak;
@@ -131,6 +148,13 @@ static void observe_error(void *user, const nnk_node *node, const void *data) {
   }
 }
 
+static void observe_error(void *user, const nnk_node *node, const void *data) {
+  const tally *t = user;
+  for (int64_t i = 0; i < t->q->judged.count; i++) {
+    if (judged_node(t->q, t->graph, i) == node) add_error(t, &t->q->judged.items[i], data);
+  }
+}
+
 static void sum_up(const tally *t) {
   for (int64_t i = 0; i < t->q->judged.count; i++) {
     const errors *sums = &t->judged[i];
@@ -145,7 +169,10 @@ static void sum_up(const tally *t) {
 // those of the trial samples.
 static nnk_status run_samples(nnk_quantizer *q, nnk_probe *probe, nnk_probe *exact, int64_t count,
                               nnk_trial_error *error) {
-  tally t = {.q = q, .judged = NNK_NEW(&probe->arena, errors, q->judged.count), .result = error};
+  tally t = {.q = q,
+             .graph = probe->graph,
+             .judged = NNK_NEW(&probe->arena, errors, q->judged.count),
+             .result = error};
   if (!t.judged) return nnk_out_of_memory(q->diag);
   *error = (nnk_trial_error){0};
   for (int64_t i = 0; i < count; i++) {
@@ -162,12 +189,14 @@ static nnk_status run_samples(nnk_quantizer *q, nnk_probe *probe, nnk_probe *exa
   return NNK_OK;
 }
 
-static nnk_status run_quantized(nnk_quantizer *q, nnk_probe *exact, int64_t count,
-                                nnk_trial_error *error) {
+static nnk_status run_quantized(nnk_quantizer *q, const nnk_arithmetic *arithmetic,
+                                nnk_probe *exact, int64_t count, nnk_trial_error *error) {
   nnk_graph *graph = NULL;
   NNK_TRY(nnk_graph_clone(q->graph, true, &graph, q->diag));
   nnk_probe probe = {0};
   nnk_status status = nnk_apply_points(q, graph);
+  if (status == NNK_OK) status = end_at_judged(q, graph);
+  if (status == NNK_OK && arithmetic) status = arithmetic->emulate(graph, q->diag);
   if (status == NNK_OK) status = open_probe(q, graph, &probe);
   if (status == NNK_OK) status = run_samples(q, &probe, exact, count, error);
   nnk_probe_release(&probe);
@@ -176,20 +205,25 @@ static nnk_status run_quantized(nnk_quantizer *q, nnk_probe *exact, int64_t coun
 }
 
 nnk_status nnk_run_trial(nnk_quantizer *q, int64_t samples, nnk_trial_error *error) {
-  return run_quantized(q, NULL, samples, error);
+  return run_quantized(q, q->arithmetic, NULL, samples, error);
+}
+
+nnk_status nnk_run_plain_trial(nnk_quantizer *q, int64_t samples, nnk_trial_error *error) {
+  return run_quantized(q, NULL, NULL, samples, error);
 }
 
 nnk_status nnk_review_samples(nnk_quantizer *q, nnk_trial_error *error) {
   nnk_probe exact;
   nnk_status status = open_probe(q, q->graph, &exact);
-  if (status == NNK_OK) status = run_quantized(q, &exact, q->samples.count, error);
+  if (status == NNK_OK) status = run_quantized(q, q->arithmetic, &exact, q->samples.count, error);
   nnk_probe_release(&exact);
   return status;
 }
 
 // ---- What it costs
 
-static nnk_status time_graph(const nnk_quantizer *q, const nnk_graph *graph, double *cycles) {
+static nnk_status time_graph(const nnk_quantizer *q, nnk_graph *graph, double *cycles) {
+  if (q->arithmetic) return q->arithmetic->time(graph, q->target, cycles, q->diag);
   nnk_env quiet = nnk_quiet_env(q->env);
   nnk_program *program = NULL;
   NNK_TRY(nnk_schedule(graph, &(nnk_schedule_options){.target = q->target, .env = &quiet}, &program,

@@ -43,6 +43,7 @@ static void choose_spans(const rounding *r) {
   }
   for (int64_t o = 0; o < r->layout.outputs; o++) {
     span *s = &r->spans[o];
+    if (s->high - s->low < 1e-9F) *s = (span){0, UINT8_MAX, -1, -1};  // its weights all become 0
     r->scales[o] = nnk_usable_scale(((double)s->high - s->low) / UINT8_MAX);
     s->low = roundf(s->low / r->scales[o]);
     s->high = s->low + UINT8_MAX;
@@ -199,7 +200,7 @@ nnk_status nnk_round_weights(const nnk_node *layer, const nnk_weights *exact, in
   }
   round_to_nearest(&r);
   *rounded = (nnk_weights){r.values, exact->bias, {bits, r.layout.weight_axis, r.scales}};
-  if (r.spans) rounded->grid = (nnk_weight_grid){0};
+  if (r.spans) rounded->grid.bits = 16;  // which holds from -255 to 255
   if (!covariance || covariance->patches == 0) return NNK_OK;
   NNK_TRY(compensate(&r, covariance, input_step, arena->allocator, diag));
   correct_bias(&r, covariance, exact->bias);

@@ -10,7 +10,7 @@ typedef struct nnk_weights {
 } nnk_weights;
 
 // As `bits`: 8, on steps that run from each output channel's least weight to its greatest. A tool
-// that derives such a grid from the weights finds them on it. nnkit has none, so they get no mark.
+// that derives such a grid from the weights finds them on it.
 enum { NNK_SPANNING_BITS = -8 };
 
 // Rounds the weights of `layer`, given as `exact`, to `bits`, and puts the result in `arena`.

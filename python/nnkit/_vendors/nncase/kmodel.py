@@ -74,7 +74,7 @@ def build_kmodel(
     legalize: bool = True,
     verify: bool = True,
     precision: Literal["auto", "int8", "int16"] = "auto",
-    min_psnr: float = 45.0,
+    min_psnr: float = 40.0,
     target: TargetLike = "k230",
     shapes: Shapes | None = None,
     constants: Constants | None = None,
@@ -115,7 +115,7 @@ def build_kmodel(
     expected = reference.run(probe)
     options = quantize_options(graph, samples, precision, min_psnr, tuning)
     if legalize:
-        onnx, scheme = _core.hand_off(graph._handle.copy(), machine, options)
+        onnx, scheme = _core.hand_off(_core.quantize(graph._handle, machine, options))
         handoff = Handoff(onnx, [probe], scheme)
     elif unheeded := [*tuning, *["precision"] * (precision == "int16")]:
         raise InputError(f"`{unheeded[0]}` needs legalizing: without it, nncase quantizes alone")
