@@ -79,7 +79,7 @@ nnk_library(nnkit-runtime runtime "Runs programs compiled by nnkit" $<TARGET_OBJ
 set(objects runtime_objects)
 
 if(NNK_COMPILER)
-  nnk_objects(compiler_objects arrays sim ir onnx passes tiling quant compare vendors compiler)
+  nnk_objects(compiler_objects sim ir onnx passes tiling quant compare vendors compiler)
   list(APPEND objects compiler_objects)
   nnk_library(nnkit nnkit "A neural-network compiler, NPU simulator and kernel library"
               $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>)
@@ -93,8 +93,9 @@ endif()
 if(NNK_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.c)
+  nnk_objects(array_objects arrays)  # nnkit.ops, which is in neither C library
   Python_add_library(_core MODULE WITH_SOABI ${binding_sources})
-  target_link_libraries(_core PRIVATE ${objects} ${system_libraries} Python::NumPy)
+  target_link_libraries(_core PRIVATE ${objects} array_objects ${system_libraries} Python::NumPy)
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/nnkit)
 endif()
 

@@ -1,7 +1,9 @@
-// Elementwise operations on views with any strides, of any rank and alignment.
+// Elementwise operations on views with any strides, of any rank and alignment: nnkit.ops.
+// No program uses them. They borrow the kernels' vector layer and moves, and nothing else.
 #pragma once
 
-#include "kernels/tile.h"
+#include "base/dtype.h"
+#include "kernels/isa.h"
 
 enum { NNK_STRIDED_MAX_AXES = 64 };
 

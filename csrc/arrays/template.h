@@ -4,6 +4,7 @@
 #pragma once
 
 #include "arrays/loops.h"
+#include "kernels/tile.h"
 
 enum { BLOCK = 64, OUT = NNK_STRIDED_OUT, A = NNK_STRIDED_A, B = NNK_STRIDED_B };
 

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+
+#include "base/os.h"
+
 #ifdef NNK_SANITIZED
 #include <sanitizer/asan_interface.h>
 #else
@@ -24,13 +24,9 @@ nnk_allocator nnk_allocator_of(const nnk_env *env) {
 }
 
 static void advise_huge_pages(unsigned char *memory, size_t bytes) {
-#ifdef MADV_HUGEPAGE
   size_t head = -(uintptr_t)memory % HUGE_PAGE;
   if (bytes >= head + HUGE_PAGE)
-    madvise(memory + head, (bytes - head) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#else
-  (void)memory, (void)bytes;
-#endif
+    nnk_os_advise_huge_pages(memory + head, (bytes - head) / HUGE_PAGE * HUGE_PAGE);
 }
 
 void *nnk_allocate(nnk_allocator allocator, size_t bytes) {

@@ -1,5 +1,6 @@
 #include "base/bytes.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -58,4 +59,10 @@ void nnk_bytes_json_string(nnk_bytes *bytes, const char *text) {
       nnk_bytes_append(bytes, c, 1);
   }
   nnk_bytes_append(bytes, "\"", 1);
+}
+
+bool nnk_equal_ignoring_case(const char *a, const char *b) {
+  for (; *a && *b; a++, b++)
+    if (tolower((unsigned char)*a) != tolower((unsigned char)*b)) return false;
+  return *a == *b;
 }

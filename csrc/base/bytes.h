@@ -20,3 +20,5 @@ unsigned char *nnk_bytes_extend(nnk_bytes *bytes, size_t size);
 void nnk_bytes_append(nnk_bytes *bytes, const void *data, size_t size);
 void nnk_bytes_printf(nnk_bytes *bytes, const char *format, ...) NNK_PRINTF(2, 3);
 void nnk_bytes_json_string(nnk_bytes *bytes, const char *text);  // quoted and escaped
+
+bool nnk_equal_ignoring_case(const char *a, const char *b);

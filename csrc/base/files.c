@@ -1,12 +1,10 @@
 #include "base/files.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/os.h"
 #include "base/signals.h"
 
 enum { MOST_LINKS = 40 };
@@ -16,17 +14,17 @@ static nnk_status cannot(const char *verb, const char *path, nnk_diag *diag) {
 }
 
 nnk_status nnk_read_file(const char *path, size_t most, nnk_bytes *content, nnk_diag *diag) {
-  struct stat info;
-  if (stat(path, &info)) return cannot("read", path, diag);
-  if (!S_ISREG(info.st_mode))
+  nnk_file_info info;
+  if (!nnk_os_file_info(path, &info)) return cannot("read", path, diag);
+  if (info.kind != NNK_FILE_REGULAR)
     return nnk_fail(diag, NNK_IO_ERROR, "cannot read '%s': it is not a regular file", path);
-  if ((uint64_t)info.st_size > most)
+  if ((uint64_t)info.bytes > most)
     return nnk_fail(diag, NNK_UNSUPPORTED, "'%s' has %lld bytes, over the limit of %zu", path,
-                    (long long)info.st_size, most);
-  size_t size = (size_t)info.st_size;
+                    (long long)info.bytes, most);
+  size_t size = (size_t)info.bytes;
   unsigned char *room = nnk_bytes_extend(content, size);
   if (!room) return nnk_out_of_memory(diag);
-  FILE *file = fopen(path, "rb");
+  FILE *file = nnk_os_open(path, "rb");
   if (!file) return cannot("read", path, diag);
   nnk_status status = fread(room, 1, size, file) == size ? NNK_OK : cannot("read", path, diag);
   fclose(file);
@@ -36,11 +34,11 @@ nnk_status nnk_read_file(const char *path, size_t most, nnk_bytes *content, nnk_
 // ---- Where a path leads
 
 typedef struct place {
-  char path[PATH_MAX];  // of which the last part is not a link
-  char folder[PATH_MAX];
+  char path[NNK_PATH_BYTES];  // of which the last part is not a link
+  char folder[NNK_PATH_BYTES];
   const char *name;
   bool exists, is_stream;  // a stream is a pipe or a device
-  struct stat info;
+  nnk_file_info info;
 } place;
 
 static size_t folder_length(const char *path) {  // with its slash
@@ -49,16 +47,14 @@ static size_t folder_length(const char *path) {  // with its slash
 }
 
 // Unlike realpath, this follows a link to a file that is not there yet. Failing sets errno.
-static bool follow_links(const char *path, char followed[PATH_MAX]) {
-  char target[PATH_MAX];
+static bool follow_links(const char *path, char followed[NNK_PATH_BYTES]) {
+  char target[NNK_PATH_BYTES];
   size_t kept = 0;
   for (int links = 0; links <= MOST_LINKS; links++) {
     errno = ENAMETOOLONG;
-    if (kept + strlen(path) >= PATH_MAX) return false;
+    if (kept + strlen(path) >= NNK_PATH_BYTES) return false;
     memcpy(followed + kept, path, strlen(path) + 1);
-    ssize_t length = readlink(followed, target, sizeof target - 1);
-    if (length <= 0) return true;
-    target[length] = 0;
+    if (!nnk_os_read_link(followed, target)) return true;
     kept = target[0] == '/' ? 0 : folder_length(followed);
     path = target;
   }
@@ -71,31 +67,36 @@ static bool find_place(const char *path, place *found) {
   size_t length = folder_length(found->path);
   found->name = found->path + length;
   if (length)
-    snprintf(found->folder, PATH_MAX, "%.*s", length > 1 ? (int)length - 1 : 1, found->path);
+    snprintf(found->folder, NNK_PATH_BYTES, "%.*s", length > 1 ? (int)length - 1 : 1, found->path);
   else
-    snprintf(found->folder, PATH_MAX, ".");
-  found->exists = !stat(path, &found->info);
-  found->is_stream =
-      found->exists && !S_ISREG(found->info.st_mode) && !S_ISDIR(found->info.st_mode);
+    snprintf(found->folder, NNK_PATH_BYTES, ".");
+  found->exists = nnk_os_file_info(path, &found->info);
+  found->is_stream = found->exists && found->info.kind == NNK_FILE_STREAM;
   return true;
+}
+
+// A folder that may not be looked at is not known to be missing.
+static bool is_missing_folder(const char *path) {
+  nnk_file_info info;
+  if (!nnk_os_file_info(path, &info)) return errno != EACCES;
+  return info.kind != NNK_FILE_FOLDER;
 }
 
 static nnk_status find_writable(const char *path, place *found, nnk_diag *diag) {
   if (!find_place(path, found)) return cannot("write", path, diag);
   if (found->is_stream) return NNK_OK;
-  if (found->exists && S_ISDIR(found->info.st_mode))
+  if (found->exists && found->info.kind == NNK_FILE_FOLDER)
     return nnk_fail(diag, NNK_IO_ERROR, "cannot write '%s': it is a folder; give a file's name",
                     path);
   if (!*found->name || !strcmp(found->name, "."))
     return nnk_fail(diag, NNK_IO_ERROR, "cannot write '%s': it names a folder; give a file's name",
                     path);
-  struct stat folder;
-  if (stat(found->folder, &folder) ? errno != EACCES : !S_ISDIR(folder.st_mode))
+  if (is_missing_folder(found->folder))
     return nnk_fail(diag, NNK_IO_ERROR, "cannot write '%s': there is no folder '%s'", path,
                     found->folder);
-  if (access(found->folder, W_OK | X_OK)) return cannot("write", path, diag);
-  // Renaming ignores a file's own permissions, and for root so does access.
-  if (found->exists && (!(found->info.st_mode & 0222) || access(path, W_OK)))
+  if (!nnk_os_may_create_in(found->folder)) return cannot("write", path, diag);
+  // Renaming ignores a file's own permissions, and root may write to any file.
+  if (found->exists && (found->info.read_only || !nnk_os_may_write(path)))
     return nnk_fail(diag, NNK_IO_ERROR,
                     "cannot write '%s': it is read-only; give another name, or make it writable",
                     path);
@@ -106,22 +107,23 @@ static nnk_status find_writable(const char *path, place *found, nnk_diag *diag) 
 
 static bool write_and_close(FILE *file, const void *data, size_t size, bool durably) {
   bool written = (!size || fwrite(data, 1, size, file) == size) && !fflush(file) &&
-                 !(durably && fsync(fileno(file)));
+                 (!durably || nnk_os_sync(file));
   return !fclose(file) && written;
 }
 
 static nnk_status replace(const place *old, const char *path, const void *data, size_t size,
                           nnk_diag *diag) {
-  char partial[PATH_MAX + 64];
+  char partial[NNK_PATH_BYTES + 64];
   // The process and this stack address tell concurrent writers apart.
-  snprintf(partial, sizeof partial, "%s/.nnkit-%lx-%zx.part", old->folder, (long)getpid(),
-           (size_t)((uintptr_t)partial >> 12));
-  FILE *file = fopen(partial, "wbx");
+  snprintf(partial, sizeof partial, "%s/.nnkit-%lx-%zx.part", old->folder,
+           (long)nnk_os_process_id(), (size_t)((uintptr_t)partial >> 12));
+  FILE *file = nnk_os_open(partial, "wbx");
   if (!file) return cannot("write", path, diag);
-  if (old->exists) fchmod(fileno(file), old->info.st_mode & 0777);  // not every file system can
-  if (write_and_close(file, data, size, true) && !rename(partial, old->path)) return NNK_OK;
+  if (old->exists)
+    nnk_os_set_permissions(file, old->info.permissions);  // not every file system can
+  if (write_and_close(file, data, size, true) && nnk_os_rename(partial, old->path)) return NNK_OK;
   nnk_status status = cannot("write", path, diag);
-  remove(partial);
+  nnk_os_remove(partial);
   return status;
 }
 
@@ -129,7 +131,7 @@ nnk_status nnk_write_file(const char *path, const void *data, size_t size, nnk_d
   place old;
   NNK_TRY(find_writable(path, &old, diag));
   if (old.is_stream) {  // renaming would put a file in its place
-    FILE *stream = fopen(path, "wb");
+    FILE *stream = nnk_os_open(path, "wb");
     return stream && write_and_close(stream, data, size, false) ? NNK_OK
                                                                 : cannot("write", path, diag);
   }
@@ -143,9 +145,9 @@ nnk_status nnk_write_file(const char *path, const void *data, size_t size, nnk_d
 
 // Returns false where nothing can be lost: for a stream, or in a folder that is not there.
 static bool identify(const place *found, nnk_claim *claim) {
-  struct stat info = found->info;
-  if (found->is_stream || (!found->exists && stat(found->folder, &info))) return false;
-  *claim = (nnk_claim){(uint64_t)info.st_dev, (uint64_t)info.st_ino, found->name, found->exists};
+  nnk_file_info info = found->info;
+  if (found->is_stream || (!found->exists && !nnk_os_file_info(found->folder, &info))) return false;
+  *claim = (nnk_claim){info.device, info.inode, found->name, found->exists};
   return true;
 }
 

@@ -7,7 +7,7 @@ typedef NNK_LIST(const char *) nnk_paths;
 
 // Appends a regular file's content; one over `most` bytes is NNK_UNSUPPORTED, unread.
 nnk_status nnk_read_file(const char *path, size_t most, nnk_bytes *content, nnk_diag *diag);
-// Replaces the file that `path` is or links to in one step, with the same permissions, or leaves it
+// Replaces the file that `path` is or links to atomically, with the same permissions, or leaves it
 // as it was. A pipe or a device is written to. A read-only file and a folder's name are refused.
 nnk_status nnk_write_file(const char *path, const void *data, size_t size, nnk_diag *diag);
 

@@ -37,8 +37,6 @@ NNK_PY_FILES(X)
 // Raises the exception for `diag`, unless one is pending. Returns NULL.
 PyObject *nnk_py_raise(const nnk_diag *diag);
 
-double nnk_py_now(void);  // seconds
-
 // On a thread that Python called. Unlike PyGILState_Ensure, taking is safe after Python has shut
 // down: it ends a daemon thread that is still at work.
 void nnk_py_drop_gil(void);

@@ -1,6 +1,5 @@
 // Between the core and Python while a call runs: log lines, progress, Ctrl-C and failures.
-#include <time.h>
-
+#include "base/os.h"
 #include "bindings/binding.h"
 
 static const double REPORT_INTERVAL = 0.05;  // seconds
@@ -38,29 +37,23 @@ static void on_log(void *user, nnk_log_level level, const char *message) {
   nnk_py_drop_gil();
 }
 
-double nnk_py_now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 static int on_progress(void *user, const char *task, int64_t done, int64_t total) {
   nnk_py_call *call = user;
-  if (nnk_py_now() < call->next_report) return 0;
+  if (nnk_os_seconds() < call->next_report) return 0;
   nnk_py_take_gil();
   if (!PyErr_Occurred() && PyErr_CheckSignals() == 0)
     Py_XDECREF(PyObject_CallMethod(call->observer, "progress", "NLL", nnk_py_text(task),
                                    (long long)done, (long long)total));
   bool stop = PyErr_Occurred() != NULL;
   nnk_py_drop_gil();
-  if (!stop) call->next_report = nnk_py_now() + REPORT_INTERVAL;
+  if (!stop) call->next_report = nnk_os_seconds() + REPORT_INTERVAL;
   return stop;
 }
 
 bool nnk_py_begin(nnk_py_call *call) {
   *call = (nnk_py_call){
       .env = {.size = sizeof(nnk_env), .user = call, .log = on_log, .progress = on_progress},
-      .next_report = nnk_py_now() + REPORT_INTERVAL};
+      .next_report = nnk_os_seconds() + REPORT_INTERVAL};
   PyObject *type = attribute_of("nnkit._observer", "Observer");
   call->observer = type ? PyObject_CallNoArgs(type) : NULL;
   Py_XDECREF(type);

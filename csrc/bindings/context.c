@@ -1,4 +1,5 @@
 // _core.Context: running a program. Python lends a context to one call at a time.
+#include "base/os.h"
 #include "bindings/binding.h"
 
 static const double LOOK_INTERVAL = 0.25;  // seconds
@@ -14,7 +15,7 @@ typedef struct context_object {
 // Taking the GIL can mean a wait for another thread, so a short run never does.
 static int is_interrupted(void *user) {
   context_object *self = user;
-  double now = nnk_py_now();
+  double now = nnk_os_seconds();
   if (now < self->next_look) return 0;
   self->next_look = now + LOOK_INTERVAL;
   nnk_py_take_gil();
@@ -59,7 +60,7 @@ static bool execute(context_object *self, PyObject *args, double *seconds) {
       inputs ? nnk_py_bindings(output_arrays, nnk_program_output_count(self->program), true) : NULL;
   if (outputs) {
     nnk_diag diag;
-    self->next_look = nnk_py_now() + LOOK_INTERVAL;
+    self->next_look = nnk_os_seconds() + LOOK_INTERVAL;
     nnk_py_drop_gil();
     nnk_status status = seconds ? nnk_profile(self->context, inputs, outputs, seconds, &diag)
                                 : nnk_run(self->context, inputs, outputs, &diag);

@@ -1,11 +1,10 @@
 #include "compiler/dump.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "base/os.h"
 #include "compiler/compiler.h"
 #include "passes/pass.h"
 #include "runtime/file.h"
@@ -34,15 +33,15 @@ static nnk_status expect_room_for(const nnk_claims *claims, const char *folder, 
 }
 
 nnk_status nnk_expect_room_for_dump(const nnk_claims *claims, const char *folder, nnk_diag *diag) {
-  mkdir(folder, 0777);  // if that fails and the folder is missing, opening it says so
-  DIR *entries = opendir(folder);
+  nnk_os_make_folder(folder);  // if that fails and the folder is missing, opening it says so
+  nnk_os_folder *entries = nnk_os_open_folder(folder);
   if (!entries)
     return nnk_fail(diag, NNK_IO_ERROR, "cannot dump into '%s': %s", folder, strerror(errno));
   nnk_status status = NNK_OK;
-  for (const struct dirent *entry = readdir(entries); entry && status == NNK_OK;
-       entry = readdir(entries))
-    status = expect_room_for(claims, folder, entry->d_name, diag);
-  closedir(entries);
+  for (const char *name = nnk_os_next_name(entries); name && status == NNK_OK;
+       name = nnk_os_next_name(entries))
+    status = expect_room_for(claims, folder, name, diag);
+  nnk_os_close_folder(entries);
   for (int64_t i = 0; i < claims->files.count && status == NNK_OK; i++)  // outputs yet to be made
     status = expect_room_for(claims, folder, claims->files.items[i].name, diag);
   return status;

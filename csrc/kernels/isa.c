@@ -1,13 +1,10 @@
 #include "kernels/isa.h"
 
-#include <stdlib.h>
-
+#include "base/os.h"
 #include "kernels/vector.h"
 
 #if NNK_BUILD_X86
 #include <cpuid.h>
-#elif defined(__linux__)
-#include <sys/auxv.h>
 #endif
 
 // A cap allows the sets of its level and below, so one from another architecture is harmless.
@@ -52,7 +49,7 @@ static bool cpu_has(nnk_isa isa) {
 #if defined(__ARM_FEATURE_DOTPROD)
   if (isa == NNK_ISA_NEON_DOT) return true;
 #elif defined(__linux__)
-  if (isa == NNK_ISA_NEON_DOT) return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+  if (isa == NNK_ISA_NEON_DOT) return nnk_os_cpu_features() & 1U << 20;
 #endif
   return isa == NNK_ISA_NEON;
 }
@@ -60,7 +57,7 @@ static bool cpu_has(nnk_isa isa) {
 static bool cpu_has(nnk_isa isa) { return isa == NNK_ISA_RVV; }
 #elif NNK_BUILD_RVV && defined(__linux__)
 static bool cpu_has(nnk_isa isa) {
-  return isa == NNK_ISA_RVV && (getauxval(AT_HWCAP) & 1UL << ('V' - 'A'));
+  return isa == NNK_ISA_RVV && (nnk_os_cpu_features() & 1UL << ('V' - 'A'));
 }
 #else
 static bool cpu_has(nnk_isa isa) { return isa == NNK_ISA_SCALAR; }
@@ -71,7 +68,7 @@ bool nnk_isa_available(nnk_isa isa) { return isa == NNK_ISA_SCALAR || cpu_has(is
 static nnk_status find_cap(const nnk_env *env, int *level, nnk_diag *diag) {
   nnk_env options;
   NNK_TRY(NNK_READ_OPTIONS(nnk_env, &options, env, diag));
-  const char *name = options.isa ? options.isa : getenv("NNKIT_ISA");
+  const char *name = options.isa ? options.isa : nnk_os_variable("NNKIT_ISA");
   *level = NNK_ISA_COUNT;
   if (!name || !*name) return NNK_OK;
   for (int i = 0; i < NNK_ISA_COUNT; i++) {

@@ -1,8 +1,8 @@
 // Contexts: the memory and threads of one execution.
 #include <string.h>
-#include <time.h>
 
 #include "base/limits.h"
+#include "base/os.h"
 #include "runtime/execute.h"
 #include "runtime/screen.h"
 #include "runtime/threads.h"
@@ -148,12 +148,9 @@ static int64_t parts_for(const nnk_tiling *tiling, int64_t threads) {
 }
 
 static nnk_status run_timed(double *seconds, const nnk_command *command, nnk_diag *diag) {
-  struct timespec before, after;
-  clock_gettime(CLOCK_MONOTONIC, &before);
+  double start = nnk_os_seconds();
   nnk_status status = command->stage->kind->run(command, diag);
-  clock_gettime(CLOCK_MONOTONIC, &after);
-  seconds[command->stage->layer] +=
-      (double)(after.tv_sec - before.tv_sec) + 1e-9 * (double)(after.tv_nsec - before.tv_nsec);
+  seconds[command->stage->layer] += nnk_os_seconds() - start;
   return status;
 }
 

@@ -16,10 +16,9 @@ void nnk_threads_run(nnk_threads *threads, nnk_task *task, void *user) {
 
 #else
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
-#include <unistd.h>
+
+#include "base/os.h"
 
 // Groups follow each other within microseconds, and waking a sleeper takes tens of them, so an idle
 // thread first polls this many times. Each poll yields, so that it costs busy cores little.
@@ -28,15 +27,14 @@ enum { POLLS = 400 };
 typedef struct {
   nnk_threads *pool;
   int index;
-  pthread_t handle;
+  nnk_os_thread handle;
 } worker;
 
 struct nnk_threads {
   nnk_allocator allocator;
-  pid_t process;
+  int process;
   int wanted, started;
-  pthread_mutex_t lock;
-  pthread_cond_t wake;
+  nnk_os_monitor monitor;
   nnk_task *task;
   void *user;
   atomic_uint round;  // odd while a task is open to join
@@ -53,13 +51,13 @@ static bool has_news(nnk_threads *pool, unsigned seen) {
 static void await_news(nnk_threads *pool, unsigned seen) {
   for (int poll = 0; poll < POLLS; poll++) {
     if (has_news(pool, seen)) return;
-    sched_yield();
+    nnk_os_yield();
   }
-  pthread_mutex_lock(&pool->lock);
+  nnk_os_lock(&pool->monitor);
   pool->sleepers++;
-  while (!has_news(pool, seen)) pthread_cond_wait(&pool->wake, &pool->lock);
+  while (!has_news(pool, seen)) nnk_os_wait(&pool->monitor);
   pool->sleepers--;
-  pthread_mutex_unlock(&pool->lock);
+  nnk_os_unlock(&pool->monitor);
 }
 
 static void *serve(void *argument) {
@@ -77,21 +75,20 @@ static void *serve(void *argument) {
 
 // If the system refuses a thread, the others do its share.
 static void start(nnk_threads *pool) {
-  pool->process = getpid();
+  pool->process = nnk_os_process_id();
   pool->inside = pool->sleepers = pool->started = 0;
-  pthread_mutex_init(&pool->lock, NULL);
-  pthread_cond_init(&pool->wake, NULL);
+  nnk_os_monitor_init(&pool->monitor);
   for (; pool->started < pool->wanted; pool->started++) {
     worker *next = &pool->workers[pool->started];
     *next = (worker){.pool = pool, .index = pool->started + 1};
-    if (pthread_create(&next->handle, NULL, serve, next)) break;
+    if (!nnk_os_start_thread(&next->handle, serve, next)) break;
   }
 }
 
 static void wake_all(nnk_threads *pool) {
-  pthread_mutex_lock(&pool->lock);
-  pthread_cond_broadcast(&pool->wake);
-  pthread_mutex_unlock(&pool->lock);
+  nnk_os_lock(&pool->monitor);
+  nnk_os_wake_all(&pool->monitor);
+  nnk_os_unlock(&pool->monitor);
 }
 
 nnk_threads *nnk_threads_make(nnk_allocator allocator, int count) {
@@ -105,12 +102,11 @@ nnk_threads *nnk_threads_make(nnk_allocator allocator, int count) {
 
 void nnk_threads_destroy(nnk_threads *threads) {
   if (!threads) return;
-  if (threads->process == getpid()) {
+  if (threads->process == nnk_os_process_id()) {
     threads->stopping = true;
     wake_all(threads);
-    for (int i = 0; i < threads->started; i++) pthread_join(threads->workers[i].handle, NULL);
-    pthread_cond_destroy(&threads->wake);
-    pthread_mutex_destroy(&threads->lock);
+    for (int i = 0; i < threads->started; i++) nnk_os_join_thread(&threads->workers[i].handle);
+    nnk_os_monitor_destroy(&threads->monitor);
   }
   nnk_release(threads->allocator, threads);
 }
@@ -120,14 +116,14 @@ void nnk_threads_run(nnk_threads *threads, nnk_task *task, void *user) {
     task(user, 0);
     return;
   }
-  if (threads->process != getpid()) start(threads);
+  if (threads->process != nnk_os_process_id()) start(threads);
   threads->task = task;
   threads->user = user;
   threads->round++;
   if (threads->sleepers) wake_all(threads);
   task(user, 0);
   threads->round++;
-  while (threads->inside) sched_yield();
+  while (threads->inside) nnk_os_yield();
 }
 
 #endif

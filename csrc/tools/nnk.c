@@ -3,9 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
-#include <time.h>
 
+#include "base/os.h"
 #include "compiler/attachment.h"
 #include "compiler/compiler.h"
 #include "compiler/dump.h"
@@ -138,7 +137,7 @@ static nnk_status compile(session *s, nnk_diag *diag) {
 
 static nnk_status load_or_compile(session *s, nnk_diag *diag) {
   const char *suffix = strrchr(s->args.model, '.');
-  if (!suffix || strcasecmp(suffix, ".nnk") != 0) return compile(s, diag);
+  if (!suffix || !nnk_equal_ignoring_case(suffix, ".nnk")) return compile(s, diag);
   if (s->args.compiler_flag)
     return nnk_fail(diag, NNK_BAD_INPUT, "'%s' is compiled already; --%s needs the ONNX file",
                     s->args.model, s->args.compiler_flag);
@@ -165,11 +164,7 @@ static void print_simulation(const nnk_program *program, const nnk_simulation *s
                nnk_program_layer(program, (size_t)totals->first_not_finite)->name);
 }
 
-static double milliseconds(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return 1e3 * (double)time.tv_sec + 1e-6 * (double)time.tv_nsec;
-}
+static double milliseconds(void) { return 1e3 * nnk_os_seconds(); }
 
 // ---- Commands
 

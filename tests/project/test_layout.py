@@ -18,6 +18,19 @@ LAYERS = (
 )
 SOURCES = sorted((ROOT / "csrc").rglob("*.[ch]"))
 
+ISO_C_HEADERS = (
+    "assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp stdalign "
+    "stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string tgmath uchar wchar "
+    "wctype"
+)
+# Compilers, SIMDe and Python provide these. getopt.h only parses strings, for the nnk tool.
+OTHER_HEADERS = r"immintrin|cpuid|arm_neon|riscv_vector|Python|getopt|(simde|sanitizer|numpy)/.*"
+# What reaches the system through the headers above.
+SYSTEM_CALLS = (
+    "fopen freopen fdopen fileno popen tmpfile tmpnam mkstemp mkdtemp rename remove realpath "
+    "getenv setenv system"
+)
+
 
 def layer_of(path):
     return path.relative_to(ROOT / "csrc").parts[0]
@@ -43,6 +56,32 @@ def test_includes_point_only_downwards():
     ]
     assert SOURCES
     assert not upward
+
+
+def test_only_one_file_includes_system_headers():
+    found = {
+        path.relative_to(ROOT).as_posix()
+        for path in SOURCES
+        for header in re.findall(r"#\s*include <(.*)\.h>", path.read_text())
+        if header not in ISO_C_HEADERS.split() and not re.fullmatch(OTHER_HEADERS, header)
+    }
+    assert found == {"csrc/base/os.c"}
+
+
+def test_only_one_file_calls_the_system():
+    call = re.compile(rf"(?<![\w.>])({'|'.join(SYSTEM_CALLS.split())})\(")
+    found = {path.relative_to(ROOT).as_posix() for path in SOURCES if call.search(path.read_text())}
+    assert found == {"csrc/base/os.c"}
+
+
+def test_arrays_stand_by_themselves():
+    includes = {
+        (layer_of(path), folder)
+        for path in SOURCES
+        for folder in re.findall(r'#\s*include "([^"/]+)/', path.read_text())
+    }
+    assert {user for user, used in includes if used == "arrays"} == {"arrays", "bindings"}
+    assert {used for user, used in includes if user == "arrays"} == {"arrays", "kernels", "base"}
 
 
 def test_only_the_bindings_include_python():

@@ -1,7 +1,7 @@
 // RNN, GRU and LSTM, unrolled over time.
 #include <math.h>
-#include <strings.h>
 
+#include "base/bytes.h"
 #include "onnx/ops/call.h"
 
 enum { RNN = 1, GRU = 3, LSTM = 4 };  // each is its number of gates
@@ -42,9 +42,9 @@ static nnk_node *activate(const layer *l, int which, nnk_node *x) {
   const char *name = given ? given->texts[index] : (which || kind == RNN ? "Tanh" : "Sigmoid");
   double clip = nnk_attr_real(c, "clip", INFINITY);
   if (clip < INFINITY && which < 2) x = nnk_clamped(c->b, x, -clip, clip);
-  if (!strcasecmp(name, "Sigmoid")) return nnk_unary(c->b, NNK_X_SIGMOID, x);
-  if (!strcasecmp(name, "Tanh")) return nnk_unary(c->b, NNK_X_TANH, x);
-  if (!strcasecmp(name, "Relu")) return nnk_clamped(c->b, x, 0, INFINITY);
+  if (nnk_equal_ignoring_case(name, "Sigmoid")) return nnk_unary(c->b, NNK_X_SIGMOID, x);
+  if (nnk_equal_ignoring_case(name, "Tanh")) return nnk_unary(c->b, NNK_X_TANH, x);
+  if (nnk_equal_ignoring_case(name, "Relu")) return nnk_clamped(c->b, x, 0, INFINITY);
   return nnk_unsupported(c, "the activation is %s, and must be Sigmoid, Tanh or Relu", name);
 }
 

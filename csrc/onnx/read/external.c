@@ -1,11 +1,9 @@
 // Weights that a model keeps in other files, which must be in its own folder.
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "base/os.h"
 #include "onnx/read/importer.h"
 
 enum { TENSOR_EXTERNAL_DATA = 13 };
@@ -36,15 +34,15 @@ static char *location_of(nnk_arena *arena, nnk_wire tensor) {
 
 // In a download cache the model and its data are both links, into one folder of blobs.
 static bool is_beside_real_file(const char *path, const char *model) {
-  char real[PATH_MAX];
-  if (!realpath(model, real)) return false;
+  char real[NNK_PATH_BYTES];
+  if (!nnk_os_real_path(model, real)) return false;
   size_t length = (size_t)(strrchr(real, '/') - real) + 1;
   return !strncmp(path, real, length) && !strchr(path + length, '/');
 }
 
 // The path with every link followed, or NULL.
 static const char *resolve(nnk_importer *importer, const char *location, const char *name,
-                           char path[PATH_MAX]) {
+                           char path[NNK_PATH_BYTES]) {
   nnk_builder *b = &importer->builder;
   const char *model = importer->options.path;
   if (!model) {
@@ -55,11 +53,11 @@ static const char *resolve(nnk_importer *importer, const char *location, const c
     return NULL;
   }
   if (location[0] != '/' && !climbs(location)) {
-    char folder[PATH_MAX];
+    char folder[NNK_PATH_BYTES];
     char *home = nnk_check_memory(b, beside(&importer->arena, model, "."));
     char *joined = nnk_check_memory(b, beside(&importer->arena, model, location));
     if (!home || !joined) return NULL;
-    if (!realpath(home, folder) || !realpath(joined, path)) {
+    if (!nnk_os_real_path(home, folder) || !nnk_os_real_path(joined, path)) {
       nnk_refuse(b, NNK_BAD_MODEL,
                  "the tensor '%s' is in the file '%s', which cannot be opened: %s. Copy that file "
                  "along with the model, and keep its name",
@@ -88,18 +86,18 @@ static const nnk_wire *content_of(nnk_importer *importer, const char *path, cons
   nnk_builder *b = &importer->builder;
   nnk_wire *content = nnk_names_get(&importer->external_files, path);
   if (content) return content;
-  struct stat info;
-  if (stat(path, &info) || !S_ISREG(info.st_mode)) {
+  nnk_file_info info;
+  if (!nnk_os_file_info(path, &info) || info.kind != NNK_FILE_REGULAR) {
     nnk_refuse(b, NNK_BAD_MODEL, "cannot read the weights in '%s': it is not a file", location);
     return NULL;
   }
-  if (!within_limit(b, &importer->external_bytes, info.st_size, location)) return NULL;
-  size_t size = (size_t)info.st_size;
+  if (!within_limit(b, &importer->external_bytes, info.bytes, location)) return NULL;
+  size_t size = (size_t)info.bytes;
   unsigned char *bytes = nnk_arena_raw(&importer->arena, size);
   const char *key = nnk_arena_string(&importer->arena, path, strlen(path));
   content = NNK_NEW(&importer->arena, nnk_wire, 1);
   if (!bytes || !key || !content) return nnk_check_memory(b, NULL);
-  FILE *file = fopen(path, "rb");
+  FILE *file = nnk_os_open(path, "rb");
   if (!file || fread(bytes, 1, size, file) != size)
     nnk_refuse(b, NNK_IO_ERROR, "cannot read the weights in '%s': %s", location, strerror(errno));
   if (file) fclose(file);
@@ -126,7 +124,7 @@ nnk_wire nnk_external_data(nnk_importer *importer, nnk_wire tensor, const char *
   nnk_builder *b = &importer->builder;
   char *location = nnk_check_memory(b, location_of(&importer->arena, tensor));
   if (!location) return (nnk_wire){0};
-  char room[PATH_MAX];
+  char room[NNK_PATH_BYTES];
   const char *path = resolve(importer, location, name, room);
   const nnk_wire *content = path ? content_of(importer, path, location) : NULL;
   if (!content) return (nnk_wire){0};
@@ -182,8 +180,8 @@ typedef struct lister {
 
 // Each of these returns false when memory runs out.
 static bool list_file(lister *l, const char *path) {
-  char real[PATH_MAX];
-  if (!realpath(path, real)) return true;
+  char real[NNK_PATH_BYTES];
+  if (!nnk_os_real_path(path, real)) return true;
   const char *kept = nnk_arena_string(l->arena, real, strlen(real));
   return kept && NNK_PUSH(l->arena, l->files, kept);
 }
