@@ -2,12 +2,12 @@
 #pragma once
 
 #include "arrays/strided.h"
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 // A tile of each view, in the types that are computed with.
 typedef struct nnk_strided_tile {
   unsigned char *data[NNK_STRIDED_VIEWS];
-  ptrdiff_t step[NNK_STRIDED_VIEWS], row_step[NNK_STRIDED_VIEWS];
+  ptrdiff_t stride[NNK_STRIDED_VIEWS], row_stride[NNK_STRIDED_VIEWS];
   int64_t columns, rows;
   const void *alpha;
   bool streaming;  // the result, which is aligned to its type, may bypass the cache

@@ -14,7 +14,7 @@ enum {
   SHORT_ROW = 8,         // elements; a shorter row costs more to start than to compute
   TILE_ROW = 4096,       // elements; a whole converted tile, which stays in the L1 cache
   TRANSPOSED_RUN = 256,  // bytes that a tile takes from each of a transposed operand's own rows
-  STRIP = 16,            // of those rows, read together
+  ROWS_AT_ONCE = 16,     // of those rows, read together
   STREAMED_RESULT = 8 << 20,  // bytes, at least
   STREAMED_ROW = 1024,        // bytes, at least
 };
@@ -202,42 +202,43 @@ static unsigned char *buffer_of(const runner *r, int v, int which) {
 static void point_at(nnk_strided_tile *t, int v, unsigned char *dense, ptrdiff_t size,
                      int64_t columns) {
   t->data[v] = dense;
-  t->step[v] = t->step[v] ? size : 0;
-  t->row_step[v] = t->row_step[v] ? size * columns : 0;
+  t->stride[v] = t->stride[v] ? size : 0;
+  t->row_stride[v] = t->row_stride[v] ? size * columns : 0;
 }
 
-// Takes a strip of the operand's own rows at a time, so that each cache line is used up while it
+// Takes a few of the operand's own rows at a time, so that each cache line is used up while it
 // is still there.
 static void transpose(const runner *r, const nnk_strided_tile *t, int v, unsigned char *to,
                       ptrdiff_t pitch) {
-  ptrdiff_t size = t->row_step[v], step = t->step[v];
+  ptrdiff_t size = t->row_stride[v], stride = t->stride[v];
   int64_t x = r->loops->transpose
-                  ? r->loops->transpose(to, pitch, t->data[v], step, t->columns, t->rows, size)
+                  ? r->loops->transpose(to, pitch, t->data[v], stride, t->columns, t->rows, size)
                   : 0;
-  for (int64_t strip = step > CACHE_LINE ? STRIP : t->columns; x < t->columns; x += strip)
-    r->moves->transpose(to + x * size, pitch, t->data[v] + x * step, step,
-                        nnk_min(strip, t->columns - x), t->rows, size);
+  for (int64_t together = stride > CACHE_LINE ? ROWS_AT_ONCE : t->columns; x < t->columns;
+       x += together)
+    r->moves->transpose(to + x * size, pitch, t->data[v] + x * stride, stride,
+                        nnk_min(together, t->columns - x), t->rows, size);
 }
 
 static void pack(const runner *r, nnk_strided_tile *t, int v) {
   ptrdiff_t size = size_of(r->plan->work.views[v].dtype), pitch = pitch_of(t->columns, size);
   unsigned char *to = buffer_of(r, v, 0);
-  if (t->row_step[v] == size)
+  if (t->row_stride[v] == size)
     transpose(r, t, v, to, pitch);
   else
-    for (int64_t row = 0; row < (t->row_step[v] ? t->rows : 1); row++)
-      r->moves->move(to + row * pitch, size, t->data[v] + row * t->row_step[v], t->step[v],
+    for (int64_t row = 0; row < (t->row_stride[v] ? t->rows : 1); row++)
+      r->moves->move(to + row * pitch, size, t->data[v] + row * t->row_stride[v], t->stride[v],
                      t->columns, size);
   point_at(t, v, to, size, pitch / size);
 }
 
 static void widen(const runner *r, nnk_strided_tile *t, int v, nnk_dtype from, nnk_dtype to,
                   int which) {
-  int64_t columns = t->step[v] ? t->columns : 1, rows = t->row_step[v] ? t->rows : 1;
-  bool joined = t->row_step[v] == columns * size_of(from);
+  int64_t columns = t->stride[v] ? t->columns : 1, rows = t->row_stride[v] ? t->rows : 1;
+  bool joined = t->row_stride[v] == columns * size_of(from);
   unsigned char *wide = buffer_of(r, v, which);
   for (int64_t row = 0; row < (joined ? 1 : rows); row++)
-    r->loops->widen_to[to](wide + row * columns * size_of(to), t->data[v] + row * t->row_step[v],
+    r->loops->widen_to[to](wide + row * columns * size_of(to), t->data[v] + row * t->row_stride[v],
                            from, joined ? columns * rows : columns);
   point_at(t, v, wide, size_of(to), columns);
 }
@@ -256,14 +257,15 @@ static void fetch(const runner *r, nnk_strided_tile *t, int v) {
 // For a float16 or bfloat16 result.
 static void compute_and_narrow(const runner *r, nnk_strided_tile t) {
   unsigned char *out = t.data[OUT];
-  ptrdiff_t step = t.step[OUT], row_step = t.row_step[OUT], size = sizeof(uint16_t);
+  ptrdiff_t stride = t.stride[OUT], row_stride = t.row_stride[OUT], size = sizeof(uint16_t);
   point_at(&t, OUT, buffer_of(r, OUT, 0), sizeof(float), t.columns);
   r->loop(&t);
   for (int64_t row = 0; row < t.rows; row++) {
-    unsigned char *to = out + row * row_step, *halves = step == size ? to : buffer_of(r, OUT, 1);
+    unsigned char *to = out + row * row_stride,
+                  *halves = stride == size ? to : buffer_of(r, OUT, 1);
     r->loops->narrow(halves, r->plan->work.dtype,
-                     (const float *)(t.data[OUT] + row * t.row_step[OUT]), t.columns);
-    if (step != size) r->moves->move(to, step, halves, size, t.columns, size);
+                     (const float *)(t.data[OUT] + row * t.row_stride[OUT]), t.columns);
+    if (stride != size) r->moves->move(to, stride, halves, size, t.columns, size);
   }
 }
 
@@ -276,8 +278,8 @@ static void run_tile(const runner *r, const int64_t *index) {
   for (int v = 0; v < VIEWS; v++) {
     t.data[v] = w->views[v].data;
     for (int axis = 0; axis < w->rank; axis++) t.data[v] += index[axis] * w->views[v].strides[axis];
-    t.step[v] = w->views[v].strides[0];
-    t.row_step[v] = w->views[v].strides[1];
+    t.stride[v] = w->views[v].strides[0];
+    t.row_stride[v] = w->views[v].strides[1];
     if (v != OUT) fetch(r, &t, v);
   }
   if (w->views[OUT].dtype == r->plan->computed[OUT])

@@ -30,8 +30,8 @@ LOOSE(f64, double);
 // The part of a row that is done in whole blocks.
 NNK_INLINE nnk_span blocks_of(const nnk_strided_tile *t, const unsigned char *out, ptrdiff_t size,
                               ptrdiff_t out_size) {
-  if (t->step[OUT] != out_size || (t->step[A] && t->step[A] != size) ||
-      (t->step[B] && t->step[B] != size))
+  if (t->stride[OUT] != out_size || (t->stride[A] && t->stride[A] != size) ||
+      (t->stride[B] && t->stride[B] != size))
     return (nnk_span){0, 0};
   bool aligns = t->streaming || (t->columns >= 64 * BLOCK && (uintptr_t)out % out_size == 0);
   int64_t begin = aligns ? (int64_t)(-(uintptr_t)out % 64) / out_size : 0;
@@ -57,7 +57,7 @@ typedef void row_loop(const nnk_strided_tile *t, row at, nnk_span span);
 NNK_INLINE int64_t run_in_streams(const nnk_strided_tile *t, row_loop *in_blocks, row at,
                                   nnk_span blocks, ptrdiff_t size) {
   enum { STREAMS = 4, PIECE_BYTES = 512, LONG_ROW_BYTES = 6 << 20 };
-  bool reads = t->step[A] || t->step[B];
+  bool reads = t->stride[A] || t->stride[B];
   if (!reads || nnk_length(blocks) * size < LONG_ROW_BYTES) return blocks.begin;
   int64_t piece = PIECE_BYTES / size, length = nnk_length(blocks) / STREAMS / piece * piece;
   int64_t end = blocks.begin + STREAMS * length;
@@ -70,8 +70,8 @@ NNK_KERNEL __attribute__((noinline)) void run_rows(const nnk_strided_tile *t, ro
                                                    row_loop *in_blocks, ptrdiff_t size,
                                                    ptrdiff_t out_size) {
   for (int64_t y = 0; y < t->rows; y++) {
-    row at = {t->data[OUT] + y * t->row_step[OUT], t->data[A] + y * t->row_step[A],
-              t->data[B] + y * t->row_step[B]};
+    row at = {t->data[OUT] + y * t->row_stride[OUT], t->data[A] + y * t->row_stride[A],
+              t->data[B] + y * t->row_stride[B]};
     nnk_span blocks = blocks_of(t, at.out, size, out_size);
     if (blocks.begin) each(t, at, (nnk_span){0, blocks.begin});
     blocks.begin = run_in_streams(t, in_blocks, at, blocks, size);
@@ -82,35 +82,35 @@ NNK_KERNEL __attribute__((noinline)) void run_rows(const nnk_strided_tile *t, ro
 
 // Defines a loop that stores `formula`, of x, y and alpha. A broadcast operand is read from a block
 // that repeats it.
-#define LOOP(name, type, out_type, formula)                                                       \
-  NNK_INLINE out_type name##_of(type x, type y, type alpha) {                                     \
-    return (void)y, (void)alpha, (out_type)(formula);                                             \
-  }                                                                                               \
-  NNK_KERNEL void name##_each(const nnk_strided_tile *t, row at, nnk_span span) {                 \
-    const ptrdiff_t out_step = t->step[OUT], a_step = t->step[A], b_step = t->step[B];            \
-    const type alpha = *(const type *)t->alpha;                                                   \
-    _Pragma("GCC unroll 4") for (int64_t i = span.begin; i < span.end; i++) *                     \
-        (out_type *)(at.out + i * out_step) =                                                     \
-        name##_of(*(const type *)(at.a + i * a_step), *(const type *)(at.b + i * b_step), alpha); \
-  }                                                                                               \
-  NNK_KERNEL void name##_blocks(const nnk_strided_tile *t, row at, nnk_span span) {               \
-    const type alpha = *(const type *)t->alpha;                                                   \
-    const ptrdiff_t a_step = t->step[A] ? BLOCK : 0, b_step = t->step[B] ? BLOCK : 0;             \
-    const bool streaming = t->streaming;                                                          \
-    type repeated[2][BLOCK];                                                                      \
-    out_type block[BLOCK], *out = (out_type *)at.out + span.begin, *end = out + nnk_length(span); \
-    for (int i = 0; !a_step && i < BLOCK; i++) repeated[0][i] = *(const type *)at.a;              \
-    for (int i = 0; !b_step && i < BLOCK; i++) repeated[1][i] = *(const type *)at.b;              \
-    const type *x = a_step ? (const type *)at.a + span.begin : repeated[0];                       \
-    const type *y = b_step ? (const type *)at.b + span.begin : repeated[1];                       \
-    for (; out < end; out += BLOCK, x += a_step, y += b_step) {                                   \
-      out_type *results = streaming ? block : out;                                                \
-      INDEPENDENT for (int i = 0; i < BLOCK; i++) results[i] = name##_of(x[i], y[i], alpha);      \
-      if (streaming) stream_block(out, block, sizeof block);                                      \
-    }                                                                                             \
-  }                                                                                               \
-  NNK_KERNEL void name(const nnk_strided_tile *t) {                                               \
-    run_rows(t, name##_each, name##_blocks, sizeof(type), sizeof(out_type));                      \
+#define LOOP(name, type, out_type, formula)                                                        \
+  NNK_INLINE out_type name##_of(type x, type y, type alpha) {                                      \
+    return (void)y, (void)alpha, (out_type)(formula);                                              \
+  }                                                                                                \
+  NNK_KERNEL void name##_each(const nnk_strided_tile *t, row at, nnk_span span) {                  \
+    const ptrdiff_t out_stride = t->stride[OUT], a_stride = t->stride[A], b_stride = t->stride[B]; \
+    const type alpha = *(const type *)t->alpha;                                                    \
+    _Pragma("GCC unroll 4") for (int64_t i = span.begin; i < span.end; i++) *                      \
+        (out_type *)(at.out + i * out_stride) = name##_of(                                         \
+        *(const type *)(at.a + i * a_stride), *(const type *)(at.b + i * b_stride), alpha);        \
+  }                                                                                                \
+  NNK_KERNEL void name##_blocks(const nnk_strided_tile *t, row at, nnk_span span) {                \
+    const type alpha = *(const type *)t->alpha;                                                    \
+    const ptrdiff_t a_stride = t->stride[A] ? BLOCK : 0, b_stride = t->stride[B] ? BLOCK : 0;      \
+    const bool streaming = t->streaming;                                                           \
+    type repeated[2][BLOCK];                                                                       \
+    out_type block[BLOCK], *out = (out_type *)at.out + span.begin, *end = out + nnk_length(span);  \
+    for (int i = 0; !a_stride && i < BLOCK; i++) repeated[0][i] = *(const type *)at.a;             \
+    for (int i = 0; !b_stride && i < BLOCK; i++) repeated[1][i] = *(const type *)at.b;             \
+    const type *x = a_stride ? (const type *)at.a + span.begin : repeated[0];                      \
+    const type *y = b_stride ? (const type *)at.b + span.begin : repeated[1];                      \
+    for (; out < end; out += BLOCK, x += a_stride, y += b_stride) {                                \
+      out_type *results = streaming ? block : out;                                                 \
+      INDEPENDENT for (int i = 0; i < BLOCK; i++) results[i] = name##_of(x[i], y[i], alpha);       \
+      if (streaming) stream_block(out, block, sizeof block);                                       \
+    }                                                                                              \
+  }                                                                                                \
+  NNK_KERNEL void name(const nnk_strided_tile *t) {                                                \
+    run_rows(t, name##_each, name##_blocks, sizeof(type), sizeof(out_type));                       \
   }
 
 // Signed integers share the unsigned loops. Multiplying by 1U keeps narrow ones out of `int`.

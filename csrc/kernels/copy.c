@@ -7,18 +7,13 @@
 
 #include "kernels/rows/rows.h"
 
-enum {
-  TILE_BYTES = 16384,
-  LONG_RUN = 256,  // bytes that are worth a call, or streaming, of their own
-};
-
 // The axes of a copy, innermost first.
 typedef struct shape {
   int count;
   nnk_copy_axis axes[NNK_COPY_MAX_AXES];
 } shape;
 
-// Steps through every position of a shape.
+// Counts through every position of a shape.
 typedef struct cursor {
   ptrdiff_t to, from;
   int64_t index[NNK_COPY_MAX_AXES];
@@ -97,7 +92,7 @@ static void move_bits(const nnk_row_kernels *kernels, unsigned char *to, const u
   int64_t run = size * (run_length(s, size, size) > 1 ? take_axis(s, 0).size : 1);
   int transposed = run == size ? transposed_axis(s, size) : 0;
   cursor at = {0};
-  if (streaming && run >= LONG_RUN) {
+  if (streaming && run >= NNK_COPY_LONG_RUN) {
     do kernels->stream(to + at.to, from + at.from, run);
     while (advance(&at, s));
   } else if (transposed) {
@@ -107,7 +102,7 @@ static void move_bits(const nnk_row_kernels *kernels, unsigned char *to, const u
                          columns.size, size);
     while (advance(&at, s));
   } else {
-    nnk_copy_axis inner = take_axis(s, run < LONG_RUN / 4 ? longest_axis(s) : 0);
+    nnk_copy_axis inner = take_axis(s, run < NNK_COPY_LONG_RUN / 4 ? longest_axis(s) : 0);
     do
       kernels->move(to + at.to, inner.to_stride, from + at.from, inner.from_stride, inner.size,
                     run);
@@ -132,7 +127,7 @@ typedef struct copier {
   int to_order[NNK_COPY_MAX_AXES], from_order[NNK_COPY_MAX_AXES];  // of axes, innermost first
   int64_t extents[NNK_COPY_MAX_AXES];                              // of the tile being copied
   int spare;                                                       // the buffer not in use
-  _Alignas(64) unsigned char buffers[2][TILE_BYTES];
+  _Alignas(64) unsigned char buffers[2][NNK_COPY_TILE_BYTES];
 } copier;
 
 static layout dense_buffer(copier *c, const int *order, int64_t size) {
@@ -188,7 +183,8 @@ static void encode(const nnk_copy *copy, const nnk_row_kernels *kernels, unsigne
 static void copy_tile(copier *c, const layout *to, layout tile) {
   const nnk_copy *copy = c->copy;
   int64_t volume = tile_volume(c);
-  bool streaming = copy->streaming && dense_length(c, to, c->to_order) * to->size >= LONG_RUN;
+  bool streaming =
+      copy->streaming && dense_length(c, to, c->to_order) * to->size >= NNK_COPY_LONG_RUN;
   if (c->converting) {
     bool decoding = copy->to_format.dtype == NNK_F32;
     const int *order = decoding ? c->from_order : c->to_order;
@@ -234,9 +230,9 @@ static void choose_tile(copier *c, const shape *s, int64_t to_size, int64_t from
     c->from_order[at] = c->to_order[i] = i;
     c->extents[i] = 1;
   }
-  int64_t capacity = TILE_BYTES / nnk_max(to_size, from_size);
+  int64_t capacity = NNK_COPY_TILE_BYTES / nnk_max(to_size, from_size);
   int64_t run = run_length(s, to_size, from_size);
-  if (run >= LONG_RUN) capacity = nnk_min(capacity, run);
+  if (run >= NNK_COPY_LONG_RUN) capacity = nnk_min(capacity, run);
   grow_tile(c, s, c->to_order, 64, capacity);
   grow_tile(c, s, c->from_order, 64, capacity);
   grow_tile(c, s, c->to_order, capacity, capacity);
@@ -293,7 +289,7 @@ void nnk_copy_run(const nnk_copy *copy, nnk_isa isa) {
   simplify(&s);
   bool converting = copy->to_format.dtype != copy->from_format.dtype;
   int64_t size = (int64_t)nnk_dtype_size(copy->to_format.dtype);
-  if (!converting && (s.count < 2 || run_length(&s, size, size) * size >= LONG_RUN))
+  if (!converting && (s.count < 2 || run_length(&s, size, size) * size >= NNK_COPY_LONG_RUN))
     move_bits(kernels, copy->to, copy->from, &s, size, copy->streaming);
   else if (copy->from_format.dtype == NNK_F32 && !copy->streaming &&
            run_length(&s, size, sizeof(float)) >= NNK_LONG_RUN)

@@ -10,7 +10,7 @@ typedef struct nnk_frame {
   int64_t channels, bgr, channels_last;  // of the tensor
   int64_t matrix, full_range, fit;
   double mean[3], std[3];
-  int64_t tensor_size[2];  // for information: resizing to or from it is a separate step
+  int64_t tensor_size[2];  // for information: resizing to or from it is done separately
   int64_t checks_range;    // see nnk_frame_check_range
 } nnk_frame;
 

@@ -1,69 +1,44 @@
 #include "kernels/isa.h"
 
+#include <string.h>
+
 #include "base/os.h"
-#include "kernels/vector.h"
+#include "kernels/dispatch.h"
 
-#if NNK_BUILD_X86
-#include <cpuid.h>
-#endif
-
-// A cap allows the sets of its level and below, so one from another architecture is harmless.
 static const struct {
   const char *name;
   int level;
 } ISAS[NNK_ISA_COUNT] = {
-    [NNK_ISA_SCALAR] = {"scalar", 0},    [NNK_ISA_AVX2] = {"avx2", 1},
-    [NNK_ISA_AVX_VNNI] = {"avxvnni", 2}, [NNK_ISA_AVX512] = {"avx512", 3},
-    [NNK_ISA_NEON] = {"neon", 1},        [NNK_ISA_NEON_DOT] = {"neondot", 2},
-    [NNK_ISA_RVV] = {"rvv", 1},
+#define X(enumerator, suffix, name, level) {name, level},
+    NNK_ISAS(X)
+#undef X
+};
+
+const nnk_isa_kernels *const nnk_kernels_by_isa[NNK_ISA_COUNT] = {
+#define X(enumerator, suffix, name, level) &nnk_kernels_##suffix,
+    NNK_ISAS(X)
+#undef X
 };
 
 const char *nnk_isa_name(nnk_isa isa) {
   return (unsigned)isa < NNK_ISA_COUNT ? ISAS[isa].name : "unknown";
 }
 
-#if NNK_BUILD_X86
-// Every CPU with AVX2 and FMA has F16C. The builtin also checks that the system saves the
-// registers.
-static bool cpu_has(nnk_isa isa) {
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return false;
-#ifdef NNK_SIMDE
-  if (isa == NNK_ISA_AVX_VNNI || isa == NNK_ISA_AVX512) return true;
-#endif
-  if (isa == NNK_ISA_AVX_VNNI) {
-#if __GNUC__ >= 11  // cached, where asking the CPU takes tens of microseconds in a virtual machine
-    return __builtin_cpu_supports("avxvnni");
-#else
-    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1U << 4);
-#endif
-  }
-  if (isa == NNK_ISA_AVX512)
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512vnni");
-  return isa == NNK_ISA_AVX2;
+bool nnk_isa_available(nnk_isa isa) {
+  if ((unsigned)isa >= NNK_ISA_COUNT) return false;
+  const nnk_isa_kernels *kernels = nnk_kernels_by_isa[isa];
+  return kernels->cpu_has && kernels->cpu_has();
 }
-#elif NNK_BUILD_NEON
-static bool cpu_has(nnk_isa isa) {
-#if defined(__ARM_FEATURE_DOTPROD)
-  if (isa == NNK_ISA_NEON_DOT) return true;
-#elif defined(__linux__)
-  if (isa == NNK_ISA_NEON_DOT) return nnk_os_cpu_features() & 1U << 20;
-#endif
-  return isa == NNK_ISA_NEON;
-}
-#elif NNK_BUILD_RVV && defined(__riscv_v)
-static bool cpu_has(nnk_isa isa) { return isa == NNK_ISA_RVV; }
-#elif NNK_BUILD_RVV && defined(__linux__)
-static bool cpu_has(nnk_isa isa) {
-  return isa == NNK_ISA_RVV && (nnk_os_cpu_features() & 1UL << ('V' - 'A'));
-}
-#else
-static bool cpu_has(nnk_isa isa) { return isa == NNK_ISA_SCALAR; }
-#endif
 
-bool nnk_isa_available(nnk_isa isa) { return isa == NNK_ISA_SCALAR || cpu_has(isa); }
+static nnk_status refuse_name(const char *source, const char *name, nnk_diag *diag) {
+  char others[16 * NNK_ISA_COUNT] = "";
+  for (int i = 0; i < NNK_ISA_COUNT - 1; i++) {
+    size_t used = strlen(others);
+    snprintf(others + used, sizeof others - used, "%s%s", i ? ", " : "", ISAS[i].name);
+  }
+  return nnk_fail(diag, NNK_BAD_INPUT, "%s is '%s', which names no instruction set; use %s or %s",
+                  source, name, others, ISAS[NNK_ISA_COUNT - 1].name);
+}
 
 static nnk_status find_cap(const nnk_env *env, int *level, nnk_diag *diag) {
   nnk_env options;
@@ -76,10 +51,7 @@ static nnk_status find_cap(const nnk_env *env, int *level, nnk_diag *diag) {
     *level = ISAS[i].level;
     return NNK_OK;
   }
-  return nnk_fail(diag, NNK_BAD_INPUT,
-                  "%s is '%s', which names no instruction set; use scalar, avx2, avxvnni, avx512, "
-                  "neon, neondot or rvv",
-                  options.isa ? "the option isa" : "NNKIT_ISA", name);
+  return refuse_name(options.isa ? "the option isa" : "NNKIT_ISA", name, diag);
 }
 
 nnk_status nnk_isa_choose(const nnk_env *env, nnk_isa *isa, nnk_diag *diag) {

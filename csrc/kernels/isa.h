@@ -3,15 +3,24 @@
 
 #include "base/status.h"
 
+// X(enumerator, suffix in the source, name for users, level). Each architecture's come worst first.
+// A cap allows the sets of its level and below, so one from another architecture is harmless.
+// clang-format off
+#define NNK_ISAS(X)                                                     \
+  X(SCALAR, scalar, "scalar", 0)                                        \
+  X(AVX2, avx2, "avx2", 1)            /* with FMA and F16C */           \
+  X(AVX_VNNI, avx_vnni, "avxvnni", 2) /* 256-bit dot products */        \
+  X(AVX512, avx512, "avx512", 3)      /* F, BW, DQ, VL and VNNI */      \
+  X(NEON, neon, "neon", 1)                                              \
+  X(NEON_DOT, neon_dot, "neondot", 2)                                   \
+  X(RVV, rvv, "rvv", 1)
+// clang-format on
+
 typedef enum nnk_isa {
-  NNK_ISA_SCALAR,
-  NNK_ISA_AVX2,      // with FMA and F16C
-  NNK_ISA_AVX_VNNI,  // 256-bit dot products
-  NNK_ISA_AVX512,    // F, BW, DQ, VL and VNNI
-  NNK_ISA_NEON,
-  NNK_ISA_NEON_DOT,
-  NNK_ISA_RVV,
-  NNK_ISA_COUNT,
+#define X(enumerator, suffix, name, level) NNK_ISA_##enumerator,
+  NNK_ISAS(X)
+#undef X
+      NNK_ISA_COUNT,
 } nnk_isa;
 
 const char *nnk_isa_name(nnk_isa isa);  // "scalar", "avx2", "avxvnni", "avx512", "neon", ...

@@ -5,8 +5,7 @@
 #include "kernels/rows/rows.h"
 
 enum {
-  BLOCK = 1024,
-  SLOT_REALS = BLOCK + NNK_MAX_LANES,  // also staggers the slots in the cache
+  SLOT_REALS = NNK_MAP_BLOCK + NNK_MAX_LANES,  // also staggers the slots in the cache
   MAX_STEPS = NNK_EXPR_MAX_STEPS + 1,
   MAX_VALUES = NNK_EXPR_MAX_OPERANDS + MAX_STEPS,
 };
@@ -40,11 +39,11 @@ size_t nnk_map_plan_bytes(void) { return sizeof(nnk_map_plan); }
 size_t nnk_map_workspace_bytes(void) { return sizeof(buffers); }
 
 // The expression being rewritten, indexed by value. A step that has no uses is dead.
-typedef struct draft {
+typedef struct dataflow {
   nnk_expr_step steps[MAX_VALUES];
   int uses[MAX_VALUES];
   int result;
-} draft;
+} dataflow;
 
 static int arity(const nnk_expr_step *step) {
   if (step->op < NNK_EXPR_OP_COUNT) return nnk_expr_op_operands((nnk_expr_op)step->op);
@@ -52,7 +51,7 @@ static int arity(const nnk_expr_step *step) {
 }
 
 // Makes the result an instruction's, so that there is one to write it out.
-static void start_draft(draft *d, const nnk_expr *expr) {
+static void start_dataflow(dataflow *d, const nnk_expr *expr) {
   memcpy(&d->steps[NNK_EXPR_MAX_OPERANDS], expr->steps,
          (size_t)expr->step_count * sizeof *expr->steps);
   int end = NNK_EXPR_MAX_OPERANDS + expr->step_count;
@@ -68,7 +67,7 @@ static void start_draft(draft *d, const nnk_expr *expr) {
 }
 
 // If argument `arg` is an `op` that nothing else reads, `step` becomes `merged` and absorbs it.
-static bool absorb(draft *d, nnk_expr_step *step, int arg, int op, int merged) {
+static bool absorb(dataflow *d, nnk_expr_step *step, int arg, int op, int merged) {
   int value = step->args[arg];
   const nnk_expr_step *inner = &d->steps[value];
   if (inner->op != op || d->uses[value] != 1) return false;
@@ -78,7 +77,7 @@ static bool absorb(draft *d, nnk_expr_step *step, int arg, int op, int merged) {
   return true;
 }
 
-static bool absorb_own_gate(draft *d, nnk_expr_step *step, int arg) {
+static bool absorb_own_gate(dataflow *d, nnk_expr_step *step, int arg) {
   int x = step->args[1 - arg];
   if (d->steps[step->args[arg]].args[0] != x || !absorb(d, step, arg, NNK_X_SIGMOID, NNK_X_SILU))
     return false;
@@ -86,7 +85,7 @@ static bool absorb_own_gate(draft *d, nnk_expr_step *step, int arg) {
   return true;
 }
 
-static void merge_pair(draft *d, nnk_expr_step *step) {
+static void merge_pair(dataflow *d, nnk_expr_step *step) {
   if (step->op == NNK_X_MUL && !absorb_own_gate(d, step, 0))
     absorb_own_gate(d, step, 1);
   else if (step->op == NNK_X_ADD && !absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_ADD))
@@ -97,7 +96,7 @@ static void merge_pair(draft *d, nnk_expr_step *step) {
     absorb(d, step, 0, NNK_X_ADD, NNK_X_ADD_CLAMP);
 }
 
-static void assign_slots(nnk_map_plan *plan, draft *d) {
+static void assign_slots(nnk_map_plan *plan, dataflow *d) {
   uint8_t slot_of[MAX_VALUES] = {0}, free_slots[MAX_VALUES];
   int free_count = 0;
   for (int value = 0; value < plan->operand_count; value++)
@@ -129,8 +128,8 @@ void nnk_map_prepare(nnk_map_plan *plan, const nnk_expr *expr, const nnk_format 
                      nnk_format out, nnk_isa isa) {
   *plan = (nnk_map_plan){nnk_rows_for(isa), .out = out, .operand_count = expr->operand_count};
   for (int i = 0; i < expr->operand_count; i++) plan->operands[i] = operands[i];
-  draft d = {0};
-  start_draft(&d, expr);
+  dataflow d = {0};
+  start_dataflow(&d, expr);
   for (int value = NNK_EXPR_MAX_OPERANDS; value <= d.result; value++)
     if (d.uses[value]) merge_pair(&d, &d.steps[value]);
   assign_slots(plan, &d);
@@ -221,7 +220,7 @@ static void map_block(mapper *m, const block *b) {
   nnk_pixels out = block_pixels(&m->out, b, plan->out);
   bool direct = plan->out.dtype == NNK_F32 &&
                 (b->pixels == 1 || out.stride == b->channels * (ptrdiff_t)sizeof(float));
-  bool streaming = direct && plan->streaming && count >= BLOCK / 4;
+  bool streaming = direct && plan->streaming && count >= NNK_MAP_BLOCK / 4;
   float *result = NULL;
   for (int i = 0; i < plan->instruction_count; i++) {
     const instruction *next = &plan->instructions[i];
@@ -258,14 +257,14 @@ static bool stream_product(mapper *m) {
 // Blocks are whole vectors wherever they can be.
 static void map_line(mapper *m) {
   if (stream_product(m)) return;
-  if (m->channels > BLOCK / 2) {
+  if (m->channels > NNK_MAP_BLOCK / 2) {
     for (block b = {.pixels = 1}; b.c < m->channels; b.c += b.channels) {
-      b.channels = nnk_min(m->channels - b.c, BLOCK);
+      b.channels = nnk_min(m->channels - b.c, NNK_MAP_BLOCK);
       for (b.x = 0; b.x < m->pixels; b.x++) map_block(m, &b);
     }
     return;
   }
-  int64_t most = BLOCK / m->channels;
+  int64_t most = NNK_MAP_BLOCK / m->channels;
   int64_t unit = m->lanes / nnk_min(m->channels & -m->channels, m->lanes);  // a power of two
   if (most > unit) most &= -unit;
   for (block b = {.channels = m->channels}; b.x < m->pixels; b.x += b.pixels) {

@@ -8,15 +8,14 @@
 #include "kernels/rows/rows.h"
 
 enum {
-  CAPACITY = 2048,       // reals in a line
   MAX_PIECE_TAPS = 256,  // so that a sum of 16-bit differences stays within 2^24
   MAX_PIECE_SPAN = 64,   // input columns
 };
 
 typedef struct buffers {
-  float line[CAPACITY + NNK_MAX_LANES], results[CAPACITY + NNK_MAX_LANES];
-  float row[CAPACITY], scratch[CAPACITY];
-  double totals[CAPACITY];
+  float line[NNK_LINE_REALS + NNK_MAX_LANES], results[NNK_LINE_REALS + NNK_MAX_LANES];
+  float row[NNK_LINE_REALS], scratch[NNK_LINE_REALS];
+  double totals[NNK_LINE_REALS];
 } buffers;
 
 typedef struct pooler {
@@ -188,9 +187,9 @@ void nnk_pool_run(const nnk_pool *pool, nnk_isa isa, const nnk_tile *in, const n
   // Leave room for enough outputs that the overlap of their windows pays.
   int64_t wanted =
       span + nnk_min(nnk_length(out->box.x) - 1, span) * nnk_min(window->stride[1], span);
-  int64_t channels =
-      nnk_min(nnk_length(out->box.c), nnk_max((CAPACITY / wanted) & -NNK_MAX_LANES, NNK_MAX_LANES));
-  int64_t outputs = (CAPACITY / channels - span) / window->stride[1] + 1;
+  int64_t channels = nnk_min(nnk_length(out->box.c),
+                             nnk_max((NNK_LINE_REALS / wanted) & -NNK_MAX_LANES, NNK_MAX_LANES));
+  int64_t outputs = (NNK_LINE_REALS / channels - span) / window->stride[1] + 1;
   for (p.y = out->box.y.begin; p.y < out->box.y.end; p.y++) {
     for (p.x.begin = out->box.x.begin; p.x.begin < out->box.x.end; p.x.begin = p.x.end) {
       p.x.end = nnk_min(p.x.begin + outputs, out->box.x.end);

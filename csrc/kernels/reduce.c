@@ -1,4 +1,4 @@
-// Accumulating has two stages: a window of pixels is folded into partial results, in registers,
+// Accumulating has two parts: a window of pixels is folded into partial results, in registers,
 // and those are merged into the accumulators.
 #include "kernels/reduce.h"
 
@@ -8,17 +8,13 @@
 #include "kernels/rows/rows.h"
 
 enum {
-  CAPACITY = 1024,         // partial results
-  WINDOW_BYTES = 1 << 17,  // a window is read a few vectors wide at a time, so it must stay cached
-  STREAMED_BYTES = 16384,
-  PIXELS_AT_ONCE = 160,
   MAX_TRANSPOSED_CHANNELS = 2 * NNK_MAX_LANES,
 };
 
 typedef struct buffers {
-  double values[CAPACITY], squares[CAPACITY];
-  float reals[PIXELS_AT_ONCE], scratch[PIXELS_AT_ONCE];
-  unsigned char transposed[sizeof(float) * PIXELS_AT_ONCE * MAX_TRANSPOSED_CHANNELS];
+  double values[NNK_REDUCE_CHANNELS], squares[NNK_REDUCE_CHANNELS];
+  float reals[NNK_REDUCE_PIXELS], scratch[NNK_REDUCE_PIXELS];
+  unsigned char transposed[sizeof(float) * NNK_REDUCE_PIXELS * MAX_TRANSPOSED_CHANNELS];
 } buffers;
 
 // Integer sums wrap rather than overflow; no tensor within the limits makes them.
@@ -143,7 +139,8 @@ static void merge_partials(const nnk_reduce *reduce, double *partials, int64_t p
 
 // Leaves out the last few runs if their number does not divide.
 static nnk_runs in_streams(nnk_runs runs) {
-  if (runs.rows > 1 || runs.count < NNK_STREAMS || runs.count * runs.stride < STREAMED_BYTES)
+  if (runs.rows > 1 || runs.count < NNK_STREAMS ||
+      runs.count * runs.stride < NNK_REDUCE_STREAMED_BYTES)
     return runs;
   runs.rows = runs.count / NNK_STREAMS;
   runs.row_stride = runs.stride;
@@ -184,7 +181,8 @@ static void accumulate_window(const reducer *r, nnk_runs window, accumulator *su
 
 static void accumulate_channels(const reducer *r, const nnk_tile *in, const nnk_tile *sums,
                                 nnk_span c) {
-  int64_t area = nnk_clamp(WINDOW_BYTES / (nnk_length(c) * r->size), 64, NNK_MAX_FOLDED_RUNS);
+  int64_t area =
+      nnk_clamp(NNK_REDUCE_WINDOW_BYTES / (nnk_length(c) * r->size), 64, NNK_MAX_FOLDED_RUNS);
   int64_t columns = nnk_min(nnk_min(r->reduce->piece[1], nnk_length(in->box.x)), area);
   int64_t rows = nnk_min(r->reduce->piece[0], area / columns);
   accumulator *values = accumulators(sums, 0, sums->box.x.begin, c.begin);
@@ -211,8 +209,9 @@ static void accumulate_channels(const reducer *r, const nnk_tile *in, const nnk_
 void nnk_reduce_accumulate(const nnk_reduce *reduce, nnk_isa isa, const nnk_tile *in,
                            const nnk_tile *sums, void *workspace) {
   reducer r = make_reducer(reduce, isa, workspace);
-  for (int64_t c = in->box.c.begin; c < in->box.c.end; c += CAPACITY)
-    accumulate_channels(&r, in, sums, (nnk_span){c, nnk_min(c + CAPACITY, in->box.c.end)});
+  for (int64_t c = in->box.c.begin; c < in->box.c.end; c += NNK_REDUCE_CHANNELS)
+    accumulate_channels(&r, in, sums,
+                        (nnk_span){c, nnk_min(c + NNK_REDUCE_CHANNELS, in->box.c.end)});
 }
 
 // ---- Finishing
@@ -340,7 +339,7 @@ void nnk_reduce_channels(const nnk_reduce *reduce, nnk_isa isa, const nnk_tile *
   bool foldable = is_foldable(reduce) && channels <= NNK_MAX_FOLDED_RUNS;
   for (int64_t y = out->box.y.begin; y < out->box.y.end; y++) {
     for (nnk_span x = {out->box.x.begin, 0}; x.begin < out->box.x.end; x.begin = x.end) {
-      x.end = nnk_min(x.begin + PIXELS_AT_ONCE, out->box.x.end);
+      x.end = nnk_min(x.begin + NNK_REDUCE_PIXELS, out->box.x.end);
       nnk_pixels from = nnk_tile_pixels(in, y, x, in->box.c),
                  to = nnk_tile_pixels(out, y, x, out->box.c);
       (foldable ? fold_pixels : reduce_each_pixel)(&r, &from);

@@ -5,8 +5,6 @@
 #include "base/limits.h"
 #include "kernels/rows/rows.h"
 
-enum { CAPACITY = 2048 };  // reals in a line, unless one output has more taps
-
 // ---- Geometry
 
 static bool axis_valid(const nnk_resample_axis *axis) {
@@ -81,7 +79,7 @@ int64_t nnk_resample_taps(const nnk_resample *resample, int axis) {
 typedef struct axis_table {
   nnk_taps *taps;
   float *weights;
-  int64_t weight_step;
+  int64_t weight_stride;
 } axis_table;
 
 static int64_t axis_table_bytes(const nnk_resample *resample, int axis) {
@@ -136,7 +134,7 @@ void nnk_resample_prepare(const nnk_resample *resample, void *tables) {
   for (int axis = 0; axis < 2; axis++) {
     axis_table table = find_table(resample, tables, axis);
     for (int64_t i = 0; i < resample->axes[axis].out_size; i++)
-      table.taps[i] = weigh_output(resample, axis, i, table.weights + i * table.weight_step);
+      table.taps[i] = weigh_output(resample, axis, i, table.weights + i * table.weight_stride);
   }
 }
 
@@ -151,7 +149,7 @@ typedef struct resampler {
 } resampler;
 
 static int64_t line_capacity(const nnk_resample *resample) {
-  return nnk_round_up(nnk_max(CAPACITY, nnk_resample_taps(resample, 1)), NNK_MAX_LANES);
+  return nnk_round_up(nnk_max(NNK_LINE_REALS, nnk_resample_taps(resample, 1)), NNK_MAX_LANES);
 }
 
 int64_t nnk_resample_workspace_bytes(const nnk_resample *resample) {
@@ -168,9 +166,9 @@ static nnk_span columns_read(const resampler *r, nnk_span x) {
 
 static nnk_filter_row filter_row(const resampler *r, nnk_span x, int64_t channels, int64_t origin) {
   const axis_table *table = &r->columns;
-  return (nnk_filter_row){table->taps + x.begin, table->weights + x.begin * table->weight_step,
+  return (nnk_filter_row){table->taps + x.begin, table->weights + x.begin * table->weight_stride,
                           nnk_length(x),         channels,
-                          table->weight_step,    origin};
+                          table->weight_stride,  origin};
 }
 
 // Nearest neighbours in one format are a copy, and a row that repeats is a cheaper one.
@@ -193,7 +191,7 @@ static void pick_nearest(const resampler *r) {
 
 static void filter_down(const resampler *r, int64_t y, nnk_span columns, nnk_span c) {
   nnk_taps taps = r->rows.taps[y];
-  const float *weights = r->rows.weights + y * r->rows.weight_step;
+  const float *weights = r->rows.weights + y * r->rows.weight_stride;
   int64_t count = nnk_length(columns) * nnk_length(c);
   nnk_pixels pixels = nnk_tile_pixels(r->in, taps.first, columns, c);
   const float *first = nnk_read_pixels(r->kernels, &pixels, r->line, r->scratch);
@@ -220,7 +218,7 @@ static void filter_outputs(const resampler *r, int64_t y, nnk_span x, nnk_span c
 
 static void filter_box(const resampler *r) {
   nnk_box box = r->out->box;
-  int64_t channels = nnk_min(nnk_length(box.c), r->capacity / r->columns.weight_step);
+  int64_t channels = nnk_min(nnk_length(box.c), r->capacity / r->columns.weight_stride);
   int64_t pixels = r->capacity / channels;
   for (int64_t y = box.y.begin; y < box.y.end; y++) {
     for (nnk_span x = {box.x.begin, 0}; x.begin < box.x.end; x.begin = x.end) {

@@ -1,7 +1,7 @@
-// The vector layer (kernels/vector.h) on AArch64's NEON.
+// The vector layer (kernels/vector/vector.h) on AArch64's NEON.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 #if NNK_BUILD_NEON
 #include <arm_neon.h>
@@ -13,7 +13,7 @@
 #define NNK_TARGET
 #endif
 
-#include "kernels/portable.h"
+#include "kernels/vector/portable.h"
 
 NNK_INLINE vf32 vf_madd(vf32 a, vf32 b, vf32 c) { return vfmaq_f32(c, a, b); }
 NNK_INLINE vf32 vf_sqrt(vf32 a) { return vsqrtq_f32(a); }

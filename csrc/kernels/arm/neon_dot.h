@@ -1,7 +1,7 @@
 // NEON with the dot-product extension of Armv8.2.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 #if NNK_BUILD_NEON
 #define NNK_VECTOR_NAME(name) name##_neon_dot

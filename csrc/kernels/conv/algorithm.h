@@ -102,7 +102,12 @@ static inline int64_t nnk_conv_then(int64_t offset, int64_t bytes) {
 
 // The cycles lost to each pass over packed weights that do not stay in the L2 cache.
 static inline double nnk_fetch_cycles(int64_t bytes) {
-  return bytes < (256 << 10) ? 0 : (double)bytes / (bytes < (2 << 20) ? 32 : 8);
+  if (bytes < NNK_FETCH_FREE_BYTES) return 0;
+  return (double)bytes / (bytes < NNK_FETCH_NEAR_BYTES ? NNK_FETCH_NEAR_RATE : NNK_FETCH_FAR_RATE);
+}
+
+static inline bool nnk_has_small_boxes(const nnk_conv_plan *plan) {
+  return plan->rows <= NNK_SMALL_MAP && plan->columns <= NNK_SMALL_MAP;
 }
 
 // The values of an 8- or 16-bit operand type; empty for any other.

@@ -1,5 +1,5 @@
 // The fast path of depthwise convolution: 3x3 windows at stride 1, clear of the padding, in blocks
-// of two rows that go from the input to the output with no staging.
+// of two rows that go from the input to the output with no packing.
 #pragma once
 
 #include "kernels/conv/algorithm.h"

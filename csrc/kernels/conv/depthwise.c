@@ -1,20 +1,20 @@
 // Depthwise convolution, with a channel in each lane. Where an arithmetic adds two products to a
-// lane at once, they come from two rows of the window, which staging has paired.
+// lane at once, they come from two rows of the window, which packing has paired.
 //
 // At stride 1, two rows of outputs share the same pairs: with input rows (a, b) and (c, d), the
 // first takes weights (w0, w1) and (w2, 0), and the second (0, w0) and (w1, w2). These are the two
-// "phases" of the weights, and they halve the staging.
+// "phases" of the weights, and they halve the packing.
 #include "kernels/conv/blocks.h"
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
 
-enum { MOST_ROWS = 64, MOST_TAPS = 4096, SUM_ROWS = 2, PATCH_PIXELS = 192, SMALL_MAP = 16 };
+enum { MOST_ROWS = 64, MOST_TAPS = 4096, SUM_ROWS = 2 };
 
 // The workspace, as offsets.
-typedef struct spaces {
+typedef struct regions {
   nnk_patch patch;
-  int64_t blank, staged, end;  // the sums come first
-} spaces;
+  int64_t blank, inputs, end;  // the sums come first
+} regions;
 
 typedef struct __attribute__((may_alias)) layout {
   const nnk_arithmetic *arithmetic;
@@ -23,14 +23,14 @@ typedef struct __attribute__((may_alias)) layout {
   int64_t taps;
   int64_t weights, tap_bytes;  // the offset of the packed weights, and their stride
   int64_t block_weights;       // their offset in the order for blocks, or 0
-  spaces at;
+  regions at;
 } layout;
 
 NNK_KEPT_IN_PLAN(layout)
 
 static layout lay_out(const nnk_conv_plan *plan) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
-  layout it = {nnk_conv_is_float(plan) ? &kernels->reals : &kernels->words, kernels->lanes};
+  layout it = {nnk_conv_is_float(plan) ? kernels->reals : kernels->words, kernels->lanes};
   int depth = it.arithmetic->depth;
   it.unit = (int64_t)it.arithmetic->size * depth;
   it.window = plan->conv.window;
@@ -45,20 +45,20 @@ static layout lay_out(const nnk_conv_plan *plan) {
   return it;
 }
 
-static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
+static regions divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   // Pixels narrower than a vector stay packed, and the spare lanes compute on their neighbours.
   int64_t channels = plan->conv.groups;
   int64_t pixel_bytes =
       channels < it->lanes ? channels * it->unit : nnk_min(it->tap_bytes, NNK_BLOCK * it->unit);
   int64_t rows = nnk_ceil_div(plan->rows, it->phases);
   // A small map is best taken whole, even though its patch then outgrows the L1 cache.
-  bool small = plan->rows <= SMALL_MAP && plan->columns <= SMALL_MAP;
-  int64_t pixels = (small ? SMALL_MAP * SMALL_MAP : PATCH_PIXELS) / it->phases;
-  spaces at = {nnk_fit_patch(&it->window, rows, plan->columns, pixel_bytes, pixels,
-                             (small ? 52 : 24) << 10)};
+  bool small = nnk_has_small_boxes(plan);
+  int64_t pixels = (small ? NNK_SMALL_MAP * NNK_SMALL_MAP : NNK_PATCH_PIXELS) / it->phases;
+  regions at = {nnk_fit_patch(&it->window, rows, plan->columns, pixel_bytes, pixels,
+                              small ? NNK_DEPTHWISE_SMALL_MAP_BYTES : NNK_DEPTHWISE_PATCH_BYTES)};
   at.blank = nnk_sums_bytes(SUM_ROWS * at.patch.x.outputs, NNK_BLOCK);
-  at.staged = nnk_conv_then(at.blank, NNK_BLOCK_BYTES);
-  at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));
+  at.inputs = nnk_conv_then(at.blank, NNK_BLOCK_BYTES);
+  at.end = nnk_conv_then(at.inputs, nnk_patch_bytes(&at.patch));
   return at;
 }
 
@@ -108,20 +108,20 @@ typedef struct work {
   const nnk_conv_plan *plan;
   const layout *it;
   const nnk_patch *patch;
-  nnk_stager stager;
+  nnk_packer packer;
   const nnk_tile *out;
   nnk_sum_bounds bounds;
   const unsigned char *packed;
-  unsigned char *sums, *staged;
+  unsigned char *sums, *inputs;
   int64_t row_bytes;  // of the patch
 } work;
 
-static nnk_depthwise_job start_job(const work *w, nnk_span channels) {
-  return (nnk_depthwise_job){.weights = w->packed + w->it->weights + channels.begin * w->it->unit,
-                             .weights_stride = w->it->tap_bytes,
-                             .weights_row_stride = w->it->tap_bytes * w->patch->x.taps,
-                             .bias = w->packed + 4 * channels.begin,
-                             .channels = nnk_max(nnk_length(channels), w->it->lanes)};
+static nnk_depthwise_args start_args(const work *w, nnk_span channels) {
+  return (nnk_depthwise_args){.weights = w->packed + w->it->weights + channels.begin * w->it->unit,
+                              .weights_stride = w->it->tap_bytes,
+                              .weights_row_stride = w->it->tap_bytes * w->patch->x.taps,
+                              .bias = w->packed + 4 * channels.begin,
+                              .channels = nnk_max(nnk_length(channels), w->it->lanes)};
 }
 
 static nnk_span taps_inside(const nnk_patch_axis *axis, int64_t output, nnk_span inputs) {
@@ -129,9 +129,9 @@ static nnk_span taps_inside(const nnk_patch_axis *axis, int64_t output, nnk_span
                               inputs);
 }
 
-static void run_in_place(const work *w, nnk_depthwise_job *job, int64_t y, int64_t x,
+static void run_in_place(const work *w, nnk_depthwise_args *args, int64_t y, int64_t x,
                          nnk_span across) {
-  const nnk_tile *in = w->stager.in;
+  const nnk_tile *in = w->packer.in;
   const nnk_patch *patch = w->patch;
   int64_t channel = w->out->box.c.begin;
   nnk_span down = nnk_length(across) ? taps_inside(&patch->y, y, in->box.y) : (nnk_span){0, 0};
@@ -140,14 +140,14 @@ static void run_in_place(const work *w, nnk_depthwise_job *job, int64_t y, int64
     rows[ky - down.begin] = nnk_tile_at(in, nnk_patch_source(&patch->y, y, ky),
                                         nnk_patch_source(&patch->x, x, across.begin), channel);
   }
-  job->rows = rows;
-  job->row_count = nnk_length(down);
-  job->taps = nnk_length(across);
-  int64_t tap = job->row_count ? down.begin * patch->x.taps + across.begin : 0;
-  job->weights = w->packed + w->it->weights + tap * w->it->tap_bytes + channel * w->it->unit;
-  job->to = nnk_tile_at(w->out, y, x, channel);
-  w->it->arithmetic->depthwise(job);
-  job->rows = NULL;
+  args->rows = rows;
+  args->row_count = nnk_length(down);
+  args->taps = nnk_length(across);
+  int64_t tap = args->row_count ? down.begin * patch->x.taps + across.begin : 0;
+  args->weights = w->packed + w->it->weights + tap * w->it->tap_bytes + channel * w->it->unit;
+  args->to = nnk_tile_at(w->out, y, x, channel);
+  w->it->arithmetic->depthwise(args);
+  args->rows = NULL;
 }
 
 // How many outputs from `first` have the same taps inside the input: until the tap before them
@@ -161,64 +161,64 @@ static int64_t outputs_alike(const nnk_patch_axis *axis, int64_t first, nnk_span
   return axis->stride == 1 ? room : nnk_ceil_div(room, axis->stride);
 }
 
-// Floats need no staging: the taps that would read padding are left out.
+// Floats need no packing: the taps that would read padding are left out.
 static void run_floats(const work *w, const nnk_box *box) {
   const nnk_patch_axis *axis = &w->patch->x;
-  nnk_span inputs = w->stager.in->box.x;
-  nnk_depthwise_job job = start_job(w, box->c);
-  job.from_stride = w->stager.in->pixel_stride * axis->stride;
-  job.tap_stride = w->stager.in->pixel_stride * axis->dilation;
-  job.to_stride = w->out->pixel_stride;
-  job.bounds = nnk_unless_unbounded(&w->bounds);
+  nnk_span inputs = w->packer.in->box.x;
+  nnk_depthwise_args args = start_args(w, box->c);
+  args.from_stride = w->packer.in->pixel_stride * axis->stride;
+  args.tap_stride = w->packer.in->pixel_stride * axis->dilation;
+  args.to_stride = w->out->pixel_stride;
+  args.bounds = nnk_unless_unbounded(&w->bounds);
   for (int64_t y = box->y.begin; y < box->y.end; y++) {
-    for (int64_t x = box->x.begin; x < box->x.end; x += job.pixels) {
+    for (int64_t x = box->x.begin; x < box->x.end; x += args.pixels) {
       nnk_span across = taps_inside(axis, x, inputs);
-      job.pixels = nnk_min(outputs_alike(axis, x, across, inputs), box->x.end - x);
-      run_in_place(w, &job, y, x, across);
+      args.pixels = nnk_min(outputs_alike(axis, x, across, inputs), box->x.end - x);
+      run_in_place(w, &args, y, x, across);
     }
   }
 }
 
-static void stage(const work *w, nnk_box box) {
+static void pack_patch(const work *w, nnk_box box) {
   // The patch counts pairs of output rows, from the box's first.
   nnk_patch patch = *w->patch;
   patch.y.pad += box.y.begin * (w->it->phases - 1);
   box.y.end -= w->it->phases == 2 ? nnk_length(box.y) / 2 : 0;
-  nnk_stage_patch(&w->stager, &patch, &box, w->staged);
+  nnk_pack_patch(&w->packer, &patch, &box, w->inputs);
 }
 
 static void run_patch(const work *w, const nnk_box *box) {
   const layout *it = w->it;
   const nnk_patch *patch = w->patch;
-  stage(w, *box);
+  pack_patch(w, *box);
   const unsigned char *rows[MOST_ROWS];
-  nnk_depthwise_job job = start_job(w, box->c);
-  job.rows = rows;
-  job.row_count = patch->y.taps;
-  job.taps = patch->x.taps;
-  job.from_stride = patch->pixel_bytes * patch->x.step;
-  job.tap_stride = patch->pixel_bytes * patch->x.tap_step;
-  job.pixels = nnk_length(box->x);
+  nnk_depthwise_args args = start_args(w, box->c);
+  args.rows = rows;
+  args.row_count = patch->y.taps;
+  args.taps = patch->x.taps;
+  args.from_stride = patch->pixel_bytes * patch->x.pitch;
+  args.tap_stride = patch->pixel_bytes * patch->x.tap_pitch;
+  args.pixels = nnk_length(box->x);
   bool straight = nnk_conv_is_float(w->plan) && nnk_length(box->c) >= it->lanes;
-  job.to_stride = straight ? w->out->pixel_stride : NNK_BLOCK_BYTES;
-  job.bounds = straight ? nnk_unless_unbounded(&w->bounds) : NULL;
-  const unsigned char *weights = job.weights;
+  args.to_stride = straight ? w->out->pixel_stride : NNK_BLOCK_BYTES;
+  args.bounds = straight ? nnk_unless_unbounded(&w->bounds) : NULL;
+  const unsigned char *weights = args.weights;
   nnk_sums sums = {.first = w->sums,
                    .stride = NNK_BLOCK_BYTES,
-                   .row_stride = job.pixels * NNK_BLOCK_BYTES,
+                   .row_stride = args.pixels * NNK_BLOCK_BYTES,
                    .real = nnk_conv_is_float(w->plan),
                    .scale = nnk_packed_scales(w->packed, w->plan->conv.groups) + box->c.begin};
   for (int64_t row = 0; row < nnk_length(box->y); row++) {
-    int64_t first = (it->phases == 2 ? row / 2 : row) * patch->y.step;
+    int64_t first = (it->phases == 2 ? row / 2 : row) * patch->y.pitch;
     for (int64_t ky = 0; ky < patch->y.taps; ky++) {
-      rows[ky] = w->staged + (first + ky * patch->y.tap_step) * w->row_bytes;
+      rows[ky] = w->inputs + (first + ky * patch->y.tap_pitch) * w->row_bytes;
     }
     int64_t waiting = row % SUM_ROWS;
-    job.weights = weights + (row & (it->phases - 1)) * it->taps * it->tap_bytes;
+    args.weights = weights + (row & (it->phases - 1)) * it->taps * it->tap_bytes;
     int64_t end = box->y.begin + row + 1;
-    job.to = straight ? nnk_tile_at(w->out, end - 1, box->x.begin, box->c.begin)
-                      : w->sums + waiting * sums.row_stride;
-    it->arithmetic->depthwise(&job);
+    args.to = straight ? nnk_tile_at(w->out, end - 1, box->x.begin, box->c.begin)
+                       : w->sums + waiting * sums.row_stride;
+    it->arithmetic->depthwise(&args);
     if (straight || (waiting + 1 < SUM_ROWS && end < box->y.end)) continue;
     nnk_finish_box(w->plan, &sums, &(nnk_box){{end - waiting - 1, end}, box->x, box->c}, w->out);
   }
@@ -232,7 +232,7 @@ static void run_patches(work *w, const nnk_box *all) {
       box.x = nnk_span_from(x, w->patch->x.outputs, all->x.end);
       for (int64_t c = all->c.begin; c < all->c.end; c = box.c.end) {
         box.c = nnk_span_from(c, NNK_BLOCK, all->c.end);
-        w->stager.padded = c > all->c.begin;
+        w->packer.padded = c > all->c.begin;
         run_patch(w, &box);
       }
     }
@@ -242,8 +242,8 @@ static void run_patches(work *w, const nnk_box *all) {
 static void run_box(work *w, nnk_box box) {
   if (!nnk_length(box.y) || !nnk_length(box.x)) return;
   // In a small map, too many outputs are at an edge.
-  bool small = nnk_length(box.x) > 2 && nnk_length(box.x) <= SMALL_MAP && w->patch->x.step == 1 &&
-               w->patch->x.dilation == 1;
+  bool small = nnk_length(box.x) > 2 && nnk_length(box.x) <= NNK_SMALL_MAP &&
+               w->patch->x.pitch == 1 && w->patch->x.dilation == 1;
   if (nnk_conv_is_float(w->plan) && nnk_length(box.c) >= w->it->lanes && !small) {
     run_floats(w, &box);
   } else {
@@ -253,16 +253,16 @@ static void run_box(work *w, nnk_box box) {
 
 static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                 const nnk_tile *out, void *workspace) {
-  unsigned char *space = workspace;
+  unsigned char *memory = workspace;
   work w = {.plan = plan, .it = layout_of(plan), .out = out, .bounds = nnk_conv_bounds(plan)};
-  const spaces *at = &w.it->at;
+  const regions *at = &w.it->at;
   w.patch = &at->patch;
-  w.stager = (nnk_stager){in, w.it->arithmetic->pair, plan->conv.window.dilation[0],
-                          nnk_make_blank(plan->in, NNK_BLOCK, space + at->blank)};
+  w.packer = (nnk_packer){in, w.it->arithmetic->pair, plan->conv.window.dilation[0],
+                          nnk_make_blank(plan->in, NNK_BLOCK, memory + at->blank)};
   w.row_bytes = nnk_patch_row_bytes(w.patch);
   w.packed = packed;
-  w.sums = space;
-  w.staged = space + at->staged;
+  w.sums = memory;
+  w.inputs = memory + at->inputs;
   nnk_box all = out->box, done = {0};
   if (w.it->block_weights) {
     done = nnk_run_blocks(plan, w.packed + w.it->block_weights,

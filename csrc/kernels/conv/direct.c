@@ -1,27 +1,24 @@
 // Runs a direct convolution, a patch at a time.
 #include "kernels/conv/direct.h"
 
-#include "kernels/conv/matched.h"
-#include "kernels/conv/slide.h"
-
-enum { LONG_ROW = 30 };
+#include "kernels/conv/fast/path.h"
 
 // One call's state.
 typedef struct work {
   const nnk_conv_plan *plan;
   const nnk_direct *it;
   const nnk_patch *patch;
-  nnk_stager stager;
+  nnk_packer packer;
   const nnk_tile *out;
   nnk_ending ending;
-  unsigned char *sums, *staged;
+  unsigned char *sums, *inputs;
   nnk_total *totals;
   int32_t *offsets;
   const unsigned char *packed;  // the current group's
   int64_t group;
-  int64_t pixels;          // in the current patch
-  int64_t staged_columns;  // of the patch that `from` points into; 0 if it points at the input
-  int64_t sums_listed;     // entries of `to_sums`
+  int64_t pixels;         // in the current patch
+  int64_t patch_columns;  // of the patch that `from` points into; 0 if it points at the input
+  int64_t sums_listed;    // entries of `to_sums`
   const unsigned char *from[NNK_PATCH_PIXELS + NNK_MOST_PIXELS];
   unsigned char *to_sums[NNK_PATCH_PIXELS + NNK_MOST_PIXELS],
       *to_out[NNK_PATCH_PIXELS + NNK_MOST_PIXELS];
@@ -30,29 +27,29 @@ typedef struct work {
 static void list_offsets(const work *w) {
   const nnk_patch *patch = w->patch;
   int32_t *offset = w->offsets;
-  int64_t steps = w->it->run_steps;
+  int64_t iterations = w->it->run_iterations;
   int64_t unit = w->it->unit;
   for (int64_t ky = 0; ky < patch->y.taps; ky++) {
     for (int64_t kx = 0; kx < patch->x.taps; kx += w->it->run_taps) {
-      int64_t start = ky * patch->y.tap_step * nnk_patch_row_bytes(patch) +
-                      kx * patch->x.tap_step * patch->pixel_bytes;
-      for (int64_t i = 0; i < steps; i++) *offset++ = (int32_t)(start + i * unit);
-      offset[-1] -= (int32_t)w->it->step_back;
+      int64_t start = ky * patch->y.tap_pitch * nnk_patch_row_bytes(patch) +
+                      kx * patch->x.tap_pitch * patch->pixel_bytes;
+      for (int64_t i = 0; i < iterations; i++) *offset++ = (int32_t)(start + i * unit);
+      offset[-1] -= (int32_t)w->it->overlap;
     }
   }
 }
 
-static nnk_steps steps_in(const work *w, nnk_span part) {
-  bool bundles = w->it->runs == 1 || (w->it->run_steps | part.end) % NNK_BUNDLE == 0;
+static nnk_iterations iterations_in(const work *w, nnk_span part) {
+  bool bundles = w->it->runs == 1 || (w->it->run_iterations | part.end) % NNK_BUNDLE == 0;
   int64_t count = nnk_length(part);
-  return (nnk_steps){w->offsets + part.begin, count, bundles ? count % NNK_BUNDLE : count};
+  return (nnk_iterations){w->offsets + part.begin, count, bundles ? count % NNK_BUNDLE : count};
 }
 
 // A 1x1 convolution can read its input where it lies, if that is already in the form to multiply.
 static bool reads_in_place(const work *w, const nnk_box *box) {
   const nnk_arithmetic *arithmetic = w->it->arithmetic;
-  const nnk_tile *in = w->stager.in;
-  return w->it->steps * w->it->unit - w->it->step_back == w->patch->pixel_bytes &&
+  const nnk_tile *in = w->packer.in;
+  return w->it->iterations * w->it->unit - w->it->overlap == w->patch->pixel_bytes &&
          w->patch->y.taps * w->patch->x.taps == 1 &&
          (in->format.dtype != NNK_U8 || !arithmetic->centre) &&
          nnk_patch_is_inside(w->patch, in, box);
@@ -61,22 +58,22 @@ static bool reads_in_place(const work *w, const nnk_box *box) {
 // `box` has the input's channels.
 static void point_at_inputs(work *w, const nnk_box *box) {
   const nnk_patch *patch = w->patch;
-  const nnk_tile *in = w->stager.in;
+  const nnk_tile *in = w->packer.in;
   bool in_place = reads_in_place(w, box);
-  if (!in_place) nnk_stage_patch(&w->stager, patch, box, w->staged);
-  if (!in_place && w->staged_columns == nnk_length(box->x) &&
-      w->pixels == nnk_length(box->y) * w->staged_columns)
+  if (!in_place) nnk_pack_patch(&w->packer, patch, box, w->inputs);
+  if (!in_place && w->patch_columns == nnk_length(box->x) &&
+      w->pixels == nnk_length(box->y) * w->patch_columns)
     return;
-  w->staged_columns = in_place ? 0 : nnk_length(box->x);
+  w->patch_columns = in_place ? 0 : nnk_length(box->x);
   ptrdiff_t stride =
-      in_place ? in->pixel_stride * patch->x.stride : patch->pixel_bytes * patch->x.step;
+      in_place ? in->pixel_stride * patch->x.stride : patch->pixel_bytes * patch->x.pitch;
   int64_t columns = nnk_length(box->x);
   const unsigned char **from = w->from;
   for (int64_t y = box->y.begin; y < box->y.end; y++) {
     const unsigned char *row =
         in_place ? nnk_tile_at(in, nnk_patch_source(&patch->y, y, 0),
                                nnk_patch_source(&patch->x, box->x.begin, 0), box->c.begin)
-                 : w->staged + (y - box->y.begin) * patch->y.step * nnk_patch_row_bytes(patch);
+                 : w->inputs + (y - box->y.begin) * patch->y.pitch * nnk_patch_row_bytes(patch);
     for (int64_t x = 0; x < columns; x++) *from++ = row + x * stride;
   }
   w->pixels = from - w->from;
@@ -103,25 +100,25 @@ static void point_at_sums(work *w) {
   w->sums_listed = nnk_max(w->sums_listed, end);
 }
 
-// Channels count from the group's first, here and below. The job has the group's weights, and
+// Channels count from the group's first, here and below. `args` has the group's weights, and
 // sends channel c to its to_shift + 4 * c.
-static void multiply_panels(const work *w, nnk_multiply_job job, nnk_span channels,
-                            nnk_span steps) {
+static void multiply_panels(const work *w, nnk_multiply_args args, nnk_span channels,
+                            nnk_span iterations) {
   const nnk_direct *it = w->it;
-  job.from = w->from;
-  job.pixels = w->pixels;
-  job.steps = steps_in(w, steps);
-  ptrdiff_t shift = job.to_shift;
-  const unsigned char *weights = job.weights;
+  args.from = w->from;
+  args.pixels = w->pixels;
+  args.iterations = iterations_in(w, iterations);
+  ptrdiff_t shift = args.to_shift;
+  const unsigned char *weights = args.weights;
   int64_t panel = it->panel;
   for (int64_t c = channels.begin & -panel; c < channels.end; c += panel) {
     int64_t width = nnk_panel_width(it, c);
-    job.weights = weights + (c * it->steps + steps.begin * width) * it->weight_unit;
-    job.vectors = (int)(width / it->lanes);
-    job.bias = it->wide ? nnk_no_bias : w->packed + 4 * c;
-    job.to_shift = shift + 4 * c;
-    job.ahead = it->fetches ? width * it->steps * it->weight_unit : 0;
-    (it->inner ? it->arithmetic->inner : it->arithmetic->multiply)(&job);
+    args.weights = weights + (c * it->iterations + iterations.begin * width) * it->weight_unit;
+    args.vectors = (int)(width / it->lanes);
+    args.bias = it->wide ? nnk_no_bias : w->packed + 4 * c;
+    args.to_shift = shift + 4 * c;
+    args.ahead = it->fetches ? width * it->iterations * it->weight_unit : 0;
+    (it->inner ? it->arithmetic->inner : it->arithmetic->multiply)(&args);
   }
 }
 
@@ -140,13 +137,15 @@ static void add_part(const work *w, nnk_span lanes, int64_t factor, const nnk_to
 }
 
 // Leaves the totals, and the same rounded to floats in place of the sums.
-static void sum_in_parts(const work *w, nnk_multiply_job job, int64_t block, nnk_span channels) {
+static void sum_in_parts(const work *w, nnk_multiply_args args, int64_t block, nnk_span channels) {
   const nnk_direct *it = w->it;
   nnk_span lanes = {channels.begin - block, channels.end - block};
   const nnk_total *start = (const nnk_total *)(w->packed + it->wide_biases) + block;
-  for (int64_t digit = 0; digit < it->digits; digit++, job.weights += it->digit_bytes) {
-    for (int64_t step = 0; step < it->steps; step += it->part_steps, start = w->totals) {
-      multiply_panels(w, job, channels, nnk_span_from(step, it->part_steps, it->steps));
+  for (int64_t digit = 0; digit < it->digits; digit++, args.weights += it->digit_bytes) {
+    for (int64_t iteration = 0; iteration < it->iterations;
+         iteration += it->part_iterations, start = w->totals) {
+      multiply_panels(w, args, channels,
+                      nnk_span_from(iteration, it->part_iterations, it->iterations));
       add_part(w, lanes, digit ? 256 : 1, start, start == w->totals ? w->it->block : 0);
     }
   }
@@ -173,13 +172,13 @@ static void store_totals(const work *w, const nnk_total *totals, const nnk_box *
 static void run_block(work *w, nnk_box box, int64_t first, nnk_span channels) {
   point_at_sums(w);
   int64_t block = channels.begin & -w->it->block;
-  nnk_multiply_job job = {.to = w->to_sums,
-                          .to_shift = -4 * block,
-                          .weights = nnk_group_weights(w->it, w->packed, w->group)};
+  nnk_multiply_args args = {.to = w->to_sums,
+                            .to_shift = -4 * block,
+                            .weights = nnk_group_weights(w->it, w->packed, w->group)};
   if (w->it->wide) {
-    sum_in_parts(w, job, block, channels);
+    sum_in_parts(w, args, block, channels);
   } else {
-    multiply_panels(w, job, channels, (nnk_span){0, w->it->steps});
+    multiply_panels(w, args, channels, (nnk_span){0, w->it->iterations});
   }
   box.c = (nnk_span){first + channels.begin, first + channels.end};
   if (w->plan->out.dtype == NNK_I64) {
@@ -203,11 +202,11 @@ static int64_t run_straight(work *w, const nnk_box *box, int64_t first, nnk_span
     return channels.begin;
   }
   point_at_outputs(w, box);
-  nnk_multiply_job job = {.to = w->to_out,
-                          .to_shift = 4 * (first - w->out->box.c.begin),
-                          .weights = nnk_group_weights(w->it, w->packed, w->group),
-                          .bounds = nnk_unless_unbounded(&w->ending.bounds)};
-  multiply_panels(w, job, channels, (nnk_span){0, w->it->steps});
+  nnk_multiply_args args = {.to = w->to_out,
+                            .to_shift = 4 * (first - w->out->box.c.begin),
+                            .weights = nnk_group_weights(w->it, w->packed, w->group),
+                            .bounds = nnk_unless_unbounded(&w->ending.bounds)};
+  multiply_panels(w, args, channels, (nnk_span){0, w->it->iterations});
   return channels.end;
 }
 
@@ -224,47 +223,43 @@ static bool can_sweep(const work *w, nnk_span channels) {
          (dtype == NNK_U8 && it->kernels->scales_shrink(scale, nnk_length(channels)));
 }
 
-static void sweep_panels(const work *w, nnk_sweep_job *job, nnk_span channels) {
+static void sweep_panels(const work *w, nnk_sweep_args *args, nnk_span channels) {
   const nnk_direct *it = w->it;
-  if (job->from_row_stride == job->pixels * job->from_stride &&
-      job->to_row_stride == job->pixels * job->to_stride) {
-    job->pixels *= job->rows;
-    job->rows = 1;
-  }
+  nnk_join_rows(args);
   for (int64_t c = channels.begin; c < channels.end; c += it->panel) {
-    nnk_aim_sweep(it, w->packed, w->group, (nnk_span){c, channels.end}, job);
-    it->arithmetic->sweep(job);
-    job->to += it->panel * w->out->channel_stride;
+    nnk_aim_sweep(it, w->packed, w->group, (nnk_span){c, channels.end}, args);
+    it->arithmetic->sweep(args);
+    args->to += it->panel * w->out->channel_stride;
   }
 }
 
 // `box` has the input's channels.
 static void sweep_patch(work *w, const nnk_box *box, int64_t first, nnk_span channels) {
   const nnk_patch *patch = w->patch;
-  const nnk_tile *in = w->stager.in;
+  const nnk_tile *in = w->packer.in;
   bool in_place = patch->y.stride == 1 && reads_in_place(w, box);
-  if (!in_place) nnk_stage_patch(&w->stager, patch, box, w->staged);
-  nnk_sweep_job job;  // not zeroed: a patch takes little longer than that would
-  job.from_stride =
-      in_place ? in->pixel_stride * patch->x.stride : patch->pixel_bytes * patch->x.step;
-  job.from_row_stride = in_place ? in->row_stride : patch->y.step * nnk_patch_row_bytes(patch);
-  job.to_stride = w->out->pixel_stride;
-  job.to_row_stride = w->out->row_stride;
-  job.steps = steps_in(w, (nnk_span){0, w->it->steps});
-  job.ending = w->ending;
+  if (!in_place) nnk_pack_patch(&w->packer, patch, box, w->inputs);
+  nnk_sweep_args args;  // not zeroed: a patch takes little longer than that would
+  args.from_stride =
+      in_place ? in->pixel_stride * patch->x.stride : patch->pixel_bytes * patch->x.pitch;
+  args.from_row_stride = in_place ? in->row_stride : patch->y.pitch * nnk_patch_row_bytes(patch);
+  args.to_stride = w->out->pixel_stride;
+  args.to_row_stride = w->out->row_stride;
+  args.iterations = iterations_in(w, (nnk_span){0, w->it->iterations});
+  args.ending = w->ending;
   for (int64_t y = box->y.begin, rows = 0; y < box->y.end; y += rows) {
     rows = nnk_unwrapped_rows(w->out, y, box->y.end);
     if (in_place) {
       int64_t row = nnk_patch_source(&patch->y, y, 0);
       rows = nnk_unwrapped_rows(in, row, row + rows);
-      job.from = nnk_tile_at(in, row, nnk_patch_source(&patch->x, box->x.begin, 0), box->c.begin);
+      args.from = nnk_tile_at(in, row, nnk_patch_source(&patch->x, box->x.begin, 0), box->c.begin);
     } else {
-      job.from = w->staged + (y - box->y.begin) * job.from_row_stride;
+      args.from = w->inputs + (y - box->y.begin) * args.from_row_stride;
     }
-    job.to = nnk_tile_at(w->out, y, box->x.begin, first + channels.begin);
-    job.rows = rows;
-    job.pixels = nnk_length(box->x);
-    sweep_panels(w, &job, channels);
+    args.to = nnk_tile_at(w->out, y, box->x.begin, first + channels.begin);
+    args.rows = rows;
+    args.pixels = nnk_length(box->x);
+    sweep_panels(w, &args, channels);
   }
 }
 
@@ -273,7 +268,7 @@ static bool suits_sweep(const work *w, int64_t columns) {
   bool joined = w->out->row_stride == columns * w->out->pixel_stride &&
                 w->patch->y.taps * w->patch->x.taps == 1 && w->patch->x.outputs == columns;
   bool whole_tiles = columns % w->it->tile_pixels == 0;
-  return columns >= NNK_MOST_PIXELS && (joined || whole_tiles || columns >= LONG_ROW);
+  return columns >= NNK_MOST_PIXELS && (joined || whole_tiles || columns >= NNK_SWEEP_LONG_ROW);
 }
 
 static void run_group(work *w) {
@@ -284,15 +279,10 @@ static void run_group(work *w) {
   int64_t first = group * conv->group_outputs;
   nnk_box box = {.c = {group * conv->group_inputs, (group + 1) * conv->group_inputs}};
   bool sweeps = can_sweep(w, channels);
-  if (sweeps && w->it->matched &&
-      nnk_run_matched(w->plan, w->packed + w->it->matched,
-                      nnk_packed_scales(w->packed, w->it->channels), w->stager.in, w->out, group,
-                      channels))
-    return;
-  if (sweeps && w->it->slide_pixels &&
-      nnk_run_slides(
-          &(nnk_slides){w->plan, w->packed, group, channels, &w->stager, w->staged, w->out}))
-    return;
+  if (sweeps && w->it->fast_path) {
+    nnk_fast_args args = {w->plan, w->packed, group, channels, &w->packer, w->inputs, w->out};
+    if (w->it->fast_path->run(&args)) return;
+  }
   for (int64_t y = all->y.begin; y < all->y.end; y = box.y.end) {
     box.y = nnk_span_from(y, w->patch->y.outputs, all->y.end);
     for (int64_t x = all->x.begin; x < all->x.end; x = box.x.end) {
@@ -313,21 +303,21 @@ static void run_group(work *w) {
 
 static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                 const nnk_tile *out, void *workspace) {
-  unsigned char *space = workspace;
+  unsigned char *memory = workspace;
   work w;  // not zeroed, for the sake of its arrays
   w.plan = plan;
   w.it = nnk_direct_of(plan);
-  const nnk_direct_spaces *at = &w.it->at;
+  const nnk_direct_regions *at = &w.it->at;
   w.patch = &at->patch;
-  w.stager = (nnk_stager){.in = in, .stage = w.it->arithmetic->stage};
-  w.stager.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, space + at->blank);
+  w.packer = (nnk_packer){.in = in, .pack_inputs = w.it->arithmetic->pack_inputs};
+  w.packer.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, memory + at->blank);
   w.out = out;
   w.ending = nnk_conv_ending(plan);
-  w.sums = space;
-  w.totals = (nnk_total *)(space + at->totals);
-  w.offsets = (int32_t *)(space + at->offsets);
-  w.staged = space + at->staged;
-  w.staged_columns = 0;
+  w.sums = memory;
+  w.totals = (nnk_total *)(memory + at->totals);
+  w.offsets = (int32_t *)(memory + at->offsets);
+  w.inputs = memory + at->inputs;
+  w.patch_columns = 0;
   list_offsets(&w);
   w.sums_listed = 0;
   int64_t outputs = plan->conv.group_outputs;

@@ -2,25 +2,19 @@
 #include <math.h>
 
 #include "kernels/conv/direct.h"
-#include "kernels/conv/matched.h"
-#include "kernels/conv/slide.h"
-
-enum {
-  MOST_FLOAT_STEPS = 4096,  // longer float sums are made in parts
-  SMALL_WEIGHTS = 1 << 17,  // bytes that stay in the L2 cache from one patch to the next
-};
+#include "kernels/conv/fast/path.h"
 
 static const nnk_arithmetic *arithmetic_of(const nnk_conv_plan *plan) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
-  if (nnk_conv_is_float(plan)) return &kernels->reals;
-  if (!nnk_weights_fit(plan->weights, 1)) return &kernels->words;
-  if (kernels->bytes.size && plan->in.dtype == NNK_U8) return &kernels->bytes;
+  if (nnk_conv_is_float(plan)) return kernels->reals;
+  if (!nnk_weights_fit(plan->weights, 1)) return kernels->words;
+  if (kernels->bytes && plan->in.dtype == NNK_U8) return kernels->bytes;
   // A matrix times a vector waits on memory.
   bool vector = plan->rows == 1 && plan->columns == 1 && plan->algorithm != &nnk_conv_inner;
-  return kernels->compact.size && vector ? &kernels->compact : &kernels->words;
+  return kernels->compact && vector ? kernels->compact : kernels->words;
 }
 
-static int64_t exact_steps(const nnk_conv_plan *plan, const nnk_direct *it) {
+static int64_t exact_iterations(const nnk_conv_plan *plan, const nnk_direct *it) {
   int64_t largest_weight = it->digits == 2 ? 256 : nnk_reach(plan->weights);
   int64_t largest_input = plan->in.dtype == NNK_I16 ? 32768 : it->arithmetic->centre ? 128 : 255;
   return INT32_MAX / (largest_input * largest_weight * it->depth);
@@ -38,83 +32,105 @@ static nnk_direct lay_out(const nnk_conv_plan *plan) {
   it.run_taps = window->dilation[1] == 1 ? window->kernel[1] : 1;
   it.runs = window->kernel[0] * window->kernel[1] / it.run_taps;
   int64_t run_length = it.run_taps * plan->conv.group_inputs;
-  it.run_steps = nnk_ceil_div(run_length, it.depth);
-  it.step_back = it.inner ? (it.run_steps * it.depth - run_length) * it.arithmetic->size : 0;
-  it.steps = it.runs * it.run_steps;
+  it.run_iterations = nnk_ceil_div(run_length, it.depth);
+  it.overlap = it.inner ? (it.run_iterations * it.depth - run_length) * it.arithmetic->size : 0;
+  it.iterations = it.runs * it.run_iterations;
   if (nnk_conv_is_float(plan)) {
-    it.wide = it.steps > 2 * (int64_t)MOST_FLOAT_STEPS;
-    it.part_steps = MOST_FLOAT_STEPS;
+    it.wide = it.iterations > 2 * (int64_t)NNK_FLOAT_PART_ITERATIONS;
+    it.part_iterations = NNK_FLOAT_PART_ITERATIONS;
   } else {
     bool split =
         plan->weights.dtype == NNK_I16 && (plan->in.dtype == NNK_I16 || plan->weights.zero_point);
-    it.digits += split;
+    it.digits = split ? 2 : 1;
     it.wide = split || !nnk_sums_are_narrow(plan);
-    it.part_steps = exact_steps(plan, &it);
+    it.part_iterations = exact_iterations(plan, &it);
   }
   it.channels = nnk_round_up(plan->conv.group_outputs, it.lanes);
   it.block = nnk_block_for(it.kernels, it.channels);
-  it.tile_pixels = nnk_tile_pixels(it.kernels, it.channels);
+  it.tile_pixels = nnk_pixels_in_tile(it.kernels, it.channels);
   it.wide_biases = 2 * nnk_channel_array_bytes(it.channels);
   it.weights = it.wide_biases * (it.wide ? 2 : 1);
-  it.digit_bytes = nnk_saturating_mul(it.steps * it.weight_unit, it.channels);
+  it.digit_bytes = nnk_saturating_mul(it.iterations * it.weight_unit, it.channels);
   it.group_bytes = nnk_conv_then(it.weights, nnk_saturating_mul(it.digit_bytes, it.digits));
-  it.fetches = it.group_bytes > SMALL_WEIGHTS || (plan->rows <= 16 && plan->columns <= 16);
+  it.fetches = it.group_bytes > NNK_CACHED_WEIGHTS || nnk_has_small_boxes(plan);
   return it;
 }
 
-static nnk_direct_spaces divide_workspace(const nnk_conv_plan *plan, const nnk_direct *it) {
-  // Weights that must come from further off are worth a patch that outgrows the L1 cache.
-  bool small = it->group_bytes <= SMALL_WEIGHTS;
+static nnk_patch choose_patch(const nnk_conv_plan *plan, const nnk_direct *it,
+                              int64_t pixel_bytes) {
+  const nnk_window *window = &plan->conv.window;
+  int64_t pixels = NNK_PATCH_PIXELS, bytes = 0;
+  if (it->group_bytes > NNK_CACHED_WEIGHTS) {
+    // Weights that must come from further off are worth a patch that outgrows the L1 cache.
+    bytes = nnk_clamp(it->group_bytes / 2, NNK_PATCH_LARGE_BYTES, NNK_PATCH_MOST_BYTES);
+  } else {
+    int64_t windows = window->dilation[0] > 1 ? NNK_PATCH_DILATED_WINDOWS : NNK_PATCH_WINDOWS;
+    int64_t window_bytes = it->iterations * it->unit;
+    bytes = nnk_clamp(windows * window_bytes, NNK_PATCH_LEAST_BYTES, NNK_PATCH_LARGE_BYTES);
+    if (plan->conv.group_outputs > NNK_PATCH_FEW_OUTPUTS) pixels /= 2;
+  }
+  return nnk_fit_patch(window, plan->rows, plan->columns, pixel_bytes, pixels, bytes);
+}
+
+static nnk_direct_regions divide_workspace(const nnk_conv_plan *plan, const nnk_direct *it) {
   int64_t pixel_bytes = plan->conv.group_inputs * it->arithmetic->size;
-  // A dilated window shares no rows with the next, so its patch is a longer row.
-  int64_t windows = plan->conv.window.dilation[0] > 1 ? 48 : 12;
-  int64_t window_bytes = it->steps * it->unit;
-  nnk_direct_spaces at = {nnk_fit_patch(
-      &plan->conv.window, plan->rows, plan->columns, pixel_bytes,
-      small && plan->conv.group_outputs > 16 ? NNK_PATCH_PIXELS / 2 : NNK_PATCH_PIXELS,
-      small ? nnk_clamp(windows * window_bytes, 16 << 10, 160 << 10)
-            : nnk_clamp(it->group_bytes / 2, 160 << 10, 512 << 10))};
+  nnk_direct_regions at = {choose_patch(plan, it, pixel_bytes)};
   int64_t pixels = at.patch.y.outputs * at.patch.x.outputs;
   at.totals = nnk_sums_bytes(pixels, it->block);
   at.offsets =
       nnk_conv_then(at.totals, it->wide ? pixels * it->block * (int64_t)sizeof(nnk_total) : 0);
-  at.blank = nnk_conv_then(at.offsets, it->steps * (int64_t)sizeof(int32_t));
-  at.staged = nnk_conv_then(at.blank, pixel_bytes);
-  at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));
+  at.blank = nnk_conv_then(at.offsets, it->iterations * (int64_t)sizeof(int32_t));
+  at.inputs = nnk_conv_then(at.blank, pixel_bytes);
+  at.end = nnk_conv_then(at.inputs, nnk_patch_bytes(&at.patch));
   return at;
 }
 
 static bool suits_inner(const nnk_conv_plan *plan, const nnk_direct *it) {
   if (!it->arithmetic->inner || plan->conv.group_outputs > NNK_FEW_CHANNELS) return false;
-  // An infinite input would meet a weight of zero where steps overlap.
-  bool overlaps = it->run_steps > 1 && (!nnk_conv_is_float(plan) || plan->conv.relaxed);
-  return !it->step_back || overlaps;
+  // An infinite input would meet a weight of zero where iterations overlap.
+  bool overlaps = it->run_iterations > 1 && (!nnk_conv_is_float(plan) || plan->conv.relaxed);
+  return !it->overlap || overlaps;
+}
+
+static const nnk_fast_path *choose_fast_path(const nnk_conv_plan *plan, const nnk_direct *it) {
+  if (it->inner || it->wide) return NULL;
+  const nnk_fast_path *const *paths = nnk_kernels_by_isa[plan->isa]->fast_paths;
+  for (int i = 0; i < NNK_MOST_FAST_PATHS && paths[i]; i++)
+    if (paths[i]->suits(plan, it)) return paths[i];
+  return NULL;
+}
+
+// For one pixel of one group.
+static double computing_cycles(const nnk_direct *it) {
+  double vectors = (double)it->channels / (double)it->lanes;
+  bool shares_loads = it->fast_path && it->fast_path->shares_loads;
+  double charged_vectors = shares_loads ? vectors : fmax(vectors, NNK_LONE_VECTOR_COST);
+  double iteration = charged_vectors * it->arithmetic->cycles;
+  double overhead = it->inner ? NNK_INNER_PIXEL_CYCLES
+                              : NNK_DIRECT_PIXEL_CYCLES + NNK_DIRECT_VECTOR_CYCLES * vectors;
+  return (double)(it->iterations * it->digits) * iteration + overhead;
 }
 
 double nnk_prepare_direct(nnk_conv_plan *plan) {
   nnk_direct it = lay_out(plan);
   if (it.inner && !suits_inner(plan, &it)) return NNK_UNSUITED;
-  nnk_direct_spaces at = it.at = divide_workspace(plan, &it);
+  nnk_direct_regions at = it.at = divide_workspace(plan, &it);
   double fetching = nnk_fetch_cycles(it.group_bytes);
-  int64_t matched_bytes = it.inner || it.wide ? 0 : nnk_matched_bytes(plan);
-  if (matched_bytes) {
-    it.matched = it.group_bytes;
-    it.group_bytes = nnk_conv_then(it.matched, matched_bytes);
+  it.fast_path = choose_fast_path(plan, &it);
+  if (it.fast_path && it.fast_path->weights_bytes) {
+    it.fast_weights = it.group_bytes;
+    it.group_bytes = nnk_conv_then(it.fast_weights, it.fast_path->weights_bytes(plan));
   }
-  it.slide_pixels = nnk_slide_pixels(plan, &it);
   keep_nnk_direct(plan, &it);
 
   plan->packed_bytes = nnk_saturating_mul(it.group_bytes, plan->conv.groups);
   plan->workspace_bytes = at.end <= INT32_MAX ? at.end : INT64_MAX;  // offsets are int32
-  double vectors = (double)it.channels / (double)it.lanes;
   double pixels = (double)(at.patch.y.outputs * at.patch.x.outputs);
-  // A single vector of sums for each pixel waits on its loads, unless it slides.
-  double step = fmax(vectors, it.slide_pixels ? 1 : 1.3) * it.arithmetic->cycles;
-  double computing = (double)(it.steps * it.digits) * step + (it.inner ? 12 : 4 + 2 * vectors);
+  double computing = computing_cycles(&it);
   return (double)plan->conv.groups * (computing + fetching / pixels);
 }
 
-// Matched weights are mingled with their bias, so a borrower goes without them.
+// A fast path's own weights may be mingled with their bias, so a borrower goes without such a path.
 bool nnk_borrow_direct(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance) {
   nnk_direct it = *nnk_direct_of(plan);
   const nnk_direct *lent = nnk_direct_of(lender);
@@ -124,21 +140,49 @@ bool nnk_borrow_direct(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t
   it.group_bytes = it.weights;
   it.weights = lent->weights + distance;
   it.drift = lent->group_bytes - it.group_bytes;
-  it.matched = 0;
+  if (it.fast_weights) it.fast_path = NULL;
+  it.fast_weights = 0;
   keep_nnk_direct(plan, &it);
   plan->packed_bytes = nnk_saturating_mul(it.group_bytes, plan->conv.groups);
   return true;
 }
 
-static void pack_weight(const nnk_conv_plan *plan, const nnk_direct *it, const nnk_filter *filter,
-                        int64_t index, unsigned char *to) {
-  if (it->digits == 1) {
-    nnk_pack_weight(plan, filter, index, it->arithmetic->weight_size, to);
-    return;
-  }
+// As a low byte and the rest.
+static void pack_split_weight(const nnk_conv_plan *plan, const nnk_direct *it,
+                              const nnk_filter *filter, int64_t index, unsigned char *to) {
   int32_t weight = nnk_integer_weight(plan, filter, index);
   *(int16_t *)to = (int16_t)(weight % 256);
   *(int16_t *)(to + it->digit_bytes) = (int16_t)(weight / 256);
+}
+
+// Weights lie as [panel][iteration][channel of the panel][depth], with a sum's terms in the order
+// that the patch has them: by run, by tap, and then by input channel.
+static void pack_filter(const nnk_conv_plan *plan, const nnk_direct *it, const nnk_filter *filter,
+                        unsigned char *weights) {
+  int64_t within_panel = filter->channel % it->panel;
+  int64_t panel = filter->channel - within_panel;
+  unsigned char *to = weights + (panel * it->iterations + within_panel) * it->weight_unit;
+  int64_t iteration_bytes = nnk_panel_width(it, panel) * it->weight_unit;
+  int64_t taps = it->runs * it->run_taps, terms = plan->conv.group_inputs * taps;
+  int size = it->arithmetic->weight_size;
+  bool split = it->digits == 2;
+  for (int64_t run = 0; run < it->runs; run++) {
+    int64_t offset = run * it->run_iterations * iteration_bytes;  // of the present iteration
+    int64_t last_offset = offset + (it->run_iterations - 1) * iteration_bytes;
+    int64_t filled = 0;  // bytes of this channel's unit there
+    for (int64_t tap = run * it->run_taps; tap < (run + 1) * it->run_taps; tap++) {
+      for (int64_t index = tap; index < terms; index += taps) {  // each input channel
+        if (split)
+          pack_split_weight(plan, it, filter, index, to + offset + filled);
+        else
+          nnk_pack_weight(plan, filter, index, size, to + offset + filled);
+        filled += size;
+        if (filled < it->weight_unit) continue;
+        offset += iteration_bytes;
+        filled = offset == last_offset ? it->overlap : 0;  // inputs seen before keep a weight of 0
+      }
+    }
+  }
 }
 
 void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
@@ -146,7 +190,7 @@ void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *
   unsigned char *group = (unsigned char *)packed + filter->group * it->group_bytes;
   int centre = it->arithmetic->centre;
   nnk_pack_bias_and_scale(plan, filter, centre, group, it->channels, filter->channel);
-  if (it->matched) nnk_pack_matched(plan, filter, group + it->matched);
+  if (it->fast_weights) it->fast_path->pack(plan, filter, group + it->fast_weights);
   if (it->wide) {
     nnk_total *bias = (nnk_total *)(group + it->wide_biases) + filter->channel;
     *bias = nnk_conv_is_float(plan)
@@ -154,24 +198,5 @@ void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *
                 : (nnk_total){.integer = nnk_centred_bias(plan, filter, centre)};
   }
   if (plan->borrows) return;
-  int64_t lane = filter->channel % it->panel;
-  int64_t panel = filter->channel - lane;
-  int64_t step_bytes = nnk_panel_width(it, panel) * it->weight_unit;
-  int64_t taps = it->runs * it->run_taps;
-  int size = it->arithmetic->weight_size;
-  for (int64_t run = 0; run < it->runs; run++) {
-    unsigned char *to = group + it->weights + (panel * it->steps + lane) * it->weight_unit;
-    int64_t step = run * it->run_steps * step_bytes;
-    int64_t last_step = step + (it->run_steps - 1) * step_bytes;
-    int64_t byte = 0;
-    for (int64_t tap = run * it->run_taps; tap < (run + 1) * it->run_taps; tap++) {
-      for (int64_t c = 0; c < plan->conv.group_inputs; c++) {
-        pack_weight(plan, it, filter, c * taps + tap, to + step + byte);
-        byte += size;
-        if (byte < it->weight_unit) continue;
-        step += step_bytes;
-        byte = step == last_step ? it->step_back : 0;
-      }
-    }
-  }
+  pack_filter(plan, it, filter, group + it->weights);
 }

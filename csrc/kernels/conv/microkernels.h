@@ -1,8 +1,13 @@
-// The inner loops of convolution, which each instruction set provides (template.h writes them).
-// The algorithms around them are compiled once. Strides and shifts are in bytes.
+// The inner loops of convolution, which each instruction set provides (templates/all.h writes
+// them). The algorithms around them are compiled once. Strides and shifts are in bytes.
+//
+// A tile is the sums that are held in registers: a few pixels by one panel of output channels. An
+// iteration is one turn of the loop that makes them, and adds `depth` products to each.
 #pragma once
 
+#include "kernels/dispatch.h"
 #include "kernels/tile.h"
+#include "kernels/tuning.h"
 
 enum {
   // Output channels are computed a block at a time, or a panel if that is wider. Their sums, float
@@ -32,23 +37,23 @@ typedef struct nnk_ending {
 } nnk_ending;
 
 // Copies `pixels` pixels into the workspace, in the form that an arithmetic multiplies.
-typedef struct nnk_stage_job {
+typedef struct nnk_pack_args {
   const unsigned char *from, *below;  // only `pair` reads the second row
   ptrdiff_t from_stride, below_stride;
   unsigned char *to;
   ptrdiff_t to_stride;
   int64_t pixels, channels;
   nnk_dtype dtype;  // of the source
-} nnk_stage_job;
+} nnk_pack_args;
 
 enum { NNK_BUNDLE = 4 };
 
-// Where each step of a sum finds its input. After the first `singles`, steps come in bundles whose
-// inputs lie side by side.
-typedef struct nnk_steps {
+// Where each iteration of a sum finds its input. After the first `singles`, iterations come in
+// bundles whose inputs lie side by side.
+typedef struct nnk_iterations {
   const int32_t *offsets;
   int64_t count, singles;
-} nnk_steps;
+} nnk_iterations;
 
 // A panel's weights are read once for each tile of pixels, and only the first pass would miss the
 // cache. Fetching the next panel evenly over all the passes keeps the memory busy throughout.
@@ -61,60 +66,39 @@ extern const unsigned char nnk_no_bias[4 * NNK_WIDEST_BLOCK];
 
 // to[p][c] = bias[c] + sum over s of dot(from[p] + offsets[s], weights[s][c]), for one panel of
 // output channels. Both arrays of pointers repeat their last entry NNK_MOST_PIXELS times.
-typedef struct nnk_multiply_job {
+typedef struct nnk_multiply_args {
   const unsigned char *const *from;
   unsigned char *const *to;
   ptrdiff_t from_shift, to_shift;  // added to each pointer
   int64_t pixels;
-  nnk_steps steps;
+  nnk_iterations iterations;
   const unsigned char *weights;
-  ptrdiff_t ahead;  // to the weights of the next job, which are worth fetching now; or 0
+  ptrdiff_t ahead;  // to the weights of the next call, which are worth fetching now; or 0
 
   int vectors;  // the panel's width
   const void *bias;
   const nnk_sum_bounds *bounds;  // or NULL; only for floats
-} nnk_multiply_job;
+} nnk_multiply_args;
 
 // The same sums for rows of at least NNK_MOST_PIXELS evenly spaced pixels, finished and stored.
 // The output is NNK_F32, or NNK_U8 if the sums are integers and their scales shrink.
-typedef struct nnk_sweep_job {
+typedef struct nnk_sweep_args {
   const unsigned char *from;
   unsigned char *to;
   ptrdiff_t from_stride, from_row_stride, to_stride, to_row_stride;
   int64_t rows, pixels;
-  nnk_steps steps;
+  nnk_iterations iterations;
   const unsigned char *weights;
   ptrdiff_t ahead;
   int vectors, channels;  // the panel's width, and what is stored: part of its last vector or all
   const unsigned char *bias;
   const float *scale;
   nnk_ending ending;
-} nnk_sweep_job;
-
-enum { NNK_SLIDE_ROWS = 7, NNK_SLIDE_SUMS = 16 };
-
-// One row of a sweep whose window is three taps wide, at stride 1. It takes 1 or 2 vectors of a
-// panel, and at least NNK_SLIDE_SUMS / vectors pixels.
-typedef struct nnk_slide_job {
-  nnk_sweep_job sweep;                            // without `from`, `rows`, `steps` or `ahead`
-  const unsigned char *rows[NNK_SLIDE_ROWS + 1];  // of the first window; NULL ends them
-  int64_t tap_steps;
-  ptrdiff_t step_bytes;  // of the weights
-} nnk_slide_job;
-
-enum { NNK_MATCHED_LANES = 8, NNK_MATCHED_WINDOW = 16 };
-
-// A step of matched weights. Each lane picks two pairs from a window of input bytes, and adds
-// factor * (weight * input + weight * input) for each pair to its sum in either vector.
-typedef struct nnk_matched_step {
-  uint8_t inputs[NNK_MATCHED_LANES][2][2];
-  int8_t weights[2][NNK_MATCHED_LANES][2][2];
-  int16_t factors[2][NNK_MATCHED_LANES][2];
-} nnk_matched_step;
+} nnk_sweep_args;
 
 // to[p][c] = bias[c] + sum over r, k of dot(rows[r][p][k][c], weights[r][k][c]), along one row of
 // outputs. Integer sums lie NNK_BLOCK_BYTES apart.
-typedef struct nnk_depthwise_job {
+typedef struct nnk_depthwise_args {
   const unsigned char *const *rows;
   int64_t row_count, taps;  // in a row; either may be 0
   ptrdiff_t from_stride, tap_stride;
@@ -125,7 +109,7 @@ typedef struct nnk_depthwise_job {
   ptrdiff_t to_stride;
   int64_t pixels, channels;      // at least one vector of channels
   const nnk_sum_bounds *bounds;  // or NULL; only for floats
-} nnk_depthwise_job;
+} nnk_depthwise_args;
 
 enum {
   NNK_BLOCK_COLUMNS = 4,
@@ -136,46 +120,46 @@ enum {
 
 // Two rows of a 3x3 depthwise convolution at stride 1, from four rows of floats or uint8, finished
 // and stored as in a sweep.
-typedef struct nnk_blocks_job {
+typedef struct nnk_blocks_args {
   const unsigned char *rows[4];
   unsigned char *to[2];
   ptrdiff_t from_stride, to_stride;
   int64_t pixels, channels;  // at least NNK_BLOCK_COLUMNS, and one vector; two for bytes
   const unsigned char *weights;
   nnk_ending ending;
-} nnk_blocks_job;
+} nnk_blocks_args;
 
 enum { NNK_WINOGRAD_MOST_SIDE = 6 };
 
 // Takes a row of overlapping tiles to to[tile][position][channel].
-typedef struct nnk_spread_job {
+typedef struct nnk_spread_args {
   const unsigned char *rows[NNK_WINOGRAD_MOST_SIDE];
   ptrdiff_t from_stride;
   unsigned char *to;
   ptrdiff_t position_stride, tile_stride;
-  int64_t tiles, bytes;  // of a pixel: at least one vector, and the last steps back
-} nnk_spread_job;
+  int64_t tiles, bytes;  // of a pixel: at least one vector, and the last moves back
+} nnk_spread_args;
 
 // Finds the wild ones in a row of float tiles: those with a NaN or an infinity, or with a window so
 // faint beside the rest of the tile that the tile's rounding errors would swamp it.
-typedef struct nnk_screen_job {
-  const nnk_spread_job *tiles;
+typedef struct nnk_screen_args {
+  const nnk_spread_args *tiles;
   int64_t channels;
   int64_t rows, columns;  // of the outputs that are wanted, from the first tile's corner
   bool *wild;             // for each tile
-} nnk_screen_job;
+} nnk_screen_args;
 
 // Takes products[tile][position][block] back to a row of tiles of sums.
-typedef struct nnk_gather_job {
+typedef struct nnk_gather_args {
   const unsigned char *products;
   unsigned char *sums;
   ptrdiff_t block_bytes, row_stride;
   int64_t tiles, channels;
   const unsigned char *bias;  // NULL adds to the sums that are there
-} nnk_gather_job;
+} nnk_gather_args;
 
 // Scales, rounds, clamps and stores rows of one block's sums.
-typedef struct nnk_finish_job {
+typedef struct nnk_finish_args {
   const unsigned char *sums;
   bool real_sums;
   const float *scale;  // or NULL, for real sums and a float result
@@ -183,55 +167,55 @@ typedef struct nnk_finish_job {
   ptrdiff_t to_stride, to_row_stride, sums_stride, sums_row_stride;
   int64_t rows, pixels, channels;
   nnk_ending ending;
-} nnk_finish_job;
+} nnk_finish_args;
 
 typedef struct nnk_winograd_transforms {
-  void (*spread)(const nnk_spread_job *job);
-  void (*gather)(const nnk_gather_job *job);
-  void (*screen)(const nnk_screen_job *job);  // only for reals
+  void (*spread)(const nnk_spread_args *args);
+  void (*gather)(const nnk_gather_args *args);
+  void (*screen)(const nnk_screen_args *args);  // only for reals
 } nnk_winograd_transforms;
 
-// One way of multiplying. A 32-bit lane of sums takes in `depth` products at each step.
+// One way of multiplying. A 32-bit lane of sums takes in `depth` products at each iteration.
 typedef struct nnk_arithmetic {
   int size, depth;  // an input's bytes; its bytes times `depth` are a "unit"
   int weight_size;
-  int centre;     // what `stage` takes off a uint8 input
-  double cycles;  // to add one step to one vector of sums
-  void (*stage)(const nnk_stage_job *job);
-  void (*multiply)(const nnk_multiply_job *job);
-  void (*sweep)(const nnk_sweep_job *job);    // may be NULL
-  void (*slide)(const nnk_slide_job *job);    // may be NULL
-  void (*blocks)(const nnk_blocks_job *job);  // may be NULL
-  // `multiply` with a whole vector of inputs at each step, and a vector of weights for each of a
-  // few channels. It takes no shifts or bounds, and may be NULL.
-  void (*inner)(const nnk_multiply_job *job);
-  // Only reals and words have the rest. `pair` stages for `depthwise`: a unit holds one channel of
+  int centre;     // what `pack_inputs` takes off a uint8 input
+  double cycles;  // to add one iteration to one vector of sums
+  void (*pack_inputs)(const nnk_pack_args *args);
+  void (*multiply)(const nnk_multiply_args *args);
+  void (*sweep)(const nnk_sweep_args *args);    // may be NULL
+  void (*blocks)(const nnk_blocks_args *args);  // may be NULL
+  // `multiply` with a whole vector of inputs at each iteration, and a vector of weights for each of
+  // a few channels. It takes no shifts or bounds, and may be NULL.
+  void (*inner)(const nnk_multiply_args *args);
+  // Only reals and words have the rest. `pair` packs for `depthwise`: a unit holds one channel of
   // `depth` rows, with nothing taken off.
-  void (*pair)(const nnk_stage_job *job);
-  void (*depthwise)(const nnk_depthwise_job *job);
+  void (*pair)(const nnk_pack_args *args);
+  void (*depthwise)(const nnk_depthwise_args *args);
   nnk_winograd_transforms winograd[2];  // for tiles of 2x2 and 4x4 outputs
 } nnk_arithmetic;
 
 typedef struct nnk_microkernels {
   int lanes;
-  int pixels, panel, sums;      // the most pixels, channels and vectors of sums in a tile
-  int cached_bytes;             // of Winograd weights that stay in the L2 cache of any such CPU
-  nnk_arithmetic reals, words;  // float32 and int16
-  nnk_arithmetic bytes;         // uint8 by int8; all zero without dot-product instructions
-  nnk_arithmetic compact;       // words by int8, widened as they are loaded; or all zero
-  void (*sweep_matched)(const nnk_sweep_job *job);  // of uint8 inputs; may be NULL
-  void (*finish)(const nnk_finish_job *job);
+  int pixels, panel, sums;  // the most pixels, channels and vectors of sums in a tile
+  int cached_bytes;         // of Winograd weights that stay in the L2 cache of any such CPU
+  const nnk_arithmetic *reals, *words;  // float32 and int16
+  const nnk_arithmetic *bytes;          // uint8 by int8; NULL without dot-product instructions
+  const nnk_arithmetic *compact;        // words by int8, widened as they are loaded; or NULL
+  void (*finish)(const nnk_finish_args *args);
   // Whether scaling leaves every int32 sum within that type's range. Reads whole vectors.
   bool (*scales_shrink)(const float *scale, int64_t channels);
 } nnk_microkernels;
 
-const nnk_microkernels *nnk_microkernels_for(nnk_isa isa);
+static inline const nnk_microkernels *nnk_microkernels_for(nnk_isa isa) {
+  return nnk_kernels_by_isa[isa]->conv;
+}
 
 // For a layer of so many output channels.
 static inline int64_t nnk_block_for(const nnk_microkernels *kernels, int64_t channels) {
   return channels > NNK_BLOCK ? nnk_max(kernels->panel, NNK_BLOCK) : NNK_BLOCK;
 }
-static inline int64_t nnk_tile_pixels(const nnk_microkernels *kernels, int64_t channels) {
+static inline int64_t nnk_pixels_in_tile(const nnk_microkernels *kernels, int64_t channels) {
   int64_t vectors = nnk_ceil_div(nnk_min(channels, kernels->panel), kernels->lanes);
   return nnk_min(kernels->pixels, kernels->sums / vectors);
 }

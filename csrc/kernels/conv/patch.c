@@ -10,26 +10,30 @@ nnk_patch_axis nnk_axis_of(const nnk_window *window, int axis, int64_t outputs) 
                            .outputs = outputs};
   nnk_patch_axis separate = shared;
   separate.segments = shared.taps;
-  separate.length = separate.tap_step = outputs;
+  separate.length = separate.tap_pitch = outputs;
   separate.spacing = shared.stride;
-  separate.step = 1;
+  separate.pitch = 1;
   if (shared.taps == 1) return separate;
 
   shared.segments = 1;
   shared.spacing = nnk_gcd(shared.stride, shared.dilation);
-  shared.step = shared.stride / shared.spacing;
-  shared.tap_step = shared.dilation / shared.spacing;
-  shared.length = (outputs - 1) * shared.step + (shared.taps - 1) * shared.tap_step + 1;
+  shared.pitch = shared.stride / shared.spacing;
+  shared.tap_pitch = shared.dilation / shared.spacing;
+  shared.length = (outputs - 1) * shared.pitch + (shared.taps - 1) * shared.tap_pitch + 1;
   // Without dilation the taps stay side by side, which direct.c relies on.
   return shared.dilation == 1 || shared.length <= outputs * shared.taps ? shared : separate;
 }
 
 nnk_patch nnk_fit_patch(const nnk_window *window, int64_t usual_rows, int64_t usual_columns,
                         int64_t pixel_bytes, int64_t pixels, int64_t bytes) {
-  // Rows that share input are worth staging together.
+  // Rows that share input are worth packing together.
   bool overlap = window->dilation[0] == 1 && window->kernel[0] > window->stride[0];
-  int64_t least_rows = overlap ? nnk_clamp(usual_rows, 1, window->stride[0] == 1 ? 4 : 2) : 1;
-  for (;; pixels = pixels > 24 ? nnk_round_up(pixels / 2, 24) : pixels / 2) {
+  int64_t least_rows =
+      overlap ? nnk_clamp(usual_rows, 1,
+                          window->stride[0] == 1 ? NNK_PATCH_ROWS : NNK_PATCH_STRIDED_ROWS)
+              : 1;
+  for (;;
+       pixels = pixels > NNK_PATCH_UNIT ? nnk_round_up(pixels / 2, NNK_PATCH_UNIT) : pixels / 2) {
     int64_t columns = nnk_clamp(usual_columns, 1, nnk_max(pixels / least_rows, 1));
     int64_t rows = nnk_clamp(usual_rows, 1, pixels / columns);
     nnk_patch patch = {nnk_axis_of(window, 0, rows), nnk_axis_of(window, 1, columns), pixel_bytes};
@@ -56,7 +60,7 @@ const unsigned char *nnk_make_blank(nnk_format format, int64_t channels, void *t
 }
 
 static int64_t used_length(const nnk_patch_axis *axis, nnk_span outputs) {
-  return axis->length - (axis->outputs - nnk_length(outputs)) * axis->step;
+  return axis->length - (axis->outputs - nnk_length(outputs)) * axis->pitch;
 }
 
 // One segment of the x axis.
@@ -73,48 +77,48 @@ static line line_of(const nnk_patch_axis *axis, int64_t segment, nnk_span output
   return result;
 }
 
-static inline const unsigned char *find_row(const nnk_stager *stager, const line *columns,
+static inline const unsigned char *find_row(const nnk_packer *packer, const line *columns,
                                             int64_t y, int64_t channel, ptrdiff_t *stride) {
-  const nnk_tile *in = stager->in;
+  const nnk_tile *in = packer->in;
   bool inside = y >= in->box.y.begin && y < in->box.y.end;
   *stride = inside ? in->pixel_stride * columns->spacing : 0;
   int64_t x = columns->first + columns->inside.begin * columns->spacing;
-  return inside ? nnk_tile_at(in, y, x, channel) : stager->blank;
+  return inside ? nnk_tile_at(in, y, x, channel) : packer->blank;
 }
 
-static void stage_line(const nnk_stager *stager, const line *columns, int64_t y, nnk_span channels,
-                       unsigned char *to, ptrdiff_t pixel_bytes) {
-  nnk_stage_job job = {.from = stager->blank,
-                       .below = stager->blank,
-                       .to = to,
-                       .to_stride = pixel_bytes,
-                       .pixels = stager->padded ? 0 : columns->inside.begin,
-                       .channels = nnk_length(channels),
-                       .dtype = stager->in->format.dtype};
-  if (job.pixels) stager->stage(&job);
-  job.to = to + columns->inside.end * pixel_bytes;
-  job.pixels = stager->padded ? 0 : columns->length - columns->inside.end;
-  if (job.pixels) stager->stage(&job);
-  job.to = to + columns->inside.begin * pixel_bytes;
-  job.pixels = nnk_length(columns->inside);
-  if (!job.pixels) return;
-  job.from = find_row(stager, columns, y, channels.begin, &job.from_stride);
-  job.below = find_row(stager, columns, y + stager->below, channels.begin, &job.below_stride);
-  if (!stager->padded || job.from != stager->blank || job.below != stager->blank)
-    stager->stage(&job);
+static void pack_line(const nnk_packer *packer, const line *columns, int64_t y, nnk_span channels,
+                      unsigned char *to, ptrdiff_t pixel_bytes) {
+  nnk_pack_args args = {.from = packer->blank,
+                        .below = packer->blank,
+                        .to = to,
+                        .to_stride = pixel_bytes,
+                        .pixels = packer->padded ? 0 : columns->inside.begin,
+                        .channels = nnk_length(channels),
+                        .dtype = packer->in->format.dtype};
+  if (args.pixels) packer->pack_inputs(&args);
+  args.to = to + columns->inside.end * pixel_bytes;
+  args.pixels = packer->padded ? 0 : columns->length - columns->inside.end;
+  if (args.pixels) packer->pack_inputs(&args);
+  args.to = to + columns->inside.begin * pixel_bytes;
+  args.pixels = nnk_length(columns->inside);
+  if (!args.pixels) return;
+  args.from = find_row(packer, columns, y, channels.begin, &args.from_stride);
+  args.below = find_row(packer, columns, y + packer->below, channels.begin, &args.below_stride);
+  if (!packer->padded || args.from != packer->blank || args.below != packer->blank)
+    packer->pack_inputs(&args);
 }
 
-void nnk_stage_patch(const nnk_stager *stager, const nnk_patch *patch, const nnk_box *box,
-                     unsigned char *to) {
+void nnk_pack_patch(const nnk_packer *packer, const nnk_patch *patch, const nnk_box *box,
+                    unsigned char *to) {
   int64_t row_bytes = nnk_patch_row_bytes(patch);
   int64_t rows = used_length(&patch->y, box->y);
   for (int64_t kx = 0; kx < patch->x.segments; kx++, to += patch->x.length * patch->pixel_bytes) {
-    line columns = line_of(&patch->x, kx, box->x, stager->in->box.x);
+    line columns = line_of(&patch->x, kx, box->x, packer->in->box.x);
     for (int64_t ky = 0; ky < patch->y.segments; ky++) {
       for (int64_t i = 0; i < rows; i++) {
         int64_t y = nnk_patch_source(&patch->y, box->y.begin, ky) + i * patch->y.spacing;
         unsigned char *row = to + (ky * patch->y.length + i) * row_bytes;
-        stage_line(stager, &columns, y, box->c, row, patch->pixel_bytes);
+        pack_line(packer, &columns, y, box->c, row, patch->pixel_bytes);
       }
     }
   }

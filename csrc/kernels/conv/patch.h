@@ -10,7 +10,7 @@ typedef struct nnk_patch_axis {
   int64_t taps, stride, dilation, pad;
   int64_t outputs;  // at most
   int64_t segments, length, spacing;
-  int64_t step, tap_step;  // output i's tap k is at position i * step + k * tap_step
+  int64_t pitch, tap_pitch;  // output i's tap k is at position i * pitch + k * tap_pitch
 } nnk_patch_axis;
 
 nnk_patch_axis nnk_axis_of(const nnk_window *window, int axis, int64_t outputs);
@@ -50,17 +50,17 @@ static inline nnk_span nnk_positions_inside(int64_t first, int64_t spacing, int6
 // Whether the outputs in `box` read no padding.
 bool nnk_patch_is_inside(const nnk_patch *patch, const nnk_tile *in, const nnk_box *box);
 
-typedef struct nnk_stager {
+typedef struct nnk_packer {
   const nnk_tile *in;
-  void (*stage)(const nnk_stage_job *job);
+  void (*pack_inputs)(const nnk_pack_args *args);
   int64_t below;               // for `pair`: how many rows down its second row lies
   const unsigned char *blank;  // a pixel of padding
-  bool padded;                 // the patch last staged had the same padding, which is still there
-} nnk_stager;
+  bool padded;                 // the patch last packed had the same padding, which is still there
+} nnk_packer;
 
 // Writes a pixel of padding in the input's format, and returns it.
 const unsigned char *nnk_make_blank(nnk_format format, int64_t channels, void *to);
 
 // `box` has the rows and columns of the outputs, and the channels of the input.
-void nnk_stage_patch(const nnk_stager *stager, const nnk_patch *patch, const nnk_box *box,
-                     unsigned char *to);
+void nnk_pack_patch(const nnk_packer *packer, const nnk_patch *patch, const nnk_box *box,
+                    unsigned char *to);

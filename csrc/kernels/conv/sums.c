@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+_Alignas(NNK_SLACK) const unsigned char nnk_no_bias[4 * NNK_WIDEST_BLOCK] = {0};
+
 int64_t nnk_reach(nnk_format format) {
   nnk_span range = nnk_range_of(format.dtype);
   return nnk_max(format.zero_point - range.begin, range.end - 1 - format.zero_point);
@@ -64,19 +66,19 @@ const nnk_sum_bounds *nnk_unless_unbounded(const nnk_sum_bounds *bounds) {
 void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_box *box,
                     const nnk_tile *out) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
-  nnk_finish_job job = {.real_sums = sums->real,
-                        .scale = nnk_conv_is_float(plan) ? NULL : sums->scale,
-                        .to_stride = out->pixel_stride,
-                        .to_row_stride = out->row_stride,
-                        .sums_stride = sums->stride,
-                        .sums_row_stride = sums->row_stride,
-                        .pixels = nnk_length(box->x),
-                        .channels = nnk_length(box->c),
-                        .ending = nnk_conv_ending(plan)};
-  for (int64_t y = box->y.begin; y < box->y.end; y += job.rows) {
-    job.rows = nnk_unwrapped_rows(out, y, box->y.end);
-    job.sums = sums->first + (y - box->y.begin) * sums->row_stride;
-    job.to = nnk_tile_at(out, y, box->x.begin, box->c.begin);
-    kernels->finish(&job);
+  nnk_finish_args args = {.real_sums = sums->real,
+                          .scale = nnk_conv_is_float(plan) ? NULL : sums->scale,
+                          .to_stride = out->pixel_stride,
+                          .to_row_stride = out->row_stride,
+                          .sums_stride = sums->stride,
+                          .sums_row_stride = sums->row_stride,
+                          .pixels = nnk_length(box->x),
+                          .channels = nnk_length(box->c),
+                          .ending = nnk_conv_ending(plan)};
+  for (int64_t y = box->y.begin; y < box->y.end; y += args.rows) {
+    args.rows = nnk_unwrapped_rows(out, y, box->y.end);
+    args.sums = sums->first + (y - box->y.begin) * sums->row_stride;
+    args.to = nnk_tile_at(out, y, box->x.begin, box->c.begin);
+    kernels->finish(&args);
   }
 }

@@ -17,8 +17,6 @@
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
 
-enum { MOST_TILES = 64, SPREAD_BYTES = 256 << 10 };
-
 typedef struct variant {
   int size;  // outputs along a tile's side
   int gain;  // of `rows` along each axis, which the float form divides out of the weights
@@ -27,35 +25,45 @@ typedef struct variant {
   double spread_cycles, gather_cycles;  // for one vector of one tile
 } variant;
 
-static const variant SMALL = {2, 2, 29, {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}}, 32, 30};
+static const variant SMALL = {2,
+                              2,
+                              29,
+                              {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}},
+                              NNK_SPREAD_2_CYCLES,
+                              NNK_GATHER_2_CYCLES};
 static const variant LARGE = {
-    4, 24, 25, {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 12}}, 110, 100};
+    4,
+    24,
+    25,
+    {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 12}},
+    NNK_SPREAD_4_CYCLES,
+    NNK_GATHER_4_CYCLES};
 
 static const variant *variant_of(const nnk_conv_plan *plan) {
   return plan->algorithm == &nnk_conv_winograd_2 ? &SMALL : &LARGE;
 }
 
 // The workspace, as offsets.
-typedef struct spaces {
+typedef struct regions {
   int64_t tiles;  // in a batch
   nnk_patch patch;
   int64_t position_bytes, tile_bytes;                                    // of the spread input
-  int64_t products, spread, offsets, plain_offsets, blank, staged, end;  // the sums come first
-} spaces;
+  int64_t products, spread, offsets, plain_offsets, blank, inputs, end;  // the sums come first
+} regions;
 
-// Everything that follows from the plan. Weights are packed as [block][position][panel][step], and
-// the plain ones of a float layer after them as [panel][tap][input].
+// Everything that follows from the plan. Weights are packed as [block][position][panel][iteration],
+// and the plain ones of a float layer after them as [panel][tap][input].
 typedef struct __attribute__((may_alias)) layout {
   const nnk_microkernels *kernels;
   const nnk_arithmetic *arithmetic;
   const nnk_winograd_transforms *transforms;
   int64_t size, positions, unit;
-  int64_t steps, part_steps;
+  int64_t iterations, part_iterations;
   int64_t channels, block;        // in whole vectors
   int64_t weights, spread_bytes;  // where the weights start, and the size of the transformed ones
-  int64_t plain_steps;            // 0 for integers
+  int64_t plain_iterations;       // 0 for integers
   bool fetches;                   // the weights are likely to come from beyond the L2 cache
-  spaces at;
+  regions at;
 } layout;
 
 NNK_KEPT_IN_PLAN(layout)
@@ -63,22 +71,22 @@ NNK_KEPT_IN_PLAN(layout)
 static layout lay_out(const nnk_conv_plan *plan) {
   const variant *form = variant_of(plan);
   layout it = {nnk_microkernels_for(plan->isa)};
-  it.arithmetic = nnk_conv_is_float(plan) ? &it.kernels->reals : &it.kernels->words;
+  it.arithmetic = nnk_conv_is_float(plan) ? it.kernels->reals : it.kernels->words;
   it.transforms = &it.arithmetic->winograd[form == &LARGE];
   it.size = form->size;
   it.positions = (it.size + 2) * (it.size + 2);
   int depth = it.arithmetic->depth;
   it.unit = (int64_t)it.arithmetic->size * depth;
-  it.steps = it.part_steps = nnk_ceil_div(plan->conv.group_inputs, depth);
+  it.iterations = it.part_iterations = nnk_ceil_div(plan->conv.group_inputs, depth);
   if (!nnk_conv_is_float(plan)) {
     int64_t exact = ((INT64_C(1) << form->bits) - 1) / (INT64_C(9) * 128 * 128 * depth);
-    it.part_steps = nnk_ceil_div(it.steps, nnk_ceil_div(it.steps, exact));
+    it.part_iterations = nnk_ceil_div(it.iterations, nnk_ceil_div(it.iterations, exact));
   }
   it.channels = nnk_round_up(plan->conv.group_outputs, it.kernels->lanes);
   it.block = nnk_block_for(it.kernels, it.channels);
   it.weights = 2 * nnk_channel_array_bytes(it.channels);
-  it.spread_bytes = nnk_conv_then(0, it.positions * it.steps * it.unit * it.channels);
-  it.plain_steps = nnk_conv_is_float(plan) ? 9 * it.steps : 0;
+  it.spread_bytes = nnk_conv_then(0, it.positions * it.iterations * it.unit * it.channels);
+  it.plain_iterations = nnk_conv_is_float(plan) ? 9 * it.iterations : 0;
   it.fetches = it.weights + it.spread_bytes > it.kernels->cached_bytes;
   return it;
 }
@@ -89,13 +97,13 @@ static int64_t find_panel(const layout *it, int64_t channel, int64_t position, i
   int64_t block_width = nnk_min(it->block, it->channels - block);
   *width = nnk_min(it->kernels->panel, it->channels - channel);
   int64_t before = block * it->positions + position * block_width + channel - block;
-  return it->weights + before * it->steps * it->unit;
+  return it->weights + before * it->iterations * it->unit;
 }
 
 // The same for the plain weights.
 static int64_t find_plain_panel(const layout *it, int64_t channel, int64_t *width) {
   *width = nnk_min(it->kernels->panel, it->channels - channel);
-  return it->weights + it->spread_bytes + channel * it->plain_steps * it->unit;
+  return it->weights + it->spread_bytes + channel * it->plain_iterations * it->unit;
 }
 
 // On one lattice.
@@ -105,15 +113,16 @@ static int64_t usual_tiles(const nnk_conv_plan *plan, int64_t size) {
          nnk_ceil_div(nnk_clamp(plan->columns, 1, 1 << 16), size * dilation[1]);
 }
 
-static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
-  spaces at = {0};
+static regions divide_workspace(const nnk_conv_plan *plan, const layout *it) {
+  regions at = {0};
   int64_t pixel_bytes = plan->conv.group_inputs * it->arithmetic->size;
   at.position_bytes = nnk_round_up(pixel_bytes, 4 * (int64_t)it->kernels->lanes);
   at.tile_bytes = it->positions * at.position_bytes + NNK_ALIGNMENT;  // in different cache sets
   // Weights that must come from further off are worth a larger batch.
-  int64_t together = nnk_tile_pixels(it->kernels, it->channels);
-  int64_t most = it->fetches ? MOST_TILES : 2 * together * NNK_BLOCK / it->block;
-  most = nnk_clamp(SPREAD_BYTES / at.tile_bytes, nnk_min(most, 18), most);
+  int64_t together = nnk_pixels_in_tile(it->kernels, it->channels);
+  int64_t most = it->fetches ? NNK_WINOGRAD_MOST_TILES : 2 * together * NNK_BLOCK / it->block;
+  most = nnk_clamp(NNK_WINOGRAD_SPREAD_BYTES / at.tile_bytes,
+                   nnk_min(most, NNK_WINOGRAD_LEAST_TILES), most);
   int64_t usual = usual_tiles(plan, it->size);
   at.tiles = usual <= most ? usual : most - most % together;
   int64_t columns = nnk_min(at.tiles, 2 * together) * it->size;
@@ -124,10 +133,10 @@ static spaces divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   at.products = nnk_sums_bytes(at.tiles * it->size * it->size, it->block);
   at.spread = nnk_conv_then(at.products, (at.tiles + 1) * it->positions * 4 * it->block);
   at.offsets = nnk_conv_then(at.spread, at.tiles * at.tile_bytes);
-  at.plain_offsets = nnk_conv_then(at.offsets, it->steps * (int64_t)sizeof(int32_t));
-  at.blank = nnk_conv_then(at.plain_offsets, it->plain_steps * (int64_t)sizeof(int32_t));
-  at.staged = nnk_conv_then(at.blank, pixel_bytes);
-  at.end = nnk_conv_then(at.staged, nnk_patch_bytes(&at.patch));
+  at.plain_offsets = nnk_conv_then(at.offsets, it->iterations * (int64_t)sizeof(int32_t));
+  at.blank = nnk_conv_then(at.plain_offsets, it->plain_iterations * (int64_t)sizeof(int32_t));
+  at.inputs = nnk_conv_then(at.blank, pixel_bytes);
+  at.end = nnk_conv_then(at.inputs, nnk_patch_bytes(&at.patch));
   return at;
 }
 
@@ -141,21 +150,22 @@ static bool is_suited(const nnk_conv_plan *plan) {
 static double prepare(nnk_conv_plan *plan) {
   if (!is_suited(plan)) return NNK_UNSUITED;
   layout it = lay_out(plan);
-  spaces at = it.at = divide_workspace(plan, &it);
+  regions at = it.at = divide_workspace(plan, &it);
   keep_layout(plan, &it);
   plan->packed_bytes =
-      nnk_conv_then(it.weights + it.spread_bytes, it.plain_steps * it.unit * it.channels);
+      nnk_conv_then(it.weights + it.spread_bytes, it.plain_iterations * it.unit * it.channels);
   plan->workspace_bytes = at.end;
 
   const variant *form = variant_of(plan);
   double vectors = (double)it.channels / it.kernels->lanes;
-  double parts = (double)nnk_ceil_div(it.steps, it.part_steps);
-  double products = (double)it.positions * ((double)it.steps * it.arithmetic->cycles + 1.5 * parts);
+  double parts = (double)nnk_ceil_div(it.iterations, it.part_iterations);
+  double products = (double)it.positions * ((double)it.iterations * it.arithmetic->cycles +
+                                            NNK_WINOGRAD_PRODUCT_CYCLES * parts);
   double tile = vectors * (products + form->gather_cycles * parts) +
                 form->spread_cycles * (double)at.position_bytes / (4.0 * it.kernels->lanes) +
                 nnk_fetch_cycles(it.weights + it.spread_bytes) / (double)at.tiles;
   // Beside dot products of bytes the gain is small, and traffic through the caches may undo it.
-  if (!nnk_conv_is_float(plan) && it.kernels->bytes.size) tile *= 1.3;
+  if (!nnk_conv_is_float(plan) && it.kernels->bytes) tile *= NNK_WINOGRAD_BESIDE_BYTES;
   // Rows and columns that do not divide by the dilation leave some lattices smaller.
   double pixels = 1;
   for (int axis = 0; axis < 2; axis++) {
@@ -164,8 +174,9 @@ static double prepare(nnk_conv_plan *plan) {
   }
   // A batch that does not fill the microkernel's tile takes about as long as one that does.
   if (plan->conv.window.dilation[0] * plan->conv.window.dilation[1] > 1)
-    tile *= 1 + 3 / (double)at.tiles;
-  return tile * (double)usual_tiles(plan, it.size) / pixels + 3 * vectors + 12;
+    tile *= 1 + NNK_WINOGRAD_IDLE_TILES / (double)at.tiles;
+  return tile * (double)usual_tiles(plan, it.size) / pixels + NNK_WINOGRAD_VECTOR_CYCLES * vectors +
+         NNK_WINOGRAD_PIXEL_CYCLES;
 }
 
 // The transform of one 3x3 filter, with x as the outer axis of its positions.
@@ -189,7 +200,8 @@ static void pack_plain(const layout *it, const nnk_filter *filter, unsigned char
   int64_t lane = filter->channel % it->kernels->panel, width = 0;
   float *to = (float *)(packed + find_plain_panel(it, filter->channel - lane, &width)) + lane;
   for (int64_t tap = 0; tap < 9; tap++)
-    for (int64_t c = 0; c < it->steps; c++, to += width) *to = nnk_real_weight(filter, 9 * c + tap);
+    for (int64_t c = 0; c < it->iterations; c++, to += width)
+      *to = nnk_real_weight(filter, 9 * c + tap);
 }
 
 static bool borrow(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance) {
@@ -233,24 +245,24 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
   }
 }
 
-// One call's state. Tiles are numbered along the rows of a lattice, and strips lie on it.
+// One call's state. Tiles are numbered along the rows of a lattice, and boxes lie on it.
 typedef struct work {
   const nnk_conv_plan *plan;
   const layout *it;
-  nnk_stager stager;
+  nnk_packer packer;
   nnk_patch patch;    // padded so that the lattice starts at row and column 0
   nnk_tile out;       // has the lattice's columns, and every row
   int64_t top, rows;  // of the lattice
   const unsigned char *packed;
-  unsigned char *space;
+  unsigned char *memory;
   int64_t tiles_across;
-  bool wild[MOST_TILES];  // in the batch
-  const unsigned char *from[MOST_TILES + NNK_MOST_PIXELS];
-  unsigned char *to[MOST_TILES + NNK_MOST_PIXELS];
+  bool wild[NNK_WINOGRAD_MOST_TILES];  // in the batch
+  const unsigned char *from[NNK_WINOGRAD_MOST_TILES + NNK_MOST_PIXELS];
+  unsigned char *to[NNK_WINOGRAD_MOST_TILES + NNK_MOST_PIXELS];
 } work;
 
 // The whole tiles from `tiles.begin` that lie in one row and fit one patch.
-static nnk_box next_strip(const work *w, nnk_span tiles) {
+static nnk_box next_tiles(const work *w, nnk_span tiles) {
   int64_t size = w->it->size;
   int64_t column = tiles.begin % w->tiles_across;
   int64_t y = tiles.begin / w->tiles_across * size;
@@ -259,109 +271,113 @@ static nnk_box next_strip(const work *w, nnk_span tiles) {
   return (nnk_box){{y, y + size}, {x, x + nnk_min(count * size, w->it->at.patch.x.outputs)}};
 }
 
-// The strip starts at tile `first` of the batch.
-static void spread_strip(work *w, const nnk_box *strip, int64_t first) {
+// The box starts at tile `first` of the batch.
+static void spread_tiles(work *w, const nnk_box *box, int64_t first) {
   const nnk_patch *patch = &w->patch;
-  const nnk_tile *in = w->stager.in;
-  unsigned char *staged = w->space + w->it->at.staged;
+  const nnk_tile *in = w->packer.in;
+  unsigned char *inputs = w->memory + w->it->at.inputs;
   bool in_place = nnk_conv_is_float(w->plan) &&
                   w->plan->conv.group_inputs >= w->it->kernels->lanes &&
-                  nnk_patch_is_inside(patch, in, strip);
-  if (!in_place) nnk_stage_patch(&w->stager, patch, strip, staged);
-  nnk_spread_job job = {
+                  nnk_patch_is_inside(patch, in, box);
+  if (!in_place) nnk_pack_patch(&w->packer, patch, box, inputs);
+  nnk_spread_args args = {
       .from_stride = in_place ? in->pixel_stride * patch->x.spacing : patch->pixel_bytes,
-      .to = w->space + w->it->at.spread + first * w->it->at.tile_bytes,
+      .to = w->memory + w->it->at.spread + first * w->it->at.tile_bytes,
       .position_stride = w->it->at.position_bytes,
       .tile_stride = w->it->at.tile_bytes,
-      .tiles = nnk_length(strip->x) / w->it->size,
+      .tiles = nnk_length(box->x) / w->it->size,
       .bytes = in_place ? patch->pixel_bytes : w->it->at.position_bytes};
   for (int64_t row = 0; row < w->it->size + 2; row++) {
-    job.rows[row] = in_place ? nnk_tile_at(in, nnk_patch_source(&patch->y, strip->y.begin, row),
-                                           nnk_patch_source(&patch->x, strip->x.begin, 0), 0)
-                             : staged + row * nnk_patch_row_bytes(patch);
+    args.rows[row] = in_place ? nnk_tile_at(in, nnk_patch_source(&patch->y, box->y.begin, row),
+                                            nnk_patch_source(&patch->x, box->x.begin, 0), 0)
+                              : inputs + row * nnk_patch_row_bytes(patch);
   }
-  w->it->transforms->spread(&job);
+  w->it->transforms->spread(&args);
   if (!w->it->transforms->screen) return;
-  w->it->transforms->screen(&(nnk_screen_job){.tiles = &job,
-                                              .channels = w->plan->conv.group_inputs,
-                                              .rows = w->rows - strip->y.begin,
-                                              .columns = w->out.box.x.end - strip->x.begin,
-                                              .wild = w->wild + first});
+  w->it->transforms->screen(&(nnk_screen_args){.tiles = &args,
+                                               .channels = w->plan->conv.group_inputs,
+                                               .rows = w->rows - box->y.begin,
+                                               .columns = w->out.box.x.end - box->x.begin,
+                                               .wild = w->wild + first});
 }
 
-static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_span steps) {
+static void multiply_part(const work *w, int64_t tiles, nnk_span channels, nnk_span iterations) {
   const layout *it = w->it;
-  const int32_t *offsets = (const int32_t *)(w->space + w->it->at.offsets) + steps.begin;
-  nnk_multiply_job job = {.from = w->from,
-                          .to = w->to,
-                          .pixels = tiles,
-                          .steps = {offsets, nnk_length(steps), nnk_length(steps) % NNK_BUNDLE},
-                          .bias = nnk_no_bias};
+  const int32_t *offsets = (const int32_t *)(w->memory + w->it->at.offsets) + iterations.begin;
+  nnk_multiply_args args = {
+      .from = w->from,
+      .to = w->to,
+      .pixels = tiles,
+      .iterations = {offsets, nnk_length(iterations), nnk_length(iterations) % NNK_BUNDLE},
+      .bias = nnk_no_bias};
   int64_t panel = it->kernels->panel;
   for (int64_t position = 0; position < it->positions; position++) {
-    job.from_shift = position * w->it->at.position_bytes;
+    args.from_shift = position * w->it->at.position_bytes;
     for (int64_t c = channels.begin & -panel; c < channels.end; c += panel) {
       int64_t width = 0;
-      job.weights = w->packed + find_panel(it, c, position, &width);
-      job.ahead = it->fetches ? width * it->steps * it->unit : 0;
-      job.weights += steps.begin * width * it->unit;
-      job.vectors = (int)width / it->kernels->lanes;
-      job.to_shift = 4 * (position * it->block + (c & (it->block - 1)));
-      it->arithmetic->multiply(&job);
+      args.weights = w->packed + find_panel(it, c, position, &width);
+      args.ahead = it->fetches ? width * it->iterations * it->unit : 0;
+      args.weights += iterations.begin * width * it->unit;
+      args.vectors = (int)width / it->kernels->lanes;
+      args.to_shift = 4 * (position * it->block + (c & (it->block - 1)));
+      it->arithmetic->multiply(&args);
     }
   }
 }
 
-static nnk_steps list_plain_steps(const work *w) {
+static nnk_iterations list_plain_iterations(const work *w) {
   const layout *it = w->it;
-  int32_t *offsets = (int32_t *)(w->space + it->at.plain_offsets), *next = offsets;
+  int32_t *offsets = (int32_t *)(w->memory + it->at.plain_offsets), *next = offsets;
   for (int64_t tap = 0; tap < 9; tap++) {
     int64_t start = tap / 3 * nnk_patch_row_bytes(&w->patch) + tap % 3 * w->patch.pixel_bytes;
-    for (int64_t c = 0; c < it->steps; c++) *next++ = (int32_t)(start + c * it->unit);
+    for (int64_t c = 0; c < it->iterations; c++) *next++ = (int32_t)(start + c * it->unit);
   }
-  return (nnk_steps){offsets, it->plain_steps, it->steps % NNK_BUNDLE ? it->plain_steps : 0};
+  return (nnk_iterations){offsets, it->plain_iterations,
+                          it->iterations % NNK_BUNDLE ? it->plain_iterations : 0};
 }
 
 // Replaces the gathered sums of tile `index` of a batch by direct ones.
-static void sum_directly(const work *w, const nnk_gather_job *gathered, nnk_span tiles,
+static void sum_directly(const work *w, const nnk_gather_args *gathered, nnk_span tiles,
                          int64_t index, nnk_span channels) {
   enum { MOST = 4 * 4 + NNK_MOST_PIXELS };
   const layout *it = w->it;
-  nnk_box tile = next_strip(w, nnk_span_from(tiles.begin + index, 1, tiles.end));
+  nnk_box tile = next_tiles(w, nnk_span_from(tiles.begin + index, 1, tiles.end));
   tile.c = (nnk_span){0, w->plan->conv.group_inputs};
-  unsigned char *staged = w->space + it->at.staged;
-  nnk_stage_patch(&w->stager, &w->patch, &tile, staged);
+  unsigned char *inputs = w->memory + it->at.inputs;
+  nnk_pack_patch(&w->packer, &w->patch, &tile, inputs);
 
   // Whole panels are summed, so they go by way of the products, which have been gathered.
-  unsigned char *room = w->space + it->at.products, *to[MOST];
+  unsigned char *room = w->memory + it->at.products, *to[MOST];
   const unsigned char *from[MOST];
-  nnk_multiply_job job = {
-      .from = from, .to = to, .pixels = it->size * it->size, .steps = list_plain_steps(w)};
+  nnk_multiply_args args = {.from = from,
+                            .to = to,
+                            .pixels = it->size * it->size,
+                            .iterations = list_plain_iterations(w)};
   for (int64_t i = 0; i < MOST; i++) {
-    int64_t pixel = nnk_min(i, job.pixels - 1), y = pixel / it->size, x = pixel % it->size;
-    from[i] = staged + y * nnk_patch_row_bytes(&w->patch) + x * w->patch.pixel_bytes;
+    int64_t pixel = nnk_min(i, args.pixels - 1), y = pixel / it->size, x = pixel % it->size;
+    from[i] = inputs + y * nnk_patch_row_bytes(&w->patch) + x * w->patch.pixel_bytes;
     to[i] = room + pixel * gathered->block_bytes;
   }
   for (int64_t c = channels.begin & -it->kernels->panel; c < channels.end;
        c += it->kernels->panel) {
     int64_t width = 0;
-    job.weights = w->packed + find_plain_panel(it, c, &width);
-    job.vectors = (int)width / it->kernels->lanes;
-    job.bias = w->packed + 4 * c;
-    job.to_shift = 4 * (c & (it->block - 1));
-    it->arithmetic->multiply(&job);
+    args.weights = w->packed + find_plain_panel(it, c, &width);
+    args.vectors = (int)width / it->kernels->lanes;
+    args.bias = w->packed + 4 * c;
+    args.to_shift = 4 * (c & (it->block - 1));
+    it->arithmetic->multiply(&args);
   }
-  for (int64_t pixel = 0; pixel < job.pixels; pixel++) {
+  for (int64_t pixel = 0; pixel < args.pixels; pixel++) {
     int64_t y = pixel / it->size, x = index * it->size + pixel % it->size;
     memcpy(gathered->sums + y * gathered->row_stride + x * gathered->block_bytes,
            to[pixel] + 4 * (channels.begin & (it->block - 1)), 4 * (size_t)nnk_length(channels));
   }
 }
 
-static void finish_strip(const work *w, nnk_sums sums, nnk_box strip, nnk_span channels) {
-  nnk_box box = {.x = {strip.x.begin, nnk_min(strip.x.end, w->out.box.x.end)}, .c = channels};
-  int64_t spacing = w->patch.y.spacing, end = nnk_min(strip.y.end, w->rows);
-  for (int64_t y = strip.y.begin; y < end; y += nnk_length(box.y), sums.first += sums.row_stride) {
+static void finish_tiles(const work *w, nnk_sums sums, nnk_box area, nnk_span channels) {
+  nnk_box box = {.x = {area.x.begin, nnk_min(area.x.end, w->out.box.x.end)}, .c = channels};
+  int64_t spacing = w->patch.y.spacing, end = nnk_min(area.y.end, w->rows);
+  for (int64_t y = area.y.begin; y < end; y += nnk_length(box.y), sums.first += sums.row_stride) {
     int64_t row = w->top + y * spacing;
     box.y = (nnk_span){row, row + (spacing == 1 ? end - y : 1)};
     nnk_finish_box(w->plan, &sums, &box, &w->out);
@@ -371,38 +387,40 @@ static void finish_strip(const work *w, nnk_sums sums, nnk_box strip, nnk_span c
 static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
   const layout *it = w->it;
   int64_t skipped = 4 * (channels.begin & (it->block - 1));
-  nnk_gather_job gather = {.products = w->space + w->it->at.products + skipped,
-                           .sums = w->space,
-                           .block_bytes = 4 * it->block,
-                           .row_stride = w->it->at.tiles * it->size * 4 * it->block,
-                           .tiles = nnk_length(tiles),
-                           .channels = nnk_length(channels),
-                           .bias = w->packed + 4 * channels.begin};
-  for (int64_t step = 0; step < it->steps; step += it->part_steps, gather.bias = NULL) {
-    multiply_part(w, gather.tiles, channels, nnk_span_from(step, it->part_steps, it->steps));
+  nnk_gather_args gather = {.products = w->memory + w->it->at.products + skipped,
+                            .sums = w->memory,
+                            .block_bytes = 4 * it->block,
+                            .row_stride = w->it->at.tiles * it->size * 4 * it->block,
+                            .tiles = nnk_length(tiles),
+                            .channels = nnk_length(channels),
+                            .bias = w->packed + 4 * channels.begin};
+  for (int64_t iteration = 0; iteration < it->iterations;
+       iteration += it->part_iterations, gather.bias = NULL) {
+    multiply_part(w, gather.tiles, channels,
+                  nnk_span_from(iteration, it->part_iterations, it->iterations));
     it->transforms->gather(&gather);
   }
   for (int64_t i = 0; it->transforms->screen && i < gather.tiles; i++)
     if (w->wild[i]) sum_directly(w, &gather, tiles, i, channels);
-  nnk_sums sums = {.first = w->space,
+  nnk_sums sums = {.first = w->memory,
                    .stride = gather.block_bytes,
                    .row_stride = gather.row_stride,
                    .real = nnk_conv_is_float(w->plan),
                    .scale = nnk_packed_scales(w->packed, it->channels) + channels.begin};
   while (tiles.begin < tiles.end) {
-    nnk_box strip = next_strip(w, tiles);
-    finish_strip(w, sums, strip, channels);
-    sums.first += nnk_length(strip.x) * sums.stride;
-    tiles.begin += nnk_length(strip.x) / it->size;
+    nnk_box box = next_tiles(w, tiles);
+    finish_tiles(w, sums, box, channels);
+    sums.first += nnk_length(box.x) * sums.stride;
+    tiles.begin += nnk_length(box.x) / it->size;
   }
 }
 
 static void run_batch(work *w, nnk_span tiles) {
   for (nnk_span rest = tiles; rest.begin < rest.end;) {
-    nnk_box strip = next_strip(w, rest);
-    strip.c = (nnk_span){0, w->plan->conv.group_inputs};
-    spread_strip(w, &strip, rest.begin - tiles.begin);
-    rest.begin += nnk_length(strip.x) / w->it->size;
+    nnk_box box = next_tiles(w, rest);
+    box.c = (nnk_span){0, w->plan->conv.group_inputs};
+    spread_tiles(w, &box, rest.begin - tiles.begin);
+    rest.begin += nnk_length(box.x) / w->it->size;
   }
   for (int64_t c = w->out.box.c.begin; c < w->out.box.c.end;) {
     nnk_span block = nnk_rest_of_block(c, w->it->block, w->out.box.c.end);
@@ -433,16 +451,17 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   w.plan = plan;
   w.it = layout_of(plan);
   w.packed = packed;
-  w.space = workspace;
+  w.memory = workspace;
 
-  w.stager = (nnk_stager){.in = in, .stage = w.it->arithmetic->stage};
-  w.stager.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, w.space + w.it->at.blank);
-  int32_t *offsets = (int32_t *)(w.space + w.it->at.offsets);
-  for (int64_t step = 0; step < w.it->steps; step++) offsets[step] = (int32_t)(step * w.it->unit);
+  w.packer = (nnk_packer){.in = in, .pack_inputs = w.it->arithmetic->pack_inputs};
+  w.packer.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, w.memory + w.it->at.blank);
+  int32_t *offsets = (int32_t *)(w.memory + w.it->at.offsets);
+  for (int64_t iteration = 0; iteration < w.it->iterations; iteration++)
+    offsets[iteration] = (int32_t)(iteration * w.it->unit);
   for (int64_t tile = 0; tile < w.it->at.tiles + NNK_MOST_PIXELS; tile++) {
     w.from[tile] =
-        w.space + w.it->at.spread + nnk_min(tile, w.it->at.tiles - 1) * w.it->at.tile_bytes;
-    w.to[tile] = w.space + w.it->at.products +
+        w.memory + w.it->at.spread + nnk_min(tile, w.it->at.tiles - 1) * w.it->at.tile_bytes;
+    w.to[tile] = w.memory + w.it->at.products +
                  nnk_min(tile, w.it->at.tiles) * w.it->positions * 4 * w.it->block;
   }
   const int64_t *dilation = plan->conv.window.dilation;

@@ -38,11 +38,11 @@ static bool broadcasts_to(const nnk_dense *x, const nnk_dense *out) {
   return true;
 }
 
-static bool integers_broadcast(const nnk_host_job *job) {
-  for (int i = 0; i < job->input_count; i++)
-    if (nnk_dtype_is_float(job->inputs[i].dtype) || !broadcasts_to(&job->inputs[i], job->out))
+static bool integers_broadcast(const nnk_host_args *args) {
+  for (int i = 0; i < args->input_count; i++)
+    if (nnk_dtype_is_float(args->inputs[i].dtype) || !broadcasts_to(&args->inputs[i], args->out))
       return false;
-  return !nnk_dtype_is_float(job->out->dtype);
+  return !nnk_dtype_is_float(args->out->dtype);
 }
 
 // A negative exponent gives the truncated real result.
@@ -96,22 +96,22 @@ static uint64_t apply(nnk_expr_op op, nnk_dtype dtype, const int64_t *v) {
   }
 }
 
-static bool has_real_exponent(const nnk_host_job *job) {
-  return job->parameters[0] == NNK_X_POW && nnk_dtype_is_float(job->inputs[1].dtype);
+static bool has_real_exponent(const nnk_host_args *args) {
+  return args->parameters[0] == NNK_X_POW && nnk_dtype_is_float(args->inputs[1].dtype);
 }
 
-static bool integer_valid(const nnk_host_job *job) {
-  if (job->input_count != nnk_host_integer_operands(job->parameters[0])) return false;
-  if (!has_real_exponent(job)) return integers_broadcast(job);
-  nnk_host_job base = *job;
+static bool integer_valid(const nnk_host_args *args) {
+  if (args->input_count != nnk_host_integer_operands(args->parameters[0])) return false;
+  if (!has_real_exponent(args)) return integers_broadcast(args);
+  nnk_host_args base = *args;
   base.input_count = 1;
-  return integers_broadcast(&base) && broadcasts_to(&job->inputs[1], job->out);
+  return integers_broadcast(&base) && broadcasts_to(&args->inputs[1], args->out);
 }
 
 // A whole exponent gives the exact power, and any other the truncated float64 one.
-static nnk_status run_real_power(const nnk_host_job *job) {
-  const nnk_dense *x = job->inputs, *y = x + 1, *out = job->out;
-  nnk_host_walk walk = nnk_walk_make(out, job->inputs, 2);
+static nnk_status run_real_power(const nnk_host_args *args) {
+  const nnk_dense *x = args->inputs, *y = x + 1, *out = args->out;
+  nnk_host_walk walk = nnk_walk_make(out, args->inputs, 2);
   for (int64_t i = 0; i < nnk_dense_elements(out); i++, nnk_walk_next(&walk)) {
     double exponent = nnk_get_real(y->data, y->dtype, walk.at[1]);
     if (exponent >= 0 && exponent < 64 && exponent == floor(exponent)) {
@@ -125,17 +125,17 @@ static nnk_status run_real_power(const nnk_host_job *job) {
   return NNK_OK;
 }
 
-static nnk_status run_integer(const nnk_host_job *job) {
-  if (has_real_exponent(job)) return run_real_power(job);
-  nnk_expr_op op = (nnk_expr_op)job->parameters[0];
-  const nnk_dense *inputs = job->inputs, *out = job->out;
-  nnk_host_walk walk = nnk_walk_make(out, inputs, job->input_count);
+static nnk_status run_integer(const nnk_host_args *args) {
+  if (has_real_exponent(args)) return run_real_power(args);
+  nnk_expr_op op = (nnk_expr_op)args->parameters[0];
+  const nnk_dense *inputs = args->inputs, *out = args->out;
+  nnk_host_walk walk = nnk_walk_make(out, inputs, args->input_count);
   int64_t index = 0, values[3] = {0};
   do {
-    for (int i = 0; i < job->input_count; i++)
+    for (int i = 0; i < args->input_count; i++)
       values[i] = nnk_get_integer(inputs[i].data, inputs[i].dtype, walk.at[i]);
     if ((op == NNK_X_DIV || op == NNK_X_FMOD) && !values[1])
-      return nnk_fail(job->diag, NNK_BAD_INPUT, "integer division by zero, at element %lld",
+      return nnk_fail(args->diag, NNK_BAD_INPUT, "integer division by zero, at element %lld",
                       (long long)index);
     nnk_set_integer(out->data, out->dtype, index++, (int64_t)apply(op, inputs[0].dtype, values));
   } while (nnk_walk_next(&walk));
@@ -162,19 +162,19 @@ static uint64_t apply_bits(nnk_bit_op op, uint64_t a, uint64_t b, bool negative)
   }
 }
 
-static bool bitwise_valid(const nnk_host_job *job) {
-  return job->parameters[0] >= 0 && job->parameters[0] <= NNK_SHIFT_RIGHT &&
-         integers_broadcast(job);
+static bool bitwise_valid(const nnk_host_args *args) {
+  return args->parameters[0] >= 0 && args->parameters[0] <= NNK_SHIFT_RIGHT &&
+         integers_broadcast(args);
 }
 
-static nnk_status run_bitwise(const nnk_host_job *job) {
-  const nnk_dense *x = job->inputs, *y = x + 1, *out = job->out;
-  nnk_host_walk walk = nnk_walk_make(out, job->inputs, 2);
+static nnk_status run_bitwise(const nnk_host_args *args) {
+  const nnk_dense *x = args->inputs, *y = x + 1, *out = args->out;
+  nnk_host_walk walk = nnk_walk_make(out, args->inputs, 2);
   int64_t index = 0;
   do {
     int64_t a = nnk_get_integer(x->data, x->dtype, walk.at[0]);
     int64_t b = nnk_get_integer(y->data, y->dtype, walk.at[1]);
-    uint64_t bits = apply_bits((nnk_bit_op)job->parameters[0], (uint64_t)a, (uint64_t)b,
+    uint64_t bits = apply_bits((nnk_bit_op)args->parameters[0], (uint64_t)a, (uint64_t)b,
                                nnk_host_less(x->dtype, a, 0));
     nnk_set_integer(out->data, out->dtype, index++, (int64_t)bits);
   } while (nnk_walk_next(&walk));
@@ -183,13 +183,13 @@ static nnk_status run_bitwise(const nnk_host_job *job) {
 
 const nnk_host_kernel nnk_host_bitwise = {2, 2, bitwise_valid, run_bitwise};
 
-static bool cast_valid(const nnk_host_job *job) {
-  return nnk_dense_elements(job->inputs) == nnk_dense_elements(job->out);
+static bool cast_valid(const nnk_host_args *args) {
+  return nnk_dense_elements(args->inputs) == nnk_dense_elements(args->out);
 }
 
-static nnk_status run_cast(const nnk_host_job *job) {
-  nnk_cast_array(job->out->data, job->out->dtype, job->inputs->data, job->inputs->dtype,
-                 nnk_dense_elements(job->out));
+static nnk_status run_cast(const nnk_host_args *args) {
+  nnk_cast_array(args->out->data, args->out->dtype, args->inputs->data, args->inputs->dtype,
+                 nnk_dense_elements(args->out));
   return NNK_OK;
 }
 

@@ -35,14 +35,14 @@ bool nnk_host_valid(const nnk_host_call *call, const nnk_dense *inputs, int inpu
   for (int i = 0; i < input_count; i++)
     if (!within_limits(&inputs[i])) return false;
   return within_limits(out) &&
-         kernel->valid(&(nnk_host_job){call->parameters, inputs, input_count, out, NULL});
+         kernel->valid(&(nnk_host_args){call->parameters, inputs, input_count, out, NULL});
 }
 
 nnk_status nnk_host_run(const nnk_host_call *call, const nnk_dense *inputs, int input_count,
                         const nnk_dense *out, nnk_diag *diag) {
   if (!nnk_dense_elements(out)) return NNK_OK;
   return KERNELS[call->kind]->run(
-      &(nnk_host_job){call->parameters, inputs, input_count, out, diag});
+      &(nnk_host_args){call->parameters, inputs, input_count, out, diag});
 }
 
 bool nnk_host_same_shape(const nnk_dense *x, const nnk_dense *y, int64_t except) {

@@ -4,18 +4,18 @@
 #include "kernels/host/walk.h"
 
 // Every tensor has a real type, and a rank and size within the limits.
-typedef struct nnk_host_job {
+typedef struct nnk_host_args {
   const int64_t *parameters;
   const nnk_dense *inputs;
   int input_count;
   const nnk_dense *out;
   nnk_diag *diag;
-} nnk_host_job;
+} nnk_host_args;
 
 typedef struct nnk_host_kernel {
   int min_inputs, max_inputs;
-  bool (*valid)(const nnk_host_job *job);
-  nnk_status (*run)(const nnk_host_job *job);  // of a valid job whose result is not empty
+  bool (*valid)(const nnk_host_args *args);
+  nnk_status (*run)(const nnk_host_args *args);  // the arguments are valid; `out` is not empty
 } nnk_host_kernel;
 
 extern const nnk_host_kernel nnk_host_integer, nnk_host_bitwise, nnk_host_cast, nnk_host_reduce,

@@ -2,14 +2,14 @@
 #include "kernels/reduce.h"
 #include "kernels/host/kinds.h"
 
-static bool reduce_valid(const nnk_host_job *job) {
-  const nnk_dense *x = job->inputs;
-  int64_t kind = job->parameters[0], axes = job->parameters[1];
+static bool reduce_valid(const nnk_host_args *args) {
+  const nnk_dense *x = args->inputs;
+  int64_t kind = args->parameters[0], axes = args->parameters[1];
   if (kind < 0 || kind > NNK_REDUCE_PRODUCT || axes < 0 || axes >> x->rank) return false;
   if (kind == NNK_REDUCE_VARIANCE && !nnk_dtype_is_float(x->dtype)) return false;
   nnk_host_walk kept, reduced;
   nnk_walk_groups(x, axes, &kept, &reduced);
-  return job->out->dtype == x->dtype && nnk_dense_elements(job->out) == nnk_walk_length(&kept);
+  return args->out->dtype == x->dtype && nnk_dense_elements(args->out) == nnk_walk_length(&kept);
 }
 
 static nnk_combine combine_of(nnk_reduce_kind kind) {
@@ -47,40 +47,39 @@ static nnk_host_value reduce_group(const nnk_dense *x, nnk_reduce_kind kind, int
   return (nnk_host_value){.real = squares / (double)count};
 }
 
-static nnk_status run_reduce(const nnk_host_job *job) {
-  nnk_reduce_kind kind = (nnk_reduce_kind)job->parameters[0];
+static nnk_status run_reduce(const nnk_host_args *args) {
+  nnk_reduce_kind kind = (nnk_reduce_kind)args->parameters[0];
   nnk_host_walk kept, reduced;
-  nnk_walk_groups(job->inputs, job->parameters[1], &kept, &reduced);
+  nnk_walk_groups(args->inputs, args->parameters[1], &kept, &reduced);
   int64_t index = 0;
   do {
-    nnk_host_store(job->out, index++, reduce_group(job->inputs, kind, kept.at[0], &reduced));
+    nnk_host_store(args->out, index++, reduce_group(args->inputs, kind, kept.at[0], &reduced));
   } while (nnk_walk_next(&kept));
   return NNK_OK;
 }
 
 const nnk_host_kernel nnk_host_reduce = {1, 1, reduce_valid, run_reduce};
 
-static bool scan_valid(const nnk_host_job *job) {
-  const nnk_dense *x = job->inputs;
-  return nnk_host_has_axis(x, job->parameters[0]) && job->parameters[1] >= NNK_COMBINE_ADD &&
-         job->parameters[1] <= NNK_COMBINE_MIN && job->out->dtype == x->dtype &&
-         nnk_host_same_shape(x, job->out, -1);
+static bool scan_valid(const nnk_host_args *args) {
+  const nnk_dense *x = args->inputs;
+  return nnk_host_has_axis(x, args->parameters[0]) && args->parameters[1] >= NNK_COMBINE_ADD &&
+         args->parameters[1] <= NNK_COMBINE_MIN && args->out->dtype == x->dtype &&
+         nnk_host_same_shape(x, args->out, -1);
 }
 
-static nnk_status run_scan(const nnk_host_job *job) {
-  const nnk_dense *x = job->inputs;
-  nnk_lanes lanes = nnk_lanes_of(x, job->parameters[0]);
-  nnk_combine how = (nnk_combine)job->parameters[1];
-  bool exclusive = job->parameters[2], reverse = job->parameters[3];
-  for (int64_t outer = 0; outer < lanes.outer; outer++)
-    for (int64_t inner = 0; inner < lanes.inner; inner++) {
+static nnk_status run_scan(const nnk_host_args *args) {
+  const nnk_dense *x = args->inputs;
+  nnk_lanes dims = nnk_lanes_of(x, args->parameters[0]);
+  nnk_combine how = (nnk_combine)args->parameters[1];
+  bool exclusive = args->parameters[2], reverse = args->parameters[3];
+  for (int64_t outer = 0; outer < dims.outer; outer++)
+    for (int64_t inner = 0; inner < dims.inner; inner++) {
       nnk_host_value total = nnk_host_identity(how, x->dtype);
-      for (int64_t i = 0; i < lanes.size; i++) {
-        int64_t at =
-            (outer * lanes.size + (reverse ? lanes.size - 1 - i : i)) * lanes.inner + inner;
+      for (int64_t i = 0; i < dims.size; i++) {
+        int64_t at = (outer * dims.size + (reverse ? dims.size - 1 - i : i)) * dims.inner + inner;
         nnk_host_value before = total;
         total = nnk_host_combine(how, x->dtype, total, nnk_host_load(x, at));
-        nnk_host_store(job->out, at, exclusive ? before : total);
+        nnk_host_store(args->out, at, exclusive ? before : total);
       }
     }
   return NNK_OK;
@@ -88,31 +87,31 @@ static nnk_status run_scan(const nnk_host_job *job) {
 
 const nnk_host_kernel nnk_host_scan = {1, 1, scan_valid, run_scan};
 
-static bool matmul_valid(const nnk_host_job *job) {
-  const nnk_dense *a = job->inputs, *b = a + 1, *out = job->out;
+static bool matmul_valid(const nnk_host_args *args) {
+  const nnk_dense *a = args->inputs, *b = a + 1, *out = args->out;
   int rank = out->rank;
   if (rank < 2 || a->rank != rank || b->rank != rank || nnk_dtype_is_float(out->dtype))
     return false;
-  for (int i = 0; i < job->input_count; i++)
-    if (job->inputs[i].dtype != out->dtype) return false;
+  for (int i = 0; i < args->input_count; i++)
+    if (args->inputs[i].dtype != out->dtype) return false;
   for (int axis = 0; axis < rank - 2; axis++)
     for (const nnk_dense *x = a; x <= b; x++)
       if (x->shape[axis] != 1 && x->shape[axis] != out->shape[axis]) return false;
   int64_t columns = out->shape[rank - 1];
-  if (job->input_count == 3 && nnk_dense_elements(&job->inputs[2]) != columns) return false;
+  if (args->input_count == 3 && nnk_dense_elements(&args->inputs[2]) != columns) return false;
   return a->shape[rank - 2] == out->shape[rank - 2] && a->shape[rank - 1] == b->shape[rank - 2] &&
          b->shape[rank - 1] == columns;
 }
 
-static nnk_status run_matmul(const nnk_host_job *job) {
-  const nnk_dense *a = job->inputs, *b = a + 1, *out = job->out;
+static nnk_status run_matmul(const nnk_host_args *args) {
+  const nnk_dense *a = args->inputs, *b = a + 1, *out = args->out;
   int64_t rows = a->shape[a->rank - 2], depth = a->shape[a->rank - 1];
   int64_t columns = b->shape[b->rank - 1], index = 0;
-  nnk_host_walk batch = nnk_walk_batches(job->inputs, out);
+  nnk_host_walk batch = nnk_walk_batches(args->inputs, out);
   do {
     for (int64_t m = 0; m < rows; m++)
       for (int64_t n = 0; n < columns; n++) {
-        uint64_t sum = job->input_count == 3 ? (uint64_t)nnk_host_load(b + 1, n).whole : 0;
+        uint64_t sum = args->input_count == 3 ? (uint64_t)nnk_host_load(b + 1, n).whole : 0;
         for (int64_t k = 0; k < depth; k++)
           sum += (uint64_t)nnk_host_load(a, (batch.at[0] * rows + m) * depth + k).whole *
                  (uint64_t)nnk_host_load(b, (batch.at[1] * depth + k) * columns + n).whole;

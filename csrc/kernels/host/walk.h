@@ -40,8 +40,8 @@ nnk_host_walk nnk_walk_make(const nnk_dense *over, const nnk_dense *arrays, int 
 static inline bool nnk_walk_next(nnk_host_walk *walk) {
   for (int axis = walk->rank - 1; axis >= 0; axis--) {
     bool within = ++walk->index[axis] < walk->shape[axis];
-    int64_t step = within ? 1 : 1 - walk->index[axis];
-    for (int i = 0; i < walk->count; i++) walk->at[i] += step * walk->strides[i][axis];
+    int64_t move = within ? 1 : 1 - walk->index[axis];
+    for (int i = 0; i < walk->count; i++) walk->at[i] += move * walk->strides[i][axis];
     if (within) return true;
     walk->index[axis] = 0;
   }

@@ -1,8 +1,8 @@
-// The vector layer (kernels/vector.h) on RISC-V's vector extension 1.0. Clang turns fixed-size
-// vectors into register groups that hold them at 128 bits, and so at any greater length.
+// The vector layer (kernels/vector/vector.h) on RISC-V's vector extension 1.0. Clang turns
+// fixed-size vectors into register groups that hold them at 128 bits, and so at any greater length.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 #if NNK_BUILD_RVV
 #ifndef NNK_LANES  // a kernel may ask for 4, 8 or 16
@@ -12,7 +12,7 @@
 #define NNK_VECTOR_NAME(name) name##_rvv
 #define NNK_TARGET __attribute__((target("arch=+v")))
 
-#include "kernels/portable.h"
+#include "kernels/vector/portable.h"
 
 NNK_INLINE vf32 vf_madd(vf32 a, vf32 b, vf32 c) { return __builtin_elementwise_fma(a, b, c); }
 NNK_INLINE vf32 vf_sqrt(vf32 a) { return __builtin_elementwise_sqrt(a); }

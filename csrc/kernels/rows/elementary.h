@@ -71,7 +71,7 @@ NNK_INLINE vf32 vf_nearest_bf16(vf32 x) {
 
 NNK_INLINE vf32 power_of_two(vi32 n) { return vf_from_bits((vi32)(((vu32)n + 127) << 23)); }
 
-// In two steps, so that the result can be subnormal or overflow.
+// By two factors, so that the result can be subnormal or overflow.
 NNK_INLINE vf32 times_power_of_two(vf32 x, vi32 n) {
   vi32 half = n >> 1;
   return x * power_of_two(half) * power_of_two(n - half);

@@ -40,11 +40,11 @@ NNK_KERNEL void blend(float *to, const float *a, float a_weight, const float *b,
 }
 
 NNK_INLINE void slide_as(float *to, const float *from, nnk_slide s, nnk_fold fold, int64_t taps) {
-  for (int64_t i = 0; i < s.outputs; i++, to += s.width, from += s.step) {
+  for (int64_t i = 0; i < s.outputs; i++, to += s.width, from += s.stride) {
     for (int64_t c = 0; c < s.width; c += NNK_LANES) {
       vf32 result = vf_load(from + c);
       for (int64_t tap = 1; tap < taps; tap++)
-        result = fold_pair(vf_load(from + c + tap * s.tap_step), result, fold);
+        result = fold_pair(vf_load(from + c + tap * s.tap_stride), result, fold);
       vf_store(to + c, result);
     }
   }
@@ -74,7 +74,7 @@ NNK_INLINE void filter_pixel(float *to, const float *from, const float *weights,
 
 NNK_KERNEL void filter(float *to, const float *from, const nnk_filter_row *filter_row) {
   nnk_filter_row row = *filter_row;
-  for (int64_t i = 0; i < row.outputs; i++, to += row.channels, row.weights += row.weight_step) {
+  for (int64_t i = 0; i < row.outputs; i++, to += row.channels, row.weights += row.weight_stride) {
     const float *first = from + (row.taps[i].first - row.origin) * row.channels;
     if (row.taps[i].count == 2)
       filter_pixel(to, first, row.weights, 2, row.channels);

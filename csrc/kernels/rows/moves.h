@@ -3,8 +3,6 @@
 
 #include "kernels/rows/rows.h"
 
-enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64 };
-
 typedef struct moves {
   unsigned char *to;
   const unsigned char *from;

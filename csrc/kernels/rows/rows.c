@@ -2,9 +2,11 @@
 
 #include <math.h>
 
+#include "kernels/dispatch.h"
+
 const nnk_row_kernels *nnk_rows_for(nnk_isa isa) {
-  static const nnk_row_kernels *const BY_ISA[NNK_ISA_COUNT] = NNK_BY_ISA(nnk_rows);
-  return BY_ISA[isa] ? BY_ISA[isa] : &nnk_rows_scalar;
+  const nnk_row_kernels *rows = nnk_kernels_by_isa[isa]->rows;
+  return rows ? rows : &nnk_rows_scalar;
 }
 
 static int64_t pixel_bytes(const nnk_pixels *pixels) {

@@ -4,15 +4,10 @@
 #pragma once
 
 #include "kernels/expr.h"
-#include "kernels/vector.h"
+#include "kernels/tuning.h"
+#include "kernels/vector/vector.h"
 
-enum {
-  NNK_MAX_LANES = 16,
-  NNK_GROUP_VECTORS = 4,  // vectors that one turn of a loop takes
-  // A long run is taken in several places at once: the CPU prefetches each, so memory goes faster.
-  NNK_STREAMS = 4,
-  NNK_LONG_RUN = 8192,
-};
+enum { NNK_MAX_LANES = 16 };
 
 // Instructions that nnk_map_prepare makes out of an expression's.
 enum {
@@ -24,10 +19,10 @@ enum {
   NNK_STEP_OP_COUNT,
 };
 
-// A run of reals, or with a `step` of 0 one real repeated over a group of vectors.
+// A run of reals, or with a `stride` of 0 one real repeated over a group of vectors.
 typedef struct nnk_reals {
   const float *data;
-  ptrdiff_t step;  // 0 or 1
+  ptrdiff_t stride;  // 0 or 1
 } nnk_reals;
 
 // `to` may be one of the arguments. CONST has no function.
@@ -51,10 +46,10 @@ typedef struct nnk_runs {
 
 enum { NNK_MAX_FOLDED_RUNS = 32768 };  // so that a sum of 16-bit values fits 32 bits
 
-// Output i folds `taps` runs of `width` reals, `tap_step` reals apart, from real i * step on.
+// Output i folds `taps` runs of `width` reals, `tap_stride` reals apart, from real i * stride on.
 typedef struct nnk_slide {
   nnk_fold fold;  // a sum or maximum
-  int64_t outputs, width, step, taps, tap_step;
+  int64_t outputs, width, stride, taps, tap_stride;
 } nnk_slide;
 
 // The input positions that an output of a resampling weighs.
@@ -62,11 +57,11 @@ typedef struct nnk_taps {
   int32_t first, count;
 } nnk_taps;
 
-// Output i weighs pixels of `channels` reals by taps[i], with weights from i * weight_step on.
+// Output i weighs pixels of `channels` reals by taps[i], with weights from i * weight_stride on.
 typedef struct nnk_filter_row {
   const nnk_taps *taps;
   const float *weights;
-  int64_t outputs, channels, weight_step;
+  int64_t outputs, channels, weight_stride;
   int64_t origin;  // the position of the first input pixel
 } nnk_filter_row;
 
@@ -117,7 +112,7 @@ typedef struct nnk_row_kernels {
   void (*filter)(float *to, const float *from, const nnk_filter_row *row);
 } nnk_row_kernels;
 
-NNK_DECLARE_BY_ISA(nnk_row_kernels, nnk_rows);
+extern const nnk_row_kernels nnk_rows_scalar;
 const nnk_row_kernels *nnk_rows_for(nnk_isa isa);
 
 // `count` pixels of `channels` contiguous elements.

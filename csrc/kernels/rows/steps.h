@@ -78,9 +78,9 @@ NNK_KERNEL __attribute__((noinline)) void last_lanes(nnk_step_fn *run, float *to
     }                                                                                           \
     NNK_UNROLL                                                                                  \
     for (ptrdiff_t v = 0; v < (vectors); v++, to += NNK_LANES) vf_store(to, results[v]);        \
-    first.data += first.step * turn;                                                            \
-    second.data += second.step * turn;                                                          \
-    third.data += third.step * turn;                                                            \
+    first.data += first.stride * turn;                                                          \
+    second.data += second.stride * turn;                                                        \
+    third.data += third.stride * turn;                                                          \
   }
 
 #define DEFINE_STEP(name, vectors, result)                                                   \

@@ -1,4 +1,4 @@
-// The vector layer (kernels/vector.h) in plain C, with one lane.
+// The vector layer (kernels/vector/vector.h) in plain C, with one lane.
 #pragma once
 
 #include <math.h>
@@ -8,7 +8,7 @@
 #define NNK_VECTOR_NAME(name) name##_scalar
 #define NNK_TARGET
 
-#include "kernels/portable.h"
+#include "kernels/vector/portable.h"
 
 NNK_INLINE vf32 vf_madd(vf32 a, vf32 b, vf32 c) { return a * b + c; }
 NNK_INLINE vf32 vf_sqrt(vf32 a) { return sqrtf(a); }

@@ -1,7 +1,7 @@
-// The vector layer (kernels/vector.h) on AVX2, with FMA and F16C.
+// The vector layer (kernels/vector/vector.h) on AVX2, with FMA and F16C.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 #if NNK_BUILD_X86
 #include <immintrin.h>
@@ -13,7 +13,7 @@
 #define NNK_TARGET __attribute__((target("avx2,fma,f16c")))
 #endif
 
-#include "kernels/lanes.h"
+#include "kernels/vector/lanes.h"
 
 NNK_INLINE vf32 vf_madd(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
 NNK_INLINE vf32 vf_min(vf32 a, vf32 b) { return _mm256_min_ps(a, b); }

@@ -1,7 +1,7 @@
-// The vector layer (kernels/vector.h) on AVX-512 F, BW, DQ, VL and VNNI.
+// The vector layer (kernels/vector/vector.h) on AVX-512 F, BW, DQ, VL and VNNI.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 #if NNK_BUILD_X86
 #ifdef NNK_SIMDE
@@ -17,7 +17,7 @@
 #define NNK_VECTOR_REGISTERS 32
 #define NNK_VECTOR_NAME(name) name##_avx512
 
-#include "kernels/lanes.h"
+#include "kernels/vector/lanes.h"
 
 NNK_INLINE vf32 vf_madd(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 NNK_INLINE vf32 vf_min(vf32 a, vf32 b) { return _mm512_min_ps(a, b); }

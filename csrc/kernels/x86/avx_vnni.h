@@ -1,7 +1,7 @@
 // AVX2 with the 256-bit dot products of AVX-VNNI.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 #if NNK_BUILD_X86
 #define NNK_VECTOR_NAME(name) name##_avx_vnni

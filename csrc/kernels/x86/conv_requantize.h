@@ -4,7 +4,7 @@
 
 #include "kernels/conv/microkernels.h"
 
-// The work is in two steps, so that a loop can leave store_unpacked until its next turn: the chain
+// The work is in two halves, so that a loop can leave store_unpacked until its next turn: the chain
 // from loads to stores is otherwise longer than the CPU looks ahead.
 #define OWN_REQUANTIZE
 

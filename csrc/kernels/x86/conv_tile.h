@@ -11,7 +11,7 @@
   "vbroadcastss " #at "*4(%[" #from "],%[first]), %%ymm14\n\t" \
   dot("%" #left, "%" #right)
 
-#define TILE_STEP(dot, fetch, at)                                   \
+#define TILE_ITERATION(dot, fetch, at)                                   \
   fetch                                                             \
   "vmovups " #at "*64(%[weights]), %%ymm12\n\t"                     \
   "vmovups " #at "*64+32(%[weights]), %%ymm13\n\t"                  \
@@ -19,13 +19,13 @@
   TILE_PIXEL(dot, at, p2, 4, 5) TILE_PIXEL(dot, at, p3, 6, 7)       \
   TILE_PIXEL(dot, at, p4, 8, 9) TILE_PIXEL(dot, at, p5, 10, 11)
 
-// Turns of `count` steps, until the offsets reach `end`.
-#define TILE_LOOP(steps, count, end)      \
+// Turns of `count` iterations, until the offsets reach `end`.
+#define TILE_LOOP(iterations, count, end)      \
   "cmp %[" #end "], %[offset]\n\t"        \
   "je 2f\n"                               \
   "1:\n\t"                                \
   "movslq (%[offset]), %[first]\n\t"      \
-  steps                                   \
+  iterations                                   \
   "add $" #count "*64, %[weights]\n\t"    \
   "add $" #count "*4, %[offset]\n\t"      \
   "cmp %[" #end "], %[offset]\n\t"        \
@@ -34,15 +34,15 @@
 
 #define TILE_START(left, right) "vmovaps %0, %" #left "\n\tvmovaps %1, %" #right "\n\t"
 
-// Single steps, and then bundles, which take an eighth fewer instructions.
+// Single iterations, and then bundles, which take an eighth fewer instructions.
 #define TILE_ASSEMBLY(dot, fetch)                                                               \
   __asm__ volatile(                                                                             \
       "vmovups (%[first]), %0\n\t"                                                              \
       "vmovups 32(%[first]), %1\n\t"                                                            \
       TILE_START(2, 3) TILE_START(4, 5) TILE_START(6, 7) TILE_START(8, 9) TILE_START(10, 11)    \
-      TILE_LOOP(TILE_STEP(dot, fetch, 0), 1, bundles)                                           \
-      TILE_LOOP(TILE_STEP(dot, fetch, 0) TILE_STEP(dot, fetch, 1)                               \
-                TILE_STEP(dot, fetch, 2) TILE_STEP(dot, fetch, 3), 4, end)                      \
+      TILE_LOOP(TILE_ITERATION(dot, fetch, 0), 1, bundles)                                           \
+      TILE_LOOP(TILE_ITERATION(dot, fetch, 0) TILE_ITERATION(dot, fetch, 1)                               \
+                TILE_ITERATION(dot, fetch, 2) TILE_ITERATION(dot, fetch, 3), 4, end)                      \
       : "=&x"(s0), "=&x"(s1), "=&x"(s2), "=&x"(s3), "=&x"(s4), "=&x"(s5), "=&x"(s6), "=&x"(s7), \
         "=&x"(s8), "=&x"(s9), "=&x"(s10), "=&x"(s11), [first] "+&r"(bias),                      \
         [weights] "+&r"(weights), [offset] "+&r"(offset), [next] "+&r"(next)                    \
@@ -57,9 +57,10 @@
 // Defines what the template's `sum_tile` does, for the full tile.
 #define DEFINE_FULL_TILE(name, type, dot)                                                   \
   NNK_INLINE void name(type *sums, const unsigned char *const *from, const void *bias,      \
-                       const unsigned char *weights, nnk_steps steps, nnk_fetcher *fetch) { \
-    const int32_t *offset = steps.offsets, *bundles = offset + steps.singles;               \
-    const int32_t *end = offset + steps.count;                                              \
+                       const unsigned char *weights, nnk_iterations iterations,             \
+                       nnk_fetcher *fetch) {                                                \
+    const int32_t *offset = iterations.offsets, *bundles = offset + iterations.singles;     \
+    const int32_t *end = offset + iterations.count;                                         \
     uintptr_t next = fetch ? fetch->next : 0;                                               \
     ptrdiff_t pace = fetch ? fetch->pace : 0;                                               \
     type s0, s1, s2, s3, s4, s5, s6, s7, s8, s9, s10, s11;                                  \

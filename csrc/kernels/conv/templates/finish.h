@@ -1,5 +1,9 @@
-// From sums to stored results, for template.h.
+// From sums to stored results, for all.h.
 #pragma once
+
+NNK_INLINE vf32 clamp_reals(vf32 value, nnk_sum_bounds bounds) {
+  return vf_min(vf_splat(bounds.high), vf_max(vf_splat(bounds.low), value));
+}
 
 NNK_INLINE vf32 load_as_reals(const unsigned char *sums, bool real_sums) {
   return real_sums ? vf_load(sums) : vf_from_int(vi_load(sums));
@@ -24,75 +28,76 @@ NNK_INLINE void requantize_4(void *to, const vf32 *values, const nnk_ending *end
 
 // How many pixels of a row may be stored `width` channels wide: where pixels have no gaps between
 // them, the next one overwrites the excess.
-NNK_INLINE int64_t whole_pixels(const nnk_finish_job *job, int64_t channels, int size, int width) {
-  if (channels >= width) return job->pixels;
-  return job->to_stride == channels * size ? job->pixels - (width - 1) / (int)channels : 0;
+NNK_INLINE int64_t whole_pixels(const nnk_finish_args *args, int64_t channels, int size,
+                                int width) {
+  if (channels >= width) return args->pixels;
+  return args->to_stride == channels * size ? args->pixels - (width - 1) / (int)channels : 0;
 }
 
 // Bytes are packed four vectors at a time: `vectors` from each of 4 / `vectors` pixels.
-NNK_INLINE void requantize_pixels(const nnk_finish_job *job, const unsigned char *sums,
+NNK_INLINE void requantize_pixels(const nnk_finish_args *args, const unsigned char *sums,
                                   const vf32 *scale, int vectors, unsigned char *bytes) {
   vf32 values[4];
   NNK_UNROLL
   for (int i = 0; i < 4; i++) {
-    vi32 sum = vi_load(sums + i / vectors * job->sums_stride + i % vectors * VECTOR_BYTES);
+    vi32 sum = vi_load(sums + i / vectors * args->sums_stride + i % vectors * VECTOR_BYTES);
     values[i] = vf_from_int(sum) * scale[i % vectors];
   }
-  requantize_4(bytes, values, &job->ending);
+  requantize_4(bytes, values, &args->ending);
 }
 
-NNK_INLINE void finish_bytes_of(nnk_finish_job job, int64_t first, int vectors) {
+NNK_INLINE void finish_bytes_of(nnk_finish_args args, int64_t first, int vectors) {
   int together = 4 / vectors;
   int width = vectors * NNK_LANES;
-  int64_t channels = job.channels - first;
-  int64_t whole = whole_pixels(&job, channels, 1, width);
+  int64_t channels = args.channels - first;
+  int64_t whole = whole_pixels(&args, channels, 1, width);
   vf32 scale[4];
   NNK_UNROLL
-  for (int v = 0; v < vectors; v++) scale[v] = vf_load(job.scale + first + v * NNK_LANES);
-  for (int64_t row = 0; row < job.rows; row++) {
-    const unsigned char *sums = job.sums + row * job.sums_row_stride + 4 * first;
-    unsigned char *to = job.to + row * job.to_row_stride + first;
+  for (int v = 0; v < vectors; v++) scale[v] = vf_load(args.scale + first + v * NNK_LANES);
+  for (int64_t row = 0; row < args.rows; row++) {
+    const unsigned char *sums = args.sums + row * args.sums_row_stride + 4 * first;
+    unsigned char *to = args.to + row * args.to_row_stride + first;
     int64_t p = 0;
     for (; p + together <= whole; p += together) {
       unsigned char bytes[4 * NNK_LANES];
-      requantize_pixels(&job, sums + p * job.sums_stride, scale, vectors, bytes);
+      requantize_pixels(&args, sums + p * args.sums_stride, scale, vectors, bytes);
       NNK_UNROLL
       for (int i = 0; i < together; i++)
-        memcpy(to + (p + i) * job.to_stride, bytes + i * width, width);
+        memcpy(to + (p + i) * args.to_stride, bytes + i * width, width);
     }
-    for (; p < job.pixels; p += together) {
+    for (; p < args.pixels; p += together) {
       unsigned char bytes[4 * NNK_LANES];
-      requantize_pixels(&job, sums + p * job.sums_stride, scale, vectors, bytes);
-      for (int i = 0; i < together && p + i < job.pixels; i++) {
+      requantize_pixels(&args, sums + p * args.sums_stride, scale, vectors, bytes);
+      for (int i = 0; i < together && p + i < args.pixels; i++) {
         size_t count = (size_t)channels < (size_t)width ? (size_t)channels : (size_t)width;
-        nnk_copy_few(to + (p + i) * job.to_stride, bytes + i * width, count);
+        nnk_copy_few(to + (p + i) * args.to_stride, bytes + i * width, count);
       }
     }
   }
 }
 
-NNK_INLINE void finish_bytes(const nnk_finish_job *job) {
-  for (int64_t c = 0; c < job->channels; c += 4 * NNK_LANES) {
-    if (2 * NNK_LANES < WIDEST_BLOCK && job->channels - c > 2 * NNK_LANES) {
-      finish_bytes_of(*job, c, 4);
-    } else if (job->channels - c > NNK_LANES) {
-      finish_bytes_of(*job, c, 2);
+NNK_INLINE void finish_bytes(const nnk_finish_args *args) {
+  for (int64_t c = 0; c < args->channels; c += 4 * NNK_LANES) {
+    if (2 * NNK_LANES < WIDEST_BLOCK && args->channels - c > 2 * NNK_LANES) {
+      finish_bytes_of(*args, c, 4);
+    } else if (args->channels - c > NNK_LANES) {
+      finish_bytes_of(*args, c, 2);
     } else {
-      finish_bytes_of(*job, c, 1);
+      finish_bytes_of(*args, c, 1);
     }
   }
 }
 
-NNK_INLINE void finish_vector(const nnk_finish_job *job, int64_t pixel, int64_t channel, int count,
-                              nnk_dtype dtype, bool real_sums, bool scales) {
-  vf32 value = load_as_reals(job->sums + pixel * job->sums_stride + 4 * channel, real_sums);
-  if (scales) value *= vf_load(job->scale + channel);
-  unsigned char *to = job->to + pixel * job->to_stride;
+NNK_INLINE void finish_vector(const nnk_finish_args *args, int64_t pixel, int64_t channel,
+                              int count, nnk_dtype dtype, bool real_sums, bool scales) {
+  vf32 value = load_as_reals(args->sums + pixel * args->sums_stride + 4 * channel, real_sums);
+  if (scales) value *= vf_load(args->scale + channel);
+  unsigned char *to = args->to + pixel * args->to_stride;
   if (dtype == NNK_F32) {
-    vf_store_part(to + 4 * channel, clamp_reals(value, job->ending.bounds), count);
+    vf_store_part(to + 4 * channel, clamp_reals(value, args->ending.bounds), count);
     return;
   }
-  vi32 whole = requantize(value, &job->ending);
+  vi32 whole = requantize(value, &args->ending);
   if (dtype == NNK_U8) {
     vi_store_u8_part(to + channel, whole, count);
   } else {
@@ -100,38 +105,39 @@ NNK_INLINE void finish_vector(const nnk_finish_job *job, int64_t pixel, int64_t 
   }
 }
 
-NNK_INLINE void finish_narrow_row(const nnk_finish_job *job, nnk_dtype dtype, bool real_sums,
+NNK_INLINE void finish_narrow_row(const nnk_finish_args *args, nnk_dtype dtype, bool real_sums,
                                   bool scales) {
   int size = dtype == NNK_F32 ? 4 : dtype == NNK_I16 ? 2 : 1;
-  int64_t whole = whole_pixels(job, job->channels, size, NNK_LANES);
-  for (int64_t p = 0; p < whole; p++) finish_vector(job, p, 0, NNK_LANES, dtype, real_sums, scales);
-  for (int64_t p = nnk_max(whole, 0); p < job->pixels; p++) {
-    finish_vector(job, p, 0, (int)job->channels, dtype, real_sums, scales);
+  int64_t whole = whole_pixels(args, args->channels, size, NNK_LANES);
+  for (int64_t p = 0; p < whole; p++)
+    finish_vector(args, p, 0, NNK_LANES, dtype, real_sums, scales);
+  for (int64_t p = nnk_max(whole, 0); p < args->pixels; p++) {
+    finish_vector(args, p, 0, (int)args->channels, dtype, real_sums, scales);
   }
 }
 
-// The last vector of a pixel steps back to overlap the one before it.
-NNK_INLINE void finish_row(const nnk_finish_job *job, nnk_dtype dtype, bool real_sums,
+// The last vector of a pixel moves back to overlap the one before it.
+NNK_INLINE void finish_row(const nnk_finish_args *args, nnk_dtype dtype, bool real_sums,
                            bool scales) {
-  int64_t last = job->channels - NNK_LANES;
-  for (int64_t p = 0; p < job->pixels; p++) {
+  int64_t last = args->channels - NNK_LANES;
+  for (int64_t p = 0; p < args->pixels; p++) {
 #pragma GCC unroll 3
     for (int64_t c = 0; c < WIDEST_BLOCK - NNK_LANES; c += NNK_LANES) {
       if (c >= last) break;
-      finish_vector(job, p, c, NNK_LANES, dtype, real_sums, scales);
+      finish_vector(args, p, c, NNK_LANES, dtype, real_sums, scales);
     }
-    finish_vector(job, p, last, NNK_LANES, dtype, real_sums, scales);
+    finish_vector(args, p, last, NNK_LANES, dtype, real_sums, scales);
   }
 }
 
-NNK_INLINE void finish_each(nnk_finish_job job, nnk_dtype dtype, bool real_sums, bool scales) {
-  for (;; job.sums += job.sums_row_stride, job.to += job.to_row_stride) {
-    if (NNK_LANES > 1 && job.channels < NNK_LANES) {
-      finish_narrow_row(&job, dtype, real_sums, scales);
+NNK_INLINE void finish_each(nnk_finish_args args, nnk_dtype dtype, bool real_sums, bool scales) {
+  for (;; args.sums += args.sums_row_stride, args.to += args.to_row_stride) {
+    if (NNK_LANES > 1 && args.channels < NNK_LANES) {
+      finish_narrow_row(&args, dtype, real_sums, scales);
     } else {
-      finish_row(&job, dtype, real_sums, scales);
+      finish_row(&args, dtype, real_sums, scales);
     }
-    if (--job.rows == 0) return;
+    if (--args.rows == 0) return;
   }
 }
 
@@ -143,15 +149,15 @@ NNK_KERNEL bool scales_shrink(const float *scale, int64_t channels) {
   return !vi_any(~small);
 }
 
-NNK_KERNEL void finish(const nnk_finish_job *job) {
-  nnk_dtype dtype = job->ending.dtype;
-  if (!job->scale) {
-    finish_each(*job, NNK_F32, true, false);
-  } else if (dtype == NNK_U8 && !job->real_sums && scales_shrink(job->scale, job->channels)) {
-    finish_bytes(job);
-  } else if (dtype == NNK_F32 && !job->real_sums) {
-    finish_each(*job, NNK_F32, false, true);
+NNK_KERNEL void finish(const nnk_finish_args *args) {
+  nnk_dtype dtype = args->ending.dtype;
+  if (!args->scale) {
+    finish_each(*args, NNK_F32, true, false);
+  } else if (dtype == NNK_U8 && !args->real_sums && scales_shrink(args->scale, args->channels)) {
+    finish_bytes(args);
+  } else if (dtype == NNK_F32 && !args->real_sums) {
+    finish_each(*args, NNK_F32, false, true);
   } else {
-    finish_each(*job, dtype, job->real_sums, true);
+    finish_each(*args, dtype, args->real_sums, true);
   }
 }

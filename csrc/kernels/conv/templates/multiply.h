@@ -1,4 +1,4 @@
-// Matrix multiplication for one arithmetic of template.h.
+// Matrix multiplication for one arithmetic of all.h.
 
 NNK_INLINE SUMS NAMED(load_sums)(const void *from) {
 #if REAL
@@ -53,15 +53,16 @@ NNK_INLINE void NAMED(end_sums)(SUMS *sums, int count) {
 // sums stay in registers.
 NNK_INLINE void NAMED(sum_tile)(SUMS *sums, const unsigned char *const *from,
                                 const unsigned char *bias, const unsigned char *weights,
-                                nnk_steps steps, int pixels, int vectors, nnk_fetcher *fetch) {
+                                nnk_iterations iterations, int pixels, int vectors,
+                                nnk_fetcher *fetch) {
 #if defined(OWN_FULL_TILES) && UNIT == 4
   if (pixels == PIXELS && vectors == VECTORS) {
-    NAMED(full_tile)(sums, from, bias, weights, steps, fetch);
+    NAMED(full_tile)(sums, from, bias, weights, iterations, fetch);
     return;
   }
 #endif
   NAMED(start_sums)(sums, bias, pixels * vectors, vectors);
-  const int32_t *offset = steps.offsets, *end = offset + steps.count;
+  const int32_t *offset = iterations.offsets, *end = offset + iterations.count;
   do {
     if (fetch) fetch_next(fetch);
     SUMS row[VECTORS];
@@ -78,45 +79,45 @@ NNK_INLINE void NAMED(sum_tile)(SUMS *sums, const unsigned char *const *from,
   NAMED(end_sums)(sums, pixels * vectors);
 }
 
-NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_job *job, int64_t first, int pixels,
+NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_args *args, int64_t first, int pixels,
                                      int vectors, nnk_fetcher *fetch) {
   SUMS sums[PIXELS * VECTORS];
   const unsigned char *from[PIXELS];
   NNK_UNROLL
-  for (int p = 0; p < pixels; p++) from[p] = opaque(job->from[first + p] + job->from_shift);
-  NAMED(sum_tile)(sums, from, job->bias, job->weights, job->steps, pixels, vectors, fetch);
+  for (int p = 0; p < pixels; p++) from[p] = opaque(args->from[first + p] + args->from_shift);
+  NAMED(sum_tile)(sums, from, args->bias, args->weights, args->iterations, pixels, vectors, fetch);
 
-  unsigned char *const *targets = job->to + first;
-  ptrdiff_t shift = job->to_shift;
-  NAMED(clamp_all)(sums, pixels * vectors, job->bounds);
+  unsigned char *const *targets = args->to + first;
+  ptrdiff_t shift = args->to_shift;
+  NAMED(clamp_all)(sums, pixels * vectors, args->bounds);
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) {
     NAMED(store_all)(targets[p] + shift, VECTOR_BYTES, sums + p * vectors, vectors);
   }
 }
 
-NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_job *job, int vectors,
+NNK_INLINE void NAMED(multiply_panel)(const nnk_multiply_args *args, int vectors,
                                       nnk_fetcher *fetch) {
   int64_t done = 0;
-  for (; job->pixels - done > 4; done += TILE_PIXELS(vectors))
-    NAMED(multiply_tile)(job, done, TILE_PIXELS(vectors), vectors, fetch);
-  if (job->pixels - done > 1) {
-    NAMED(multiply_tile)(job, done, 4, vectors, fetch);
-  } else if (job->pixels - done == 1) {
-    NAMED(multiply_tile)(job, done, 1, vectors, NULL);
+  for (; args->pixels - done > 4; done += TILE_PIXELS(vectors))
+    NAMED(multiply_tile)(args, done, TILE_PIXELS(vectors), vectors, fetch);
+  if (args->pixels - done > 1) {
+    NAMED(multiply_tile)(args, done, 4, vectors, fetch);
+  } else if (args->pixels - done == 1) {
+    NAMED(multiply_tile)(args, done, 1, vectors, NULL);
   }
 }
 
-__attribute__((unused)) NNK_KERNEL void NAMED(multiply)(const nnk_multiply_job *job) {
-  if (job->vectors == VECTORS && job->ahead) {
-    nnk_fetcher fetch = start_fetching(job, VECTORS * NNK_LANES * UNIT);
-    NAMED(multiply_panel)(job, VECTORS, &fetch);
+__attribute__((unused)) NNK_KERNEL void NAMED(multiply)(const nnk_multiply_args *args) {
+  if (args->vectors == VECTORS && args->ahead) {
+    nnk_fetcher fetch = start_fetching(args, VECTORS * NNK_LANES * UNIT);
+    NAMED(multiply_panel)(args, VECTORS, &fetch);
     return;
   }
-  if (job->vectors == 1) NAMED(multiply_panel)(job, 1, NULL);
-  if (job->vectors == 2) NAMED(multiply_panel)(job, 2, NULL);
+  if (args->vectors == 1) NAMED(multiply_panel)(args, 1, NULL);
+  if (args->vectors == 2) NAMED(multiply_panel)(args, 2, NULL);
 #if VECTORS == 4
-  if (job->vectors == 3) NAMED(multiply_panel)(job, 3, NULL);
-  if (job->vectors == 4) NAMED(multiply_panel)(job, 4, NULL);
+  if (args->vectors == 3) NAMED(multiply_panel)(args, 3, NULL);
+  if (args->vectors == 4) NAMED(multiply_panel)(args, 4, NULL);
 #endif
 }

@@ -1,4 +1,4 @@
-// From a tile of results in registers to the output of a sweep, for template.h. `pixels` and
+// From a tile of results in registers to the output of a sweep, for all.h. `pixels` and
 // `vectors` are constants.
 #pragma once
 
@@ -11,11 +11,11 @@ NNK_INLINE void clamp_vectors(vf32 *values, int count, const nnk_ending *ending)
   for (int i = 0; i < count; i++) values[i] = vf_min(vf_splat(ending->bounds.high), values[i]);
 }
 
-NNK_INLINE void store_real_tile(const nnk_sweep_job *job, unsigned char *to, vf32 *values,
+NNK_INLINE void store_real_tile(const nnk_sweep_args *args, unsigned char *to, vf32 *values,
                                 int pixels, int vectors) {
-  clamp_vectors(values, pixels * vectors, &job->ending);
-  ptrdiff_t stride = job->to_stride;
-  int last = job->channels - (vectors - 1) * NNK_LANES;
+  clamp_vectors(values, pixels * vectors, &args->ending);
+  ptrdiff_t stride = args->to_stride;
+  int last = args->channels - (vectors - 1) * NNK_LANES;
   if (__builtin_expect(last == NNK_LANES, 1)) {
     NNK_UNROLL
     for (int i = 0; i < pixels * vectors; i++) {
@@ -32,11 +32,11 @@ NNK_INLINE void store_real_tile(const nnk_sweep_job *job, unsigned char *to, vf3
   }
 }
 
-NNK_INLINE void scale_tile(const nnk_sweep_job *job, const vi32 *sums, vf32 *values, int count,
+NNK_INLINE void scale_tile(const nnk_sweep_args *args, const vi32 *sums, vf32 *values, int count,
                            int vectors) {
   NNK_UNROLL
   for (int i = 0; i < count; i++)
-    values[i] = vf_from_int(sums[i]) * vf_load(job->scale + i % vectors * NNK_LANES);
+    values[i] = vf_from_int(sums[i]) * vf_load(args->scale + i % vectors * NNK_LANES);
 }
 
 // Bytes are packed four vectors at a time, from one pixel or from several.
@@ -58,38 +58,38 @@ NNK_INLINE void copy_part(void *to, const void *from, int width, int count) {
 }
 #endif
 
-NNK_INLINE void store_byte_tile(const nnk_sweep_job *job, unsigned char *to, const vf32 *values,
+NNK_INLINE void store_byte_tile(const nnk_sweep_args *args, unsigned char *to, const vf32 *values,
                                 int pixels, int vectors) {
-  int width = vectors * NNK_LANES, channels = job->channels;
-  ptrdiff_t stride = job->to_stride;
+  int width = vectors * NNK_LANES, channels = args->channels;
+  ptrdiff_t stride = args->to_stride;
   if (__builtin_expect(channels == width, 1)) {
     unsigned char bytes[(PIXELS * VECTORS + 3) * NNK_LANES];
-    requantize_tile(bytes, values, pixels * vectors, &job->ending);
+    requantize_tile(bytes, values, pixels * vectors, &args->ending);
     NNK_UNROLL
     for (int p = 0; p < pixels; p++) memcpy(to + p * stride, bytes + p * width, width);
     return;
   }
   unsigned char bytes[(PIXELS * VECTORS + 3) * NNK_LANES];
-  requantize_tile(bytes, values, pixels * vectors, &job->ending);
+  requantize_tile(bytes, values, pixels * vectors, &args->ending);
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) copy_part(to + p * stride, bytes + p * width, width, channels);
 }
 
 #ifdef OWN_REQUANTIZE
-// store_byte_tile in two steps, for a panel of full width.
-NNK_INLINE void pack_tile(const nnk_sweep_job *job, const vi32 *sums, packed_4 *waiting,
+// store_byte_tile in two halves, for a panel of full width.
+NNK_INLINE void pack_tile(const nnk_sweep_args *args, const vi32 *sums, packed_4 *waiting,
                           int pixels) {
   vf32 values[PIXELS * VECTORS];
-  scale_tile(job, sums, values, pixels * VECTORS, VECTORS);
-  nnk_ending ending = job->ending;
+  scale_tile(args, sums, values, pixels * VECTORS, VECTORS);
+  nnk_ending ending = args->ending;
   NNK_UNROLL
   for (int i = 0; i < pixels * VECTORS / 4; i++) waiting[i] = pack_4(values + 4 * i, &ending);
 }
 
-NNK_INLINE void store_waiting_tile(const nnk_sweep_job *job, unsigned char *to, packed_4 *waiting,
+NNK_INLINE void store_waiting_tile(const nnk_sweep_args *args, unsigned char *to, packed_4 *waiting,
                                    int pixels) {
   enum { WIDTH = VECTORS * NNK_LANES, TOGETHER = 4 * NNK_LANES / WIDTH };
-  ptrdiff_t stride = job->to_stride;
+  ptrdiff_t stride = args->to_stride;
   NNK_UNROLL
   for (int i = 0; i < pixels / TOGETHER; i++) {
     unsigned char bytes[4 * NNK_LANES];

@@ -1,98 +1,109 @@
-// Matrix multiplication over evenly spaced pixels, for one arithmetic of template.h. The sums go
+// Matrix multiplication over evenly spaced pixels, for one arithmetic of all.h. The sums go
 // from their registers to the output, which matters most when they are short.
 
 #if REAL
-NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, SUMS *sums,
+NNK_INLINE void NAMED(store_tile)(const nnk_sweep_args *args, unsigned char *to, SUMS *sums,
                                   int pixels, int vectors) {
-  store_real_tile(job, to, sums, pixels, vectors);
+  store_real_tile(args, to, sums, pixels, vectors);
 }
 #else
-NNK_INLINE void NAMED(store_tile)(const nnk_sweep_job *job, unsigned char *to, SUMS *sums,
+NNK_INLINE void NAMED(store_tile)(const nnk_sweep_args *args, unsigned char *to, SUMS *sums,
                                   int pixels, int vectors) {
   vf32 values[PIXELS * VECTORS];
-  scale_tile(job, sums, values, pixels * vectors, vectors);
-  if (job->ending.dtype == NNK_U8) {
-    store_byte_tile(job, to, values, pixels, vectors);
+  scale_tile(args, sums, values, pixels * vectors, vectors);
+  if (args->ending.dtype == NNK_U8) {
+    store_byte_tile(args, to, values, pixels, vectors);
   } else {
-    store_real_tile(job, to, values, pixels, vectors);
+    store_real_tile(args, to, values, pixels, vectors);
   }
 }
 #endif
 
-NNK_INLINE void NAMED(sum_pixels)(const nnk_sweep_job *job, const unsigned char *first, SUMS *sums,
-                                  int pixels, int vectors) {
+NNK_INLINE void NAMED(sum_pixels)(const nnk_sweep_args *args, const unsigned char *first,
+                                  SUMS *sums, int pixels, int vectors) {
   const unsigned char *from[PIXELS];
   NNK_UNROLL
-  for (int p = 0; p < pixels; p++) from[p] = opaque(p ? from[p - 1] + job->from_stride : first);
-  NAMED(sum_tile)(sums, from, job->bias, job->weights, job->steps, pixels, vectors, NULL);
+  for (int p = 0; p < pixels; p++) from[p] = opaque(p ? from[p - 1] + args->from_stride : first);
+  NAMED(sum_tile)(sums, from, args->bias, args->weights, args->iterations, pixels, vectors, NULL);
 }
 
-NNK_INLINE void NAMED(sweep_tile)(const nnk_sweep_job *job, const unsigned char *first,
+NNK_INLINE void NAMED(sweep_tile)(const nnk_sweep_args *args, const unsigned char *first,
                                   unsigned char *to, int pixels, int vectors) {
   SUMS sums[PIXELS * VECTORS];
-  NAMED(sum_pixels)(job, first, sums, pixels, vectors);
-  NAMED(store_tile)(afresh(job), to, sums, pixels, vectors);
+  NAMED(sum_pixels)(args, first, sums, pixels, vectors);
+  NAMED(store_tile)(afresh(args), to, sums, pixels, vectors);
 }
+
+#if !REAL && defined(OWN_REQUANTIZE)
+// Whole tiles of bytes in a panel of full width. Each is stored a turn late, while the next one's
+// sums are being scaled, which shortens the chain of instructions that wait for one another.
+NNK_INLINE void NAMED(sweep_storing_late)(const nnk_sweep_args *args, const unsigned char *from,
+                                          unsigned char *to, int64_t tiles, nnk_fetcher *fetch) {
+  int pixels = SWEEP_PIXELS(VECTORS);
+  packed_4 waiting[PIXELS * VECTORS / 4];
+  unsigned char *waiting_to = NULL;  // where the waiting tile goes, once there is one
+  for (;; from += pixels * args->from_stride) {
+    if (args->ahead) fetch_lines(fetch);
+    SUMS sums[PIXELS * VECTORS];
+    NAMED(sum_pixels)(args, from, sums, pixels, VECTORS);
+    args = afresh(args);
+    if (waiting_to) store_waiting_tile(args, waiting_to, waiting, pixels);
+    pack_tile(args, sums, waiting, pixels);
+    waiting_to = waiting_to ? waiting_to + pixels * args->to_stride : to;
+    if (--tiles == 0) break;
+  }
+  store_waiting_tile(args, waiting_to, waiting, pixels);
+}
+#endif
 
 // The whole tiles of a row.
-NNK_INLINE void NAMED(sweep_tiles)(const nnk_sweep_job *job, const unsigned char *from,
+NNK_INLINE void NAMED(sweep_tiles)(const nnk_sweep_args *args, const unsigned char *from,
                                    unsigned char *to, int vectors, nnk_fetcher *fetch) {
   int pixels = SWEEP_PIXELS(vectors);
-  int64_t tiles = job->pixels / pixels;
+  int64_t tiles = args->pixels / pixels;
 #if !REAL && defined(OWN_REQUANTIZE)
-  if (vectors == VECTORS && VECTORS == 2 && job->channels == VECTORS * NNK_LANES &&
-      job->ending.dtype == NNK_U8) {
-    packed_4 waiting[PIXELS * VECTORS / 4];
-    for (unsigned char *last = NULL;; from += pixels * job->from_stride) {
-      if (job->ahead) fetch_lines(fetch);
-      SUMS sums[PIXELS * VECTORS];
-      NAMED(sum_pixels)(job, from, sums, pixels, VECTORS);
-      job = afresh(job);
-      if (last) store_waiting_tile(job, last, waiting, pixels);
-      pack_tile(job, sums, waiting, pixels);
-      last = last ? last + pixels * job->to_stride : to;
-      if (--tiles) continue;
-      store_waiting_tile(job, last, waiting, pixels);
-      return;
-    }
+  if (vectors == VECTORS && VECTORS == 2 && args->channels == VECTORS * NNK_LANES &&
+      args->ending.dtype == NNK_U8) {
+    NAMED(sweep_storing_late)(args, from, to, tiles, fetch);
+    return;
   }
 #endif
-  for (; tiles; tiles--, from += pixels * job->from_stride) {
-    if (job->ahead) fetch_lines(fetch);
-    NAMED(sweep_tile)(job, from, to, pixels, vectors);
-    to = (unsigned char *)opaque(to) + pixels * job->to_stride;
+  for (; tiles; tiles--, from += pixels * args->from_stride) {
+    if (args->ahead) fetch_lines(fetch);
+    NAMED(sweep_tile)(args, from, to, pixels, vectors);
+    to = (unsigned char *)opaque(to) + pixels * args->to_stride;
   }
 }
 
-// A last tile of several pixels steps back to overlap the one before it. With fewer than four
+// A last tile of several pixels moves back to overlap the one before it. With fewer than four
 // pixels it would be no faster, as each sum waits for its own last product.
-NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_job *job, int vectors) {
+NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_args *args, int vectors) {
   const int few = SWEEP_PIXELS(vectors) > 4 ? 4 : 3;
-  nnk_fetcher fetch =
-      start_sweeping(job, job->steps.count * vectors * NNK_LANES * UNIT, SWEEP_PIXELS(vectors));
-  for (int64_t row = 0; row < job->rows; row++) {
-    const unsigned char *from = job->from + row * job->from_row_stride;
-    unsigned char *to = job->to + row * job->to_row_stride;
-    NAMED(sweep_tiles)(job, from, to, vectors, &fetch);
-    int64_t left = job->pixels % SWEEP_PIXELS(vectors);
-    from += (job->pixels - left) * job->from_stride;
-    to += (job->pixels - left) * job->to_stride;
+  nnk_fetcher fetch = start_sweeping(args, args->iterations.count * vectors * NNK_LANES * UNIT,
+                                     SWEEP_PIXELS(vectors));
+  for (int64_t row = 0; row < args->rows; row++) {
+    const unsigned char *from = args->from + row * args->from_row_stride;
+    unsigned char *to = args->to + row * args->to_row_stride;
+    NAMED(sweep_tiles)(args, from, to, vectors, &fetch);
+    int64_t left = args->pixels % SWEEP_PIXELS(vectors);
+    from += (args->pixels - left) * args->from_stride;
+    to += (args->pixels - left) * args->to_stride;
     for (; left > 1; left -= few) {
       int64_t back = nnk_max(few - left, 0);
-      NAMED(sweep_tile)(job, from - back * job->from_stride, to - back * job->to_stride, few,
+      NAMED(sweep_tile)(args, from - back * args->from_stride, to - back * args->to_stride, few,
                         vectors);
-      from += few * job->from_stride;
-      to += few * job->to_stride;
+      from += few * args->from_stride;
+      to += few * args->to_stride;
     }
-    if (left == 1) NAMED(sweep_tile)(job, from, to, 1, vectors);
+    if (left == 1) NAMED(sweep_tile)(args, from, to, 1, vectors);
   }
 }
 
-__attribute__((unused)) NNK_KERNEL void NAMED(sweep)(const nnk_sweep_job *restrict job) {
-  if (job->vectors == 1) NAMED(sweep_panel)(job, 1);
-  if (job->vectors == 2) NAMED(sweep_panel)(job, 2);
+__attribute__((unused)) NNK_KERNEL void NAMED(sweep)(const nnk_sweep_args *restrict args) {
+  if (args->vectors == 1) NAMED(sweep_panel)(args, 1);
+  if (args->vectors == 2) NAMED(sweep_panel)(args, 2);
 #if VECTORS == 4
-  if (job->vectors == 3) NAMED(sweep_panel)(job, 3);
-  if (job->vectors == 4) NAMED(sweep_panel)(job, 4);
+  if (args->vectors == 3) NAMED(sweep_panel)(args, 3);
+  if (args->vectors == 4) NAMED(sweep_panel)(args, 4);
 #endif
 }

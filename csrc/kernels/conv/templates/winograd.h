@@ -1,4 +1,4 @@
-// Winograd's input and output transforms for one arithmetic of template.h. winograd.c has the
+// Winograd's input and output transforms for one arithmetic of all.h. winograd.c has the
 // weights' transform, and says why the integer forms are exact. Integers wrap.
 
 #if REAL
@@ -34,17 +34,17 @@ NNK_INLINE void NAMED(spread_line)(int size, const INPUTS *d, INPUTS *to) {
   to[5] = MINUS(d[5] - d[3], 4, odd);
 }
 
-NNK_INLINE void NAMED(spread_tile)(int size, const nnk_spread_job *job, ptrdiff_t shift,
+NNK_INLINE void NAMED(spread_tile)(int size, const nnk_spread_args *args, ptrdiff_t shift,
                                    unsigned char *to) {
   int side = size + 2;
   INPUTS across[NNK_WINOGRAD_MOST_SIDE][NNK_WINOGRAD_MOST_SIDE];
   INPUTS line[NNK_WINOGRAD_MOST_SIDE];
   INPUTS down[NNK_WINOGRAD_MOST_SIDE];
-  ptrdiff_t stride = job->position_stride;
+  ptrdiff_t stride = args->position_stride;
   for (int y = 0; y < side; y++) {
-    const unsigned char *from = job->rows[y] + shift;
+    const unsigned char *from = args->rows[y] + shift;
     NNK_UNROLL
-    for (int x = 0; x < side; x++) line[x] = *(const INPUTS *)(from + x * job->from_stride);
+    for (int x = 0; x < side; x++) line[x] = *(const INPUTS *)(from + x * args->from_stride);
     NAMED(spread_line)(size, line, across[y]);
   }
   for (int x = 0; x < side; x++) {
@@ -56,12 +56,13 @@ NNK_INLINE void NAMED(spread_tile)(int size, const nnk_spread_job *job, ptrdiff_
   }
 }
 
-NNK_INLINE void NAMED(spread)(int size, const nnk_spread_job *job) {
-  for (int64_t tile = 0; tile < job->tiles; tile++) {
-    for (int64_t next = 0; next < job->bytes; next += VECTOR_BYTES) {
-      int64_t byte = nnk_min(next, job->bytes - VECTOR_BYTES);
+NNK_INLINE void NAMED(spread)(int size, const nnk_spread_args *args) {
+  for (int64_t tile = 0; tile < args->tiles; tile++) {
+    for (int64_t next = 0; next < args->bytes; next += VECTOR_BYTES) {
+      int64_t byte = nnk_min(next, args->bytes - VECTOR_BYTES);
       NAMED(spread_tile)
-      (size, job, tile * size * job->from_stride + byte, job->to + tile * job->tile_stride + byte);
+      (size, args, tile * size * args->from_stride + byte,
+       args->to + tile * args->tile_stride + byte);
     }
   }
 }
@@ -121,29 +122,29 @@ NNK_INLINE void NAMED(gather_tile)(int size, const unsigned char *products,
   }
 }
 
-NNK_INLINE void NAMED(gather_blocks)(int size, const nnk_gather_job *job, ptrdiff_t block_bytes) {
-  for (int64_t tile = 0; tile < job->tiles; tile++) {
-    const unsigned char *products = job->products + tile * (size + 2) * (size + 2) * block_bytes;
-    unsigned char *sums = job->sums + tile * size * block_bytes;
-    for (int64_t byte = 0; byte < 4 * job->channels; byte += VECTOR_BYTES) {
-      const unsigned char *bias = job->bias ? job->bias + byte : NULL;
-      NAMED(gather_tile)(size, products + byte, bias, sums + byte, block_bytes, job->row_stride);
+NNK_INLINE void NAMED(gather_blocks)(int size, const nnk_gather_args *args, ptrdiff_t block_bytes) {
+  for (int64_t tile = 0; tile < args->tiles; tile++) {
+    const unsigned char *products = args->products + tile * (size + 2) * (size + 2) * block_bytes;
+    unsigned char *sums = args->sums + tile * size * block_bytes;
+    for (int64_t byte = 0; byte < 4 * args->channels; byte += VECTOR_BYTES) {
+      const unsigned char *bias = args->bias ? args->bias + byte : NULL;
+      NAMED(gather_tile)(size, products + byte, bias, sums + byte, block_bytes, args->row_stride);
     }
   }
 }
 
-NNK_INLINE void NAMED(gather)(int size, const nnk_gather_job *job) {
-  if (WIDEST_BLOCK > NNK_BLOCK && job->block_bytes > NNK_BLOCK_BYTES) {
-    NAMED(gather_blocks)(size, job, 4 * WIDEST_BLOCK);
+NNK_INLINE void NAMED(gather)(int size, const nnk_gather_args *args) {
+  if (WIDEST_BLOCK > NNK_BLOCK && args->block_bytes > NNK_BLOCK_BYTES) {
+    NAMED(gather_blocks)(size, args, 4 * WIDEST_BLOCK);
   } else {
-    NAMED(gather_blocks)(size, job, NNK_BLOCK_BYTES);
+    NAMED(gather_blocks)(size, args, NNK_BLOCK_BYTES);
   }
 }
 
-NNK_KERNEL void NAMED(spread_2)(const nnk_spread_job *job) { NAMED(spread)(2, job); }
-NNK_KERNEL void NAMED(spread_4)(const nnk_spread_job *job) { NAMED(spread)(4, job); }
-NNK_KERNEL void NAMED(gather_2)(const nnk_gather_job *job) { NAMED(gather)(2, job); }
-NNK_KERNEL void NAMED(gather_4)(const nnk_gather_job *job) { NAMED(gather)(4, job); }
+NNK_KERNEL void NAMED(spread_2)(const nnk_spread_args *args) { NAMED(spread)(2, args); }
+NNK_KERNEL void NAMED(spread_4)(const nnk_spread_args *args) { NAMED(spread)(4, args); }
+NNK_KERNEL void NAMED(gather_2)(const nnk_gather_args *args) { NAMED(gather)(2, args); }
+NNK_KERNEL void NAMED(gather_4)(const nnk_gather_args *args) { NAMED(gather)(4, args); }
 
 #undef INPUTS
 #undef PRODUCTS

@@ -1,8 +1,10 @@
-// The part of the vector layer (kernels/vector.h) that is the same on every instruction set.
+// The part of the vector layer (kernels/vector/vector.h) that is the same on every instruction set.
 // An instruction set's header includes it once NNK_LANES and NNK_TARGET are defined.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
+
+enum { VECTOR_BYTES = 4 * NNK_LANES, CACHE_LINE = 64 };
 
 #if NNK_LANES == 1
 typedef float vf32;

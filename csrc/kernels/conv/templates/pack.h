@@ -1,4 +1,4 @@
-// Staging, for template.h: from a tile's pixels to operands in the workspace.
+// Packing, for all.h: from a tile's pixels to operands in the workspace.
 #pragma once
 
 typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
@@ -10,7 +10,7 @@ NNK_INLINE vu16 widen(const void *from) {
 }
 #endif
 
-// Each reads `count` bytes; the last vector steps back to overlap the one before it.
+// Each reads `count` bytes; the last vector moves back to overlap the one before it.
 
 NNK_INLINE void copy_run(unsigned char *to, const unsigned char *from, int64_t count, int centre) {
   if (count < VECTOR_BYTES) {
@@ -41,42 +41,42 @@ NNK_INLINE void widen_run(unsigned char *to, const unsigned char *from, int64_t 
   *(vu16 *)(to + 2 * last) = widen(from + last) - (uint16_t)centre;
 }
 
-NNK_INLINE void stage(nnk_stage_job job, int from_size, int to_size, int centre) {
-  if (job.from_stride == job.channels * from_size && job.to_stride == job.channels * to_size) {
-    job.channels *= job.pixels;
-    job.pixels = 1;
+NNK_INLINE void pack_pixels(nnk_pack_args args, int from_size, int to_size, int centre) {
+  if (args.from_stride == args.channels * from_size && args.to_stride == args.channels * to_size) {
+    args.channels *= args.pixels;
+    args.pixels = 1;
   }
-  for (int64_t p = 0; p < job.pixels; p++) {
-    unsigned char *to = job.to + p * job.to_stride;
-    const unsigned char *from = job.from + p * job.from_stride;
+  for (int64_t p = 0; p < args.pixels; p++) {
+    unsigned char *to = args.to + p * args.to_stride;
+    const unsigned char *from = args.from + p * args.from_stride;
     if (from_size == to_size) {
-      copy_run(to, from, job.channels * from_size, centre);
+      copy_run(to, from, args.channels * from_size, centre);
     } else {
-      widen_run(to, from, job.channels, centre);
+      widen_run(to, from, args.channels, centre);
     }
   }
 }
 
-NNK_KERNEL void stage_reals(const nnk_stage_job *job) { stage(*job, 4, 4, 0); }
+NNK_KERNEL void pack_reals(const nnk_pack_args *args) { pack_pixels(*args, 4, 4, 0); }
 
-NNK_KERNEL void stage_words(const nnk_stage_job *job) {
-  if (job->dtype == NNK_U8) {
-    stage(*job, 1, 2, 128);
+NNK_KERNEL void pack_words(const nnk_pack_args *args) {
+  if (args->dtype == NNK_U8) {
+    pack_pixels(*args, 1, 2, 128);
   } else {
-    stage(*job, 2, 2, 0);
+    pack_pixels(*args, 2, 2, 0);
   }
 }
 
 #ifdef BYTE_CENTRE
-NNK_KERNEL void stage_bytes(const nnk_stage_job *job) { stage(*job, 1, 1, BYTE_CENTRE); }
+NNK_KERNEL void pack_bytes(const nnk_pack_args *args) { pack_pixels(*args, 1, 1, BYTE_CENTRE); }
 #endif
 
 #if WORD_DEPTH == 1
-NNK_KERNEL void pair_words(const nnk_stage_job *job) {
-  if (job->dtype == NNK_U8) {
-    stage(*job, 1, 2, 0);
+NNK_KERNEL void pair_words(const nnk_pack_args *args) {
+  if (args->dtype == NNK_U8) {
+    pack_pixels(*args, 1, 2, 0);
   } else {
-    stage(*job, 2, 2, 0);
+    pack_pixels(*args, 2, 2, 0);
   }
 }
 #else
@@ -102,27 +102,28 @@ NNK_INLINE void pair_run(unsigned char *to, const unsigned char *from, const uns
   vi_store(to + 4 * last, pair_vector(from + last * size, below + last * size, size));
 }
 
-NNK_INLINE void pair(nnk_stage_job job, int size) {
-  int64_t bytes = job.channels * size;
-  if (job.from_stride == bytes && job.below_stride == bytes && job.to_stride == 4 * job.channels) {
-    pair_run(job.to, job.from, job.below, job.channels * job.pixels, size);
+NNK_INLINE void pair(nnk_pack_args args, int size) {
+  int64_t bytes = args.channels * size;
+  if (args.from_stride == bytes && args.below_stride == bytes &&
+      args.to_stride == 4 * args.channels) {
+    pair_run(args.to, args.from, args.below, args.channels * args.pixels, size);
     return;
   }
-  for (int64_t p = 0; p < job.pixels; p++) {
-    pair_run(job.to + p * job.to_stride, job.from + p * job.from_stride,
-             job.below + p * job.below_stride, job.channels, size);
+  for (int64_t p = 0; p < args.pixels; p++) {
+    pair_run(args.to + p * args.to_stride, args.from + p * args.from_stride,
+             args.below + p * args.below_stride, args.channels, size);
   }
 }
 
-NNK_KERNEL void pair_words(const nnk_stage_job *job) {
-  if (job->dtype == NNK_U8 && job->channels == NNK_BLOCK) {
-    nnk_stage_job whole = *job;
+NNK_KERNEL void pair_words(const nnk_pack_args *args) {
+  if (args->dtype == NNK_U8 && args->channels == NNK_BLOCK) {
+    nnk_pack_args whole = *args;
     whole.channels = NNK_BLOCK;  // as a constant
     pair(whole, 1);
-  } else if (job->dtype == NNK_U8) {
-    pair(*job, 1);
+  } else if (args->dtype == NNK_U8) {
+    pair(*args, 1);
   } else {
-    pair(*job, 2);
+    pair(*args, 2);
   }
 }
 #endif

@@ -5,10 +5,8 @@
 
 #include "kernels/rows/rows.h"
 
-enum { RUN = 256 };
-
 typedef struct {
-  _Alignas(64) float of[4][RUN];
+  _Alignas(64) float of[4][NNK_FRAME_RUN];
 } lines;
 
 typedef struct {
@@ -82,8 +80,8 @@ static void write_tile(const nnk_row_kernels *rows, const nnk_tile *tile, int64_
 void nnk_copy_picture(const nnk_tile *to, const nnk_tile *from, nnk_isa isa) {
   const nnk_row_kernels *rows = nnk_rows_for(isa);
   for (int64_t y = to->box.y.begin; y < to->box.y.end; y++) {
-    for (int64_t at = to->box.x.begin; at < to->box.x.end; at += RUN) {
-      nnk_span x = {at, nnk_min(at + RUN, to->box.x.end)};
+    for (int64_t at = to->box.x.begin; at < to->box.x.end; at += NNK_FRAME_RUN) {
+      nnk_span x = {at, nnk_min(at + NNK_FRAME_RUN, to->box.x.end)};
       lines reals;
       const float *planes[4] = {0};
       read_tile(rows, from, y, x, &reals, planes);
@@ -151,7 +149,7 @@ static void read_frame(const converter *c, int64_t y, lines *into, const float *
 
 static void write_frame(const converter *c, int64_t y, const lines *from) {
   if (c->frame->format == NNK_PIXELS_RGB565) {
-    unsigned char fields[3][RUN];
+    unsigned char fields[3][NNK_FRAME_RUN];
     uint16_t *words = (void *)run_of(c, 0, y, 2).data;
     for (int i = 0; i < 3; i++) c->rows->encode(fields[i], from->of[i], &BYTES, nnk_length(c->x));
     for (int64_t i = 0; i < nnk_length(c->x); i++)
@@ -185,7 +183,7 @@ void nnk_frame_decode(const nnk_frame *frame, nnk_frame_memory memory, nnk_isa i
   const nnk_box *box = &tensor->box;
   for (int64_t y = box->y.begin; y < box->y.end; y++) {
     for (int64_t x = box->x.begin; x < box->x.end; x = c.x.end) {
-      c.x = (nnk_span){x, nnk_min(x / 2 * 2 + RUN, box->x.end)};
+      c.x = (nnk_span){x, nnk_min(x / 2 * 2 + NNK_FRAME_RUN, box->x.end)};
       lines stored, reals;
       const float *planes[4] = {0};
       read_frame(&c, y, &stored, planes);
@@ -263,8 +261,8 @@ nnk_status nnk_frame_check_range(const nnk_frame *frame, nnk_isa isa, const nnk_
   if (!frame->checks_range) return NNK_OK;
   const nnk_box *box = &tensor->box;
   for (int64_t y = nnk_round_up(box->y.begin, ROW_STEP); y < box->y.end; y += ROW_STEP) {
-    for (int64_t at = box->x.begin; at < box->x.end; at += RUN) {
-      nnk_span x = {at, nnk_min(at + RUN, box->x.end)};
+    for (int64_t at = box->x.begin; at < box->x.end; at += NNK_FRAME_RUN) {
+      nnk_span x = {at, nnk_min(at + NNK_FRAME_RUN, box->x.end)};
       lines reals;
       const float *planes[4] = {0};
       read_tile(nnk_rows_for(isa), tensor, y, x, &reals, planes);
@@ -290,7 +288,7 @@ void nnk_frame_encode(const nnk_frame *frame, nnk_frame_memory memory, nnk_isa i
   const nnk_box *box = &tensor->box;
   for (int64_t y = box->y.begin; y < box->y.end; y += c.layout.block) {
     for (int64_t x = box->x.begin; x < box->x.end; x = c.x.end) {
-      c.x = (nnk_span){x, nnk_min(x + RUN, box->x.end)};
+      c.x = (nnk_span){x, nnk_min(x + NNK_FRAME_RUN, box->x.end)};
       lines pixels[2];
       encode_run(&c, tensor, y, &pixels[0]);
       if (c.layout.block == 1) continue;

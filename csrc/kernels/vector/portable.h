@@ -2,7 +2,7 @@
 // finds the right instructions. The including header adds vf_madd, vf_sqrt, vf_round and vi_any.
 #pragma once
 
-#include "kernels/lanes.h"
+#include "kernels/vector/lanes.h"
 
 #if NNK_LANES == 1
 #define NNK_NARROW(element) __attribute__((aligned(1), may_alias))

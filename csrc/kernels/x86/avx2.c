@@ -1,6 +1,11 @@
+// The kernels for AVX2.
 #include "kernels/x86/avx2.h"
 
+#include "kernels/dispatch.h"
+
 #if NNK_BUILD_X86
+#include "kernels/rows/template.h"
+
 #include "kernels/x86/conv_256.h"
 #include "kernels/x86/conv_tile.h"
 
@@ -29,12 +34,25 @@ NNK_INLINE vi32 dot_stored_words(vi32 sums, vi32 a, const void *b) {
   return sums;
 }
 
-#define MATCHED_PIXELS 4
-
 #define COMPACT_WEIGHTS
 NNK_INLINE vi32 load_compact(const void *from) {
   return (vi32)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
 }
 
 #include "kernels/conv/templates/all.h"
+// This builds on it.
+#include "kernels/conv/fast/matched_loop.h"
+
+// Every CPU with AVX2 and FMA has F16C. The builtin also checks that the system saves the
+// registers.
+static bool cpu_has(void) {
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+const nnk_isa_kernels nnk_kernels_avx2 = {.cpu_has = cpu_has,
+                                          .rows = &nnk_rows_avx2,
+                                          .conv = &MICROKERNELS,
+                                          .fast_paths = {&MATCHED_PATH}};
+#else
+const nnk_isa_kernels nnk_kernels_avx2 = {0};
 #endif

@@ -3,7 +3,7 @@
 //
 //   #include "kernels/x86/avx2.h"
 //   #if NNK_BUILD_X86
-//   #include "kernels/something_template.h"  // defines NNK_VECTOR_NAME(nnk_something)
+//   #include "kernels/rows/template.h"  // defines NNK_VECTOR_NAME(nnk_rows)
 //   #endif
 //
 // No file needs compiler flags of its own: each function of a template is declared NNK_KERNEL or
@@ -29,8 +29,8 @@
 //   vf64, vf_widen(a, half), vf_narrow(halves)
 //                                    doubles: a vf32 becomes NNK_HALVES vectors of them, and back
 //   vf_stream(to, a), vf_stream_end  a store, aligned to the vector, that may bypass the cache
-// and kernels/lanes.h adds what is the same everywhere. Floats are aligned as floats and integers
-// need no alignment. Nothing touches a byte outside the lanes it was asked for.
+// and kernels/vector/lanes.h adds what is the same everywhere. Floats are aligned as floats and
+// integers need no alignment. Nothing touches a byte outside the lanes it was asked for.
 //
 // With NNK_SIMDE defined, the AVX-VNNI and AVX-512 kernels are built through SIMDe and count as
 // available on any CPU with AVX2. That is for testing them.
@@ -68,22 +68,3 @@
 #define NNK_INLINE static inline __attribute__((unused)) NNK_TARGET
 #define NNK_UNROLL
 #endif
-
-// For kernels that have no use for dot products. NNK_DECLARE_BY_ISA(type, name) declares
-// name_scalar, name_avx2 and so on; NNK_BY_ISA(name) initialises an array of pointers to them,
-// indexed by nnk_isa.
-#define NNK_DECLARE_BY_ISA(type, name) \
-  extern const type name##_scalar, name##_avx2, name##_avx512, name##_neon, name##_rvv
-
-#if NNK_BUILD_X86
-#define NNK_BY_VECTOR_ISA(name)                                     \
-  [NNK_ISA_AVX2] = &name##_avx2, [NNK_ISA_AVX_VNNI] = &name##_avx2, \
-  [NNK_ISA_AVX512] = &name##_avx512
-#elif NNK_BUILD_NEON
-#define NNK_BY_VECTOR_ISA(name) [NNK_ISA_NEON] = &name##_neon, [NNK_ISA_NEON_DOT] = &name##_neon
-#elif NNK_BUILD_RVV
-#define NNK_BY_VECTOR_ISA(name) [NNK_ISA_RVV] = &name##_rvv
-#else
-#define NNK_BY_VECTOR_ISA(name)
-#endif
-#define NNK_BY_ISA(name) {[NNK_ISA_SCALAR] = &name##_scalar, NNK_BY_VECTOR_ISA(name)}

@@ -1,6 +1,11 @@
+// The kernels for AVX-512.
 #include "kernels/x86/avx512.h"
 
+#include "kernels/dispatch.h"
+
 #if NNK_BUILD_X86
+#include "kernels/rows/template.h"
+
 // Ice Lake makes two products a cycle but little more than one load, so wide tiles are best.
 #define PIXELS 8
 #define VECTORS 4
@@ -11,7 +16,6 @@
 #define dot_words vi_dot_i16_i16
 #define BYTE_CENTRE 0
 #define dot_bytes vi_dot_u8_i8
-#define SLIDES
 #define QUADS
 
 NNK_INLINE vi32 pair_u8(const void *from, const void *below) {
@@ -41,4 +45,24 @@ NNK_INLINE void copy_part(void *to, const void *from, int width, int count) {
 #endif
 
 #include "kernels/conv/templates/all.h"
+// This builds on it.
+#include "kernels/conv/fast/slide_loop.h"
+
+static bool cpu_has(void) {
+  if (!nnk_isa_available(NNK_ISA_AVX2)) return false;
+#ifdef NNK_SIMDE
+  return true;
+#else
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512vnni");
+#endif
+}
+
+const nnk_isa_kernels nnk_kernels_avx512 = {.cpu_has = cpu_has,
+                                            .rows = &nnk_rows_avx512,
+                                            .conv = &MICROKERNELS,
+                                            .fast_paths = {&SLIDE_PATH}};
+#else
+const nnk_isa_kernels nnk_kernels_avx512 = {0};
 #endif

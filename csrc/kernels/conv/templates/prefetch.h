@@ -1,0 +1,27 @@
+// Fetching the next panel of weights while the present one is in use. See nnk_fetcher.
+#pragma once
+
+// `multiply` calls fetch_next at each iteration of each tile.
+NNK_INLINE nnk_fetcher start_fetching(const nnk_multiply_args *args, int iteration_bytes) {
+  int passes = ((int)args->pixels - 1) / TILE_PIXELS(VECTORS) + 1;
+  return (nnk_fetcher){(uintptr_t)args->weights + (uintptr_t)args->ahead,
+                       (iteration_bytes + passes - 1) / passes};
+}
+
+NNK_INLINE void fetch_next(nnk_fetcher *fetch) {
+  __builtin_prefetch((const void *)fetch->next, 0, 2);
+  fetch->next += (uintptr_t)fetch->pace;
+}
+
+// A sweep fetches its share of the next panel before each tile.
+NNK_INLINE nnk_fetcher start_sweeping(const nnk_sweep_args *args, int64_t panel_bytes, int pixels) {
+  int tiles = args->ahead ? (int)args->rows * ((int)args->pixels / pixels) : 0;
+  return (nnk_fetcher){(uintptr_t)args->weights + (uintptr_t)args->ahead,
+                       tiles ? (int)panel_bytes / tiles + 1 : 0};
+}
+
+NNK_INLINE void fetch_lines(nnk_fetcher *fetch) {
+  for (ptrdiff_t at = 0; at < fetch->pace; at += CACHE_LINE)
+    __builtin_prefetch((const void *)(fetch->next + (uintptr_t)at), 0, 2);
+  fetch->next += (uintptr_t)fetch->pace;
+}

@@ -1,3 +1,0 @@
-#include "kernels/scalar/scalar.h"
-
-#include "kernels/rows/template.h"
