@@ -24,7 +24,9 @@
   X(SQRT, 1, 4) X(EXP, 1, 2) X(EXPM1, 1, 2) X(LOG, 1, 2) X(LOG1P, 1, 2)                   \
   X(SIGMOID, 1, 2) X(TANH, 1, 2) X(ERF, 1, 2) X(SOFTPLUS, 1, 2)                           \
   X(GELU, 1, 2) /* the exact form, by erf */                                              \
-  X(SIN, 1, 2) X(COS, 1, 2) X(ATAN, 1, 2)
+  X(SIN, 1, 2) X(COS, 1, 2) X(ATAN, 1, 2)                                                 \
+  X(TRUNCATE_F16, 1, 1) /* toward zero to a float16; stops at 65504, from infinity too */ \
+  X(THRESHOLD, 2, 1)    /* a >= k0 ? k1 : b */
 // clang-format on
 
 typedef enum nnk_expr_op {

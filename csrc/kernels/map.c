@@ -47,7 +47,8 @@ typedef struct dataflow {
 
 static int arity(const nnk_expr_step *step) {
   if (step->op < NNK_EXPR_OP_COUNT) return nnk_expr_op_operands((nnk_expr_op)step->op);
-  return step->op == NNK_X_COPY || step->op == NNK_X_SILU ? 1 : step->op == NNK_X_ADD_CLAMP ? 2 : 3;
+  if (step->op == NNK_X_COPY || step->op == NNK_X_SILU) return 1;
+  return step->op == NNK_X_MUL_ADD || step->op == NNK_X_MUL_SUB ? 3 : 2;
 }
 
 // Makes the result an instruction's, so that there is one to write it out.
@@ -94,6 +95,8 @@ static void merge_pair(dataflow *d, nnk_expr_step *step) {
     absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_SUB);
   else if (step->op == NNK_X_CLAMP)
     absorb(d, step, 0, NNK_X_ADD, NNK_X_ADD_CLAMP);
+  else if (step->op == NNK_X_ROUND_F16 && !absorb(d, step, 0, NNK_X_ADD, NNK_X_ADD_F16))
+    absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_F16);
 }
 
 static void assign_slots(nnk_map_plan *plan, dataflow *d) {

@@ -13,6 +13,13 @@ static double sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 static double negate(double x) { return -x; }
 static double round_f16(double x) { return nnk_f16_to_f32(nnk_f32_to_f16((float)x)); }
 static double round_bf16(double x) { return nnk_bf16_to_f32(nnk_f32_to_bf16((float)x)); }
+static double truncate_f16(double x) {
+  if (isnan(x) || x == 0) return x;
+  if (fabs(x) >= 65504) return copysign(65504, x);
+  double spacing = ldexp(1, (int)nnk_max(ilogb(x), -14) - 10);
+  return trunc(x / spacing) * spacing;
+}
+static double threshold(double a, double b) { return a >= 0.25 ? 0.5 : b; }
 static double unit_clamp(float x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
 static double clamp(double x) { return x < 0.25 ? 0.25 : x > 0.5 ? 0.5 : x; }
 static double hard_sigmoid(double x) { return unit_clamp((float)x * 0.25F + 0.5F); }
@@ -70,12 +77,15 @@ static const struct oracle {
     {NNK_X_SIN, 2, sin},
     {NNK_X_COS, 2, cos},
     {NNK_X_ATAN, 3, atan},
+    {NNK_X_TRUNCATE_F16, 0, truncate_f16},
+    {NNK_X_THRESHOLD, 0, NULL, threshold},
 };
 
 static const float SPECIAL[] = {
-    0,       1,       2,       3,        0.5F,           1.5F,    2.5F,     10,
-    65504,   65520,   88.72F,  88.73F,   103.9F,         104.1F,  0x1p-25F, 0x1p-149F,
-    FLT_MIN, 0x1p22F, 8388609, 16777215, 0x1.f37c8ap95F, FLT_MAX, INFINITY, NAN};
+    0,        1,         2,       3,       0.5F,    1.5F,     2.5F,
+    10,       65504,     65520,   88.72F,  88.73F,  103.9F,   104.1F,
+    0x1p-25F, 0x1p-149F, FLT_MIN, 0x1p22F, 8388609, 16777215, 0x1.f37c8ap95F,
+    FLT_MAX,  INFINITY,  NAN,     0.25F};
 
 static float special(size_t index) { return index % 2 ? -SPECIAL[index / 2] : SPECIAL[index / 2]; }
 
@@ -131,6 +141,42 @@ static void check_instruction(const struct oracle *oracle) {
   }
 }
 
+// Every finite float16, the tie above it, and the floats either side of both.
+static void check_float16_boundaries(nnk_expr_op op, double (*oracle)(double)) {
+  enum { EACH = 6, ALL = 0x7c00 * EACH };
+  static float a[COUNT], got[COUNT];
+  nnk_expr expr = {2, 1, {{(uint8_t)op}}};
+  for (int first = 0; first < ALL; first += COUNT) {
+    for (int i = 0; i < COUNT; i++) {
+      int index = (first + i) % ALL;
+      uint16_t half = (uint16_t)(index / EACH);
+      float value = nnk_f16_to_f32(half), next = fminf(nnk_f16_to_f32(half + 1), 65536);
+      if (index % EACH >= 3) value = (value + next) / 2;
+      if (index % 3) value = nextafterf(value, index % 3 == 1 ? -INFINITY : INFINITY);
+      a[i] = draw(0, 1) ? value : -value;
+    }
+    FOR_EACH_ISA(isa) {
+      map_arrays(&expr, isa, a, a, got);
+      for (int i = 0; i < COUNT; i++)
+        REQUIRE(same_real(got[i], oracle(a[i])), "%s(%a) is %a on %s", nnk_expr_op_name(op), a[i],
+                got[i], nnk_isa_name(isa));
+    }
+  }
+}
+
+// A map runs each of these pairs of steps as one.
+static void check_rounded_results(nnk_expr_op op, double (*oracle)(double, double)) {
+  static float a[COUNT], b[COUNT], got[COUNT];
+  for (int i = 0; i < COUNT; i++) a[i] = random_argument(), b[i] = random_argument();
+  nnk_expr expr = {2, 2, {{(uint8_t)op, {0, 1}}, {NNK_X_ROUND_F16, {NNK_EXPR_MAX_OPERANDS}}}};
+  FOR_EACH_ISA(isa) {
+    map_arrays(&expr, isa, a, b, got);
+    for (int i = 0; i < COUNT; i++)
+      REQUIRE(same_real(got[i], round_f16(oracle(a[i], b[i]))), "%s(%a, %a) rounds to %a on %s",
+              nnk_expr_op_name(op), a[i], b[i], got[i], nnk_isa_name(isa));
+  }
+}
+
 static void check_whole_powers_are_exact(void) {
   nnk_expr expr = {2, 1, {{NNK_X_POW, {0, 1}}}};
   for (int base = -50; base <= 50; base++) {
@@ -142,6 +188,10 @@ static void check_whole_powers_are_exact(void) {
 
 int main(void) {
   for (size_t i = 0; i < NNK_COUNT(ORACLES); i++) check_instruction(&ORACLES[i]);
+  check_float16_boundaries(NNK_X_ROUND_F16, round_f16);
+  check_float16_boundaries(NNK_X_TRUNCATE_F16, truncate_f16);
+  check_rounded_results(NNK_X_ADD, add);
+  check_rounded_results(NNK_X_MUL, multiply);
   check_whole_powers_are_exact();
   return 0;
 }

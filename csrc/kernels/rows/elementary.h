@@ -41,24 +41,46 @@ NNK_INLINE vf32 vf_sign(vf32 x) {
   return vf_select(vf_less(vf_splat(0), vf_abs(x)), vf_with_sign(vf_splat(1), x), x);
 }
 
+NNK_INLINE vf32 vf_threshold(vf32 x, float threshold, float reached, vf32 otherwise) {
+  return vf_select(vf_less_equal(vf_splat(threshold), x), vf_splat(reached), otherwise);
+}
+
 // ---- Rounding
 
+#ifndef NNK_HAS_ROUNDING
 NNK_INLINE vf32 vf_nearest(vf32 x) {
   vf32 a = vf_abs(x);
   return vf_with_sign(vf_select(vf_less(a, vf_splat(0x1p23F)), a + 0x1p23F - 0x1p23F, a), x);
 }
 
-NNK_INLINE vf32 vf_floor(vf32 x) {
-  vf32 nearest = vf_nearest(x);
-  return nearest - vf_flag(vf_less(x, nearest));
+// The last place of a float16 of this magnitude.
+NNK_INLINE vf32 f16_spacing(vf32 a) {
+  vf32 binade = vf_max(vf_from_bits(vf_bits(a) & 0x7f800000), vf_splat(0x1p-14F));
+  return binade * 0x1p-10F;
+}
+
+NNK_INLINE vf32 nearest_multiple(vf32 a, vf32 spacing) {
+  vf32 rounder = spacing * 0x1p23F;  // a sum with it has that last place
+  return a + rounder - rounder;
 }
 
 NNK_INLINE vf32 vf_nearest_f16(vf32 x) {
-  vf32 a = vf_abs(x);
-  vf32 binade = vf_max(vf_from_bits(vf_bits(a) & 0x7f800000), vf_splat(0x1p-14F));
-  vf32 rounder = binade * 0x1p13F;  // a sum with it has float16's last place
+  vf32 a = vf_abs(x), nearest = nearest_multiple(a, f16_spacing(a));
   vi32 overflows = vf_less_equal(vf_splat(65520), a);
-  return vf_with_sign(vf_select(overflows, vf_splat(INFINITY), a + rounder - rounder), x);
+  return vf_with_sign(vf_select(overflows, vf_splat(INFINITY), nearest), x);
+}
+
+NNK_INLINE vf32 vf_f16_toward_zero(vf32 x) {
+  vf32 a = vf_abs(x), spacing = f16_spacing(a), nearest = nearest_multiple(a, spacing);
+  return vf_with_sign(nearest - vf_where(vf_less(a, nearest), spacing), x);
+}
+#endif
+
+NNK_INLINE vf32 vf_truncate_f16(vf32 x) { return vf_f16_toward_zero(vf_clamp(x, -65504, 65504)); }
+
+NNK_INLINE vf32 vf_floor(vf32 x) {
+  vf32 nearest = vf_nearest(x);
+  return nearest - vf_flag(vf_less(x, nearest));
 }
 
 NNK_INLINE vf32 vf_nearest_bf16(vf32 x) {

@@ -16,6 +16,8 @@ enum {
   NNK_X_MUL_SUB,    // a * b - c
   NNK_X_ADD_CLAMP,  // clamp(a + b, k0, k1)
   NNK_X_SILU,       // a * sigmoid(a)
+  NNK_X_ADD_F16,    // a + b, and then ROUND_F16
+  NNK_X_MUL_F16,    // a * b, likewise
   NNK_STEP_OP_COUNT,
 };
 

@@ -27,8 +27,8 @@
   X(SIGN, 1, vf_sign(a))                                                   \
   X(FLOOR, 1, vf_floor(a))                                                 \
   X(CEIL, 1, -vf_floor(-a))                                                \
-  X(ROUND, 1, vf_nearest(a))                                               \
-  X(ROUND_F16, 1, vf_nearest_f16(a))                                       \
+  X(ROUND, 4, vf_nearest(a))                                               \
+  X(ROUND_F16, 4, vf_nearest_f16(a))                                       \
   X(ROUND_BF16, 1, vf_nearest_bf16(a))                                     \
   X(SQRT, 1, vf_sqrt(a))                                                   \
   X(EXP, 4, vf_exp(a))                                                     \
@@ -43,10 +43,14 @@
   X(SIN, 1, vf_sin(a))                                                     \
   X(COS, 1, vf_cos(a))                                                     \
   X(ATAN, 1, vf_atan(a))                                                   \
+  X(TRUNCATE_F16, 4, vf_truncate_f16(a))                                   \
+  X(THRESHOLD, 4, vf_threshold(a, k0, k1, b))                              \
   X(COPY, 4, a)                                                            \
   X(MUL_ADD, 4, a * b + c)                                                 \
   X(MUL_SUB, 4, a * b - c)                                                 \
   X(SILU, 2, a * vf_sigmoid(a))                                            \
+  X(ADD_F16, 4, vf_nearest_f16(a + b))                                     \
+  X(MUL_F16, 4, vf_nearest_f16(a * b))                                     \
   X(ADD_CLAMP, 4, vf_clamp(a + b, k0, k1))
 // clang-format on
 

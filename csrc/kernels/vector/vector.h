@@ -29,6 +29,9 @@
 //   vf64, vf_widen(a, half), vf_narrow(halves)
 //                                    doubles: a vf32 becomes NNK_HALVES vectors of them, and back
 //   vf_stream(to, a), vf_stream_end  a store, aligned to the vector, that may bypass the cache
+//   NNK_HAS_ROUNDING                 optional, with vf_nearest, vf_nearest_f16 and
+//   vf_f16_toward_zero
+//                                    (for |a| <= 65504), which rows/elementary.h otherwise writes
 // and kernels/vector/lanes.h adds what is the same everywhere. Floats are aligned as floats and
 // integers need no alignment. Nothing touches a byte outside the lanes it was asked for.
 //

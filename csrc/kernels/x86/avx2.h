@@ -27,6 +27,17 @@ NNK_INLINE vf32 vf_select(vi32 mask, vf32 a, vf32 b) {
 }
 NNK_INLINE bool vi_any(vi32 mask) { return _mm256_movemask_ps((__m256)mask) != 0; }
 
+#define NNK_HAS_ROUNDING
+NNK_INLINE vf32 vf_nearest(vf32 a) {
+  return _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+NNK_INLINE vf32 vf_nearest_f16(vf32 a) {
+  return _mm256_cvtph_ps(_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+NNK_INLINE vf32 vf_f16_toward_zero(vf32 a) {
+  return _mm256_cvtph_ps(_mm256_cvtps_ph(a, _MM_FROUND_TO_ZERO));
+}
+
 NNK_INLINE vi32 vi_load_u8(const void *from) {
   return (vi32)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
 }

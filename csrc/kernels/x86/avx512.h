@@ -31,6 +31,19 @@ NNK_INLINE vf32 vf_select(vi32 mask, vf32 a, vf32 b) {
 }
 NNK_INLINE bool vi_any(vi32 mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
 
+#ifndef NNK_SIMDE
+#define NNK_HAS_ROUNDING
+NNK_INLINE vf32 vf_nearest(vf32 a) {
+  return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+NNK_INLINE vf32 vf_nearest_f16(vf32 a) {
+  return _mm512_cvtph_ps(_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+NNK_INLINE vf32 vf_f16_toward_zero(vf32 a) {
+  return _mm512_cvtph_ps(_mm512_cvtps_ph(a, _MM_FROUND_TO_ZERO));
+}
+#endif
+
 NNK_INLINE vi32 vi_load_u8(const void *from) {
   return (vi32)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
 }
