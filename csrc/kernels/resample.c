@@ -5,6 +5,8 @@
 #include "base/limits.h"
 #include "kernels/rows/rows.h"
 
+enum { MOST_POSITION_BITS = 24, GUARD_BITS = 2 };
+
 // ---- Geometry
 
 static bool axis_valid(const nnk_resample_axis *axis) {
@@ -17,6 +19,7 @@ static bool axis_valid(const nnk_resample_axis *axis) {
 bool nnk_resample_valid(const nnk_resample *resample) {
   return resample->filter >= NNK_NEAREST && resample->filter <= NNK_CUBIC &&
          resample->tie >= NNK_PREFER_FLOOR && resample->tie <= NNK_CEIL &&
+         resample->position_bits >= 0 && resample->position_bits <= MOST_POSITION_BITS &&
          fabs(resample->cubic_a) <= 1e6 && axis_valid(&resample->axes[0]) &&
          axis_valid(&resample->axes[1]);
 }
@@ -29,12 +32,6 @@ static double radius(const nnk_resample *resample, const nnk_resample_axis *axis
   return (resample->filter == NNK_CUBIC ? 2 : 1) * axis->support;
 }
 
-// Samples further outside than the filter reaches are all alike.
-static double sample_position(const nnk_resample_axis *axis, int64_t output, double reach) {
-  double position = ((double)output * axis->step + axis->start) / axis->divisor;
-  return fmin(fmax(position, -reach - 1), (double)axis->in_size + reach);
-}
-
 static double nearest(double position, int64_t tie) {
   double below = floor(position), fraction = position - below;
   bool up = tie == NNK_CEIL          ? fraction > 0
@@ -43,10 +40,25 @@ static double nearest(double position, int64_t tie) {
   return below + up;
 }
 
+static double round_half_up(double position, int64_t fractional_bits) {
+  double units = (double)(INT64_C(1) << fractional_bits);
+  return nearest(position * units, NNK_PREFER_CEIL) / units;
+}
+
+// Samples further outside than the filter reaches are all alike.
+static double sample_position(const nnk_resample *resample, const nnk_resample_axis *axis,
+                              int64_t output, double reach) {
+  double position = ((double)output * axis->step + axis->start) / axis->divisor;
+  int64_t bits = resample->position_bits;
+  if (bits && resample->filter == NNK_LINEAR)
+    position = round_half_up(round_half_up(position, bits + GUARD_BITS), bits);
+  return fmin(fmax(position, -reach - 1), (double)axis->in_size + reach);
+}
+
 // The positions that an output weighs, some of which may be past the edges.
 static nnk_span footprint(const nnk_resample *resample, const nnk_resample_axis *axis,
                           int64_t output) {
-  double reach = radius(resample, axis), position = sample_position(axis, output, reach);
+  double reach = radius(resample, axis), position = sample_position(resample, axis, output, reach);
   if (reach > 0)
     return (nnk_span){(int64_t)floor(position - reach) + 1, (int64_t)ceil(position + reach)};
   int64_t index = (int64_t)nearest(
@@ -114,7 +126,8 @@ static nnk_taps weigh_output(const nnk_resample *resample, int axis, int64_t out
   nnk_span all = footprint(resample, along, output), kept = inside(along, all);
   kept.end = nnk_min(kept.end, kept.begin + nnk_resample_taps(resample, axis));
   nnk_taps taps = {(int32_t)kept.begin, (int32_t)nnk_length(kept)};
-  double reach = radius(resample, along), position = sample_position(along, output, reach);
+  double reach = radius(resample, along),
+         position = sample_position(resample, along, output, reach);
   weights[0] = 1;
   if (reach == 0) return taps;
 

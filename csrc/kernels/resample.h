@@ -19,6 +19,9 @@ typedef struct nnk_resample {
   int64_t exclude_outside;  // drop taps past the edge and renormalise, rather than repeat the edge
   double cubic_a;
   nnk_resample_axis axes[2];
+  // If not 0, at most 24: a linear filter's positions are fixed-point. Each is rounded half up to
+  // position_bits + 2 fractional bits, and then half up to position_bits. Other filters ignore it.
+  int64_t position_bits;
 } nnk_resample;
 
 bool nnk_resample_valid(const nnk_resample *resample);

@@ -14,6 +14,11 @@ static nnk_span plain_weights(const nnk_resample *resample, int axis, int64_t ou
                               double *weights) {
   const nnk_resample_axis *along = &resample->axes[axis];
   double x = ((double)output * along->step + along->start) / along->divisor, total = 0;
+  if (resample->position_bits && resample->filter == NNK_LINEAR) {
+    int bits = (int)resample->position_bits;
+    int64_t fine = (int64_t)floor(ldexp(x, bits + 2) + 0.5);
+    x = ldexp((double)nnk_floor_div(fine + 2, 4), -bits);
+  }
   int64_t last = along->in_size - 1, reach = (int64_t)(2 * along->support) + 2;
   if (resample->filter == NNK_NEAREST) {
     const double choices[] = {ceil(x - 0.5), floor(x + 0.5), floor(x), ceil(x)};
@@ -82,6 +87,7 @@ static void check_random_resample(int trial) {
                            draw(0, 1), draw(0, 1) ? -0.75 : -0.5};
   resample.axes[0] = random_axis(wide ? 2 : 5);
   resample.axes[1] = random_axis(wide ? MAX_SIDE : 9);
+  resample.position_bits = ONE_OF(0, 0, 0, 1, 3, 8, 8);
   REQUIRE(nnk_resample_valid(&resample), "a valid resampling is refused");
   nnk_box box = {random_part(resample.axes[0].out_size), random_part(resample.axes[1].out_size),
                  channels};
@@ -111,7 +117,16 @@ static void check_random_resample(int trial) {
   release_tile(&out);
 }
 
+static void check_position_bits_are_bounded(void) {
+  nnk_resample resample = {NNK_LINEAR, .axes = {random_axis(5), random_axis(5)}};
+  for (resample.position_bits = -1; resample.position_bits <= 25; resample.position_bits++) {
+    bool allowed = resample.position_bits >= 0 && resample.position_bits <= 24;
+    REQUIRE(nnk_resample_valid(&resample) == allowed, "at %d bits", (int)resample.position_bits);
+  }
+}
+
 int main(void) {
-  for (int trial = 0; trial < 600; trial++) check_random_resample(trial);
+  check_position_bits_are_bounded();
+  for (int trial = 0; trial < 900; trial++) check_random_resample(trial);
   return 0;
 }
