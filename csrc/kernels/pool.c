@@ -37,6 +37,8 @@ bool nnk_pool_valid(const nnk_pool *pool, nnk_format in, nnk_format out) {
     if (pool->piece[axis] < 1 || nnk_min(begin, end) < -far || nnk_max(begin, end) > far)
       return false;
   }
+  if (pool->sum_bits < 0 || pool->sum_bits == 1 || pool->sum_bits > NNK_MAX_SUM_BITS) return false;
+  if (pool->sum_bits && (pool->kind != NNK_POOL_SUM || in.dtype != NNK_F32)) return false;
   return pool->kind >= NNK_POOL_MAX && pool->kind <= NNK_POOL_SUM &&
          nnk_window_valid(&pool->window) && nnk_is_activation(in.dtype) &&
          nnk_is_activation(out.dtype);
@@ -128,6 +130,36 @@ static void pool_in_pieces(const pooler *p, nnk_span ky, nnk_span kx) {
   for (int64_t i = 0; i < count; i++) results[i] = (float)totals[i];
 }
 
+// The outputs, of those being computed, for which a column of the window is not padding.
+static nnk_span outputs_reading(const pooler *p, int64_t kx) {
+  const nnk_window *window = &p->pool->window;
+  int64_t origin = tap_position(window, 1, 0, kx);
+  return (nnk_span){
+      nnk_max(nnk_ceil_div(p->in->box.x.begin - origin, window->stride[1]), p->x.begin),
+      nnk_min(nnk_ceil_div(p->in->box.x.end - origin, window->stride[1]), p->x.end)};
+}
+
+// A sum that rounds as it goes is not separable, so each tap is added to all the outputs in turn.
+static void sum_tap_by_tap(const pooler *p, nnk_span ky, nnk_span kx) {
+  const nnk_window *window = &p->pool->window;
+  int64_t channels = nnk_length(p->c);
+  fill(p, p->work->results, nnk_length(p->x) * channels);
+  for (int64_t down = ky.begin; down < ky.end; down++) {
+    int64_t y = tap_position(window, 0, p->y, down);
+    for (int64_t across = kx.begin; across < kx.end; across++) {
+      nnk_span outputs = outputs_reading(p, across);
+      if (nnk_length(outputs) <= 0) continue;
+      int64_t x = tap_position(window, 1, outputs.begin, across);
+      nnk_pixels pixels = {nnk_tile_at(p->in, y, x, p->c.begin),
+                           p->in->pixel_stride * window->stride[1], nnk_length(outputs), channels,
+                           p->in->format};
+      const float *taps = nnk_read_pixels(p->kernels, &pixels, p->work->row, p->work->scratch);
+      float *sums = p->work->results + (outputs.begin - p->x.begin) * channels;
+      p->kernels->add_rounded(sums, taps, (int)p->pool->sum_bits, pixels.count * channels);
+    }
+  }
+}
+
 static int64_t counted_taps(const nnk_pool *pool, int axis, int64_t output) {
   nnk_span counted = {pool->counted_begin[axis], pool->counted_end[axis]};
   return nnk_length(taps_within(&pool->window, axis, (nnk_span){output, output + 1}, counted));
@@ -159,7 +191,9 @@ static void pool_outputs(const pooler *p, const nnk_tile *out) {
   nnk_span ky = taps_within(window, 0, (nnk_span){p->y, p->y + 1}, p->in->box.y);
   nnk_span kx = taps_within(window, 1, p->x, p->in->box.x);
   bool one_piece = window->kernel[0] <= p->piece[0] && window->kernel[1] <= p->piece[1];
-  if (one_piece && nnk_length(ky) > 0 && nnk_length(kx) > 0)
+  if (p->pool->sum_bits)
+    sum_tap_by_tap(p, ky, kx);
+  else if (one_piece && nnk_length(ky) > 0 && nnk_length(kx) > 0)
     pool_piece(p, ky, kx);
   else
     pool_in_pieces(p, ky, kx);

@@ -11,6 +11,10 @@ typedef struct nnk_pool {
   // An average divides by the number of its taps at input coordinates in these ranges (at least 1).
   int64_t counted_begin[2], counted_end[2];
   int64_t piece[2];  // the window is taken in pieces of at most this many taps down and across
+  // If not 0, it is 2 to 22, and the pool is a sum of NNK_F32. It then starts from 0 and adds its
+  // taps one at a time, row by row, whatever the pieces. Each exact sum is rounded to so many
+  // significant bits, ties to even; below 2^-126, to the same last place as there.
+  int64_t sum_bits;
 } nnk_pool;
 
 bool nnk_pool_valid(const nnk_pool *pool, nnk_format in, nnk_format out);

@@ -4,6 +4,12 @@
 
 static bool holds(nnk_span span, int64_t i) { return span.begin <= i && i < span.end; }
 
+static double to_significant_bits(double value, int64_t bits) {
+  int exponent = 0;
+  double fraction = frexp(value, &exponent);
+  return ldexp(nearbyint(ldexp(fraction, (int)bits)), exponent - (int)bits);
+}
+
 static float plain_pool(const nnk_pool *pool, const nnk_tile *in, int64_t y, int64_t x, int64_t c) {
   const nnk_window *w = &pool->window;
   double sum = 0, count = 0;
@@ -17,6 +23,7 @@ static float plain_pool(const nnk_pool *pool, const nnk_tile *in, int64_t y, int
       if (!holds(in->box.y, iy) || !holds(in->box.x, ix)) continue;
       double value = stored_at(in, iy, ix, c);
       sum += value - in->format.zero_point;
+      if (pool->sum_bits) sum = to_significant_bits(sum, pool->sum_bits);
       if (value > max || isnan(value)) max = value;
     }
   }
@@ -38,20 +45,35 @@ static nnk_pool random_pool(int64_t largest_kernel) {
   return pool;
 }
 
-static void check_random_pool(int trial, void *workspace) {
+// Few bits at many sizes make ties, and sums that only a float would take for ties. A double holds
+// every such sum exactly.
+static void fill_for_rounding(const owned_tile *in) {
+  float *values = (float *)in->memory;
+  int64_t count = (int64_t)in->bytes / 4;
+  for (int64_t i = 0; i < count; i++)
+    values[i] = ldexpf((float)draw(-2047, 2047), (int)draw(-24, 4));
+  values[draw(0, count - 1)] = (const float[]){NAN, INFINITY, -INFINITY, -0.0F}[draw(0, 3)];
+}
+
+static void check_random_pool(int trial, bool rounds, void *workspace) {
   bool large = trial % 16 == 0;
   nnk_pool pool = random_pool(large ? 80 : 4);
+  if (rounds) {
+    pool.kind = NNK_POOL_SUM;
+    pool.sum_bits = ONE_OF(2, 11, 16, 16, 16, 22);
+  }
   nnk_span channels = random_span(large ? draw(1, 3) : random_channels());
   int64_t columns = draw(1, large ? 3 : ONE_OF(1, 1, 1500) / nnk_length(channels) + 4);
   nnk_box box = {{draw(0, 1), draw(2, 3)}, random_span(columns), channels};
   nnk_box read = {random_span(draw(0, large ? 80 : 7)),
                   random_span(draw(0, large ? 90 : 2 * columns + 8)), channels};
-  owned_tile in = random_tile(read, random_activation(), 0),
+  owned_tile in = random_tile(read, rounds ? nnk_plain_format(NNK_F32) : random_activation(), 0),
              out = random_tile(box, random_activation(), 0);
   bool real = in.tile.format.dtype == NNK_F32, exact = !real || pool.kind == NNK_POOL_MAX;
+  if (rounds) fill_for_rounding(&in);
   if (real && exact) ((float *)in.memory)[draw(0, (int64_t)in.bytes / 4 - 1)] = NAN;
   REQUIRE(nnk_pool_valid(&pool, in.tile.format, out.tile.format), "a valid pool is refused");
-  double slack = exact ? 0 : out.tile.format.dtype == NNK_F32 ? (large ? 2e-4 : 1e-5) : 1;
+  double slack = exact || rounds ? 0 : out.tile.format.dtype == NNK_F32 ? (large ? 2e-4 : 1e-5) : 1;
   FOR_EACH_ISA(isa) {
     nnk_pool_run(&pool, isa, &in.tile, &out.tile, workspace);
     FOR_BOX(box) {
@@ -66,9 +88,27 @@ static void check_random_pool(int trial, void *workspace) {
   release_tile(&out);
 }
 
+static void check_sum_bits_are_refused(void) {
+  nnk_format real = nnk_plain_format(NNK_F32);
+  nnk_pool pool = random_pool(4);
+  pool.kind = NNK_POOL_SUM;
+  pool.sum_bits = 23;
+  REQUIRE(!nnk_pool_valid(&pool, real, real), "too many bits");
+  pool.sum_bits = 1;
+  REQUIRE(!nnk_pool_valid(&pool, real, real), "one bit, which is never even");
+  pool.sum_bits = -1;
+  REQUIRE(!nnk_pool_valid(&pool, real, real), "negative bits");
+  pool.sum_bits = 16;
+  REQUIRE(!nnk_pool_valid(&pool, nnk_plain_format(NNK_U8), real), "a rounded sum of integers");
+  pool.kind = NNK_POOL_MAX;
+  REQUIRE(!nnk_pool_valid(&pool, real, real), "a rounded maximum");
+}
+
 int main(void) {
   void *workspace = allocate(nnk_pool_workspace_bytes());
-  for (int trial = 0; trial < 1000; trial++) check_random_pool(trial, workspace);
+  for (int trial = 0; trial < 1000; trial++) check_random_pool(trial, false, workspace);
+  for (int trial = 0; trial < 400; trial++) check_random_pool(trial, true, workspace);
+  check_sum_bits_are_refused();
   free(workspace);
   return 0;
 }

@@ -1,6 +1,8 @@
 // Template: sums, maxima and filters, for pooling, reducing and resampling.
 #pragma once
 
+#include <float.h>
+
 #include "kernels/rows/convert.h"
 #include "kernels/rows/elementary.h"
 
@@ -37,6 +39,28 @@ NNK_KERNEL void blend(float *to, const float *a, float a_weight, const float *b,
     FOR_PAIRS(to, a, b, count, x * a_weight + y * b_weight);
   else
     FOR_PAIRS(to, a, a, count, x * a_weight);
+}
+
+// The bits of a + b, where an inexact sum takes the neighbour whose last bit is set. It then cannot
+// pass for a tie when it is rounded again.
+NNK_INLINE vu32 sum_rounded_to_odd(vf32 a, vf32 b) {
+  vf32 sum = a + b, b_part = sum - a;
+  vf32 lost = (a - (sum - b_part)) + (b - b_part);  // exactly, by Knuth's two-sum
+  vi32 inexact = vf_less(vf_splat(0), vf_abs(lost));
+  vi32 rounded_outwards = inexact & (vf_bits(lost) ^ vf_bits(sum)) >> 31;
+  vu32 truncated = (vu32)vf_bits(sum) + (vu32)rounded_outwards;  // the mask is -1
+  return truncated | (vu32)(inexact & 1);
+}
+
+NNK_INLINE vf32 rounded_sum(vf32 a, vf32 b, int dropped_bits) {
+  uint32_t last_place = UINT32_C(1) << dropped_bits;
+  vu32 bits = sum_rounded_to_odd(a, b);
+  bits = (bits + (last_place / 2 - 1) + (bits >> dropped_bits & 1)) & -last_place;
+  return vf_select(vf_is_nan(a + b), a + b, vf_from_bits((vi32)bits));
+}
+
+NNK_KERNEL void add_rounded(float *sums, const float *terms, int bits, int64_t count) {
+  FOR_PAIRS(sums, sums, terms, count, rounded_sum(x, y, FLT_MANT_DIG - bits));
 }
 
 NNK_INLINE void slide_as(float *to, const float *from, nnk_slide s, nnk_fold fold, int64_t taps) {

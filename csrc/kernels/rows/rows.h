@@ -48,6 +48,8 @@ typedef struct nnk_runs {
 
 enum { NNK_MAX_FOLDED_RUNS = 32768 };  // so that a sum of 16-bit values fits 32 bits
 
+enum { NNK_MAX_SUM_BITS = 22 };  // rounding twice is harmless with two bits to spare
+
 // Output i folds `taps` runs of `width` reals, `tap_stride` reals apart, from real i * stride on.
 typedef struct nnk_slide {
   nnk_fold fold;  // a sum or maximum
@@ -102,6 +104,8 @@ typedef struct nnk_row_kernels {
   void (*combine)(float *to, const float *a, const float *b, nnk_fold fold, int64_t count);
   void (*blend)(float *to, const float *a, float a_weight, const float *b, float b_weight,
                 int64_t count);
+  // sums += terms, with each exact result rounded to 2 to NNK_MAX_SUM_BITS significant bits.
+  void (*add_rounded)(float *sums, const float *terms, int bits, int64_t count);
   void (*mix)(float *to, const nnk_mix *recipe, int64_t count);  // `to` may be a source
   // Folds the runs, at most NNK_MAX_FOLDED_RUNS, into `width` results. Exact for integers.
   void (*fold)(double *to, double *squares, const nnk_runs *runs, nnk_fold fold);

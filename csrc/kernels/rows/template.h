@@ -22,6 +22,7 @@ const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
     .transpose = transpose,
     .combine = combine,
     .blend = blend,
+    .add_rounded = add_rounded,
     .mix = mix,
     .fold = fold_across,
     .fold_along = fold_along,
