@@ -37,6 +37,10 @@ enum {
   NNK_PATCH_MOST_BYTES = 512 << 10,
 };
 
+// A floored convolution passes over two arrays of sums for each segment, and they must stay in the
+// L1 cache beside the patch. Not measured.
+enum { NNK_FLOORED_PATCH_PIXELS = 96 };
+
 // ---- Fast paths
 
 enum {

@@ -25,6 +25,7 @@ typedef struct problem {
   nnk_conv_plan plan;
   nnk_box out;
   values inputs_are, weights_are;
+  int64_t input_limit, weight_limit;  // on the magnitude of an NNK_I16, or 0
   bool has_bias;
   owned_tile in, weights, bias, scale;
   int64_t *integers;      // the exact sums, in the order of FOR_BOX
@@ -152,6 +153,38 @@ static problem matched_problem(int number) {
   return p;
 }
 
+// Any shape, floored. The operands have the ranges that are promised to be exact.
+static problem floored_problem(void) {
+  problem p = random_problem();
+  nnk_conv_plan *plan = &p.plan;
+  bool bytes = one_in(2);
+  plan->in = bytes ? random_format(NNK_U8) : nnk_plain_format(NNK_I16);
+  plan->weights = nnk_plain_format(one_in(8) ? NNK_I8 : NNK_I16);
+  plan->out = nnk_plain_format(NNK_F32);
+  plan->largest_bias = INT64_C(1) << (one_in(6) ? 40 : 12);
+  plan->conv.low = one_in(4) ? -0.75 : -INFINITY;
+  plan->conv.high = INFINITY;
+  plan->conv.floor_channels = ONE_OF(24, 24, 24, 1, 5, 100);
+  plan->conv.floor_bits = ONE_OF(4, 4, 4, 0, 9, 16);
+  plan->conv.floor_each_tap = one_in(3);
+  p.input_limit = 2047;
+  p.weight_limit = bytes ? 2048 : 255;
+  if (!bytes && one_in(3)) {
+    plan->in.zero_point = (int32_t)draw(-1000, 1000);
+    p.input_limit = 1000;
+  }
+  return p;
+}
+
+// Brings an NNK_I16 tile's values within +-limit, keeping those at the ends of the range there.
+static void limit_values(const nnk_tile *tile, int64_t limit) {
+  if (!limit || tile->format.dtype != NNK_I16) return;
+  FOR_BOX(tile->box) {
+    int16_t *value = nnk_tile_at(tile, y, x, c);
+    *value = (int16_t)nnk_clamp(*value * limit / INT16_MAX, -limit, limit);
+  }
+}
+
 // What the outputs read along an axis, with some of it left as padding.
 static nnk_span input_span(const nnk_window *window, int axis, nnk_span out, bool pads) {
   int64_t begin = out.begin * window->stride[axis] - window->pad_begin[axis];
@@ -173,6 +206,8 @@ static void make_operands(problem *p) {
   nnk_span channels = {0, conv->groups * conv->group_outputs};
   p->weights = tile_of((nnk_box){{0, 1}, {0, nnk_conv_terms(conv)}, channels}, plan->weights,
                        p->weights_are);
+  limit_values(&p->in.tile, p->input_limit);
+  limit_values(&p->weights.tile, p->weight_limit);
   nnk_box pixel = {{0, 1}, {0, 1}, channels};
   p->scale = random_tile(pixel, nnk_plain_format(NNK_F32), 0);
   nnk_dtype integer = plan->largest_bias > INT32_MAX ? NNK_I64 : NNK_I32;
@@ -214,6 +249,39 @@ static void sum_window(const problem *p, int64_t y, int64_t x, int64_t c, int64_
   }
 }
 
+// 0 in the padding.
+static int64_t integer_product(const problem *p, int64_t y, int64_t x, int64_t c, int64_t input,
+                               int64_t tap) {
+  const nnk_conv *conv = &p->plan.conv;
+  const nnk_window *window = &conv->window;
+  const nnk_tile *in = &p->in.tile;
+  int64_t ky = tap / window->kernel[1], kx = tap % window->kernel[1];
+  int64_t row = y * window->stride[0] - window->pad_begin[0] + ky * window->dilation[0];
+  int64_t column = x * window->stride[1] - window->pad_begin[1] + kx * window->dilation[1];
+  if (row < in->box.y.begin || row >= in->box.y.end) return 0;
+  if (column < in->box.x.begin || column >= in->box.x.end) return 0;
+  double value = stored_at(in, row, column, c / conv->group_outputs * conv->group_inputs + input);
+  double weight =
+      stored_at(&p->weights.tile, 0, input * window->kernel[0] * window->kernel[1] + tap, c);
+  return (int64_t)((value - p->plan.in.zero_point) * (weight - p->plan.weights.zero_point));
+}
+
+static int64_t floored_sum(const problem *p, int64_t y, int64_t x, int64_t c) {
+  const nnk_conv *conv = &p->plan.conv;
+  int64_t columns = conv->window.kernel[1], unit = INT64_C(1) << conv->floor_bits, total = 0;
+  for (int64_t first = 0; first < conv->group_inputs; first += conv->floor_channels) {
+    nnk_span inputs = {first, nnk_min(first + conv->floor_channels, conv->group_inputs)};
+    int64_t segment = 0;
+    for (int64_t tap = 0; tap < conv->window.kernel[0] * columns; tap++) {
+      FOR_SPAN(input, inputs) segment += integer_product(p, y, x, c, input, tap);
+      if (!conv->floor_each_tap && tap % columns != columns - 1) continue;
+      total += nnk_floor_div(segment, unit) * unit;
+      segment = 0;
+    }
+  }
+  return total;
+}
+
 // Also chooses scales that spread the sums over the output's range, and a little past it.
 static void solve(problem *p) {
   int64_t count = nnk_length(p->out.y) * nnk_length(p->out.x) * nnk_length(p->out.c);
@@ -225,7 +293,12 @@ static void solve(problem *p) {
   FOR_BOX(p->out) {
     p->reals[i] = p->has_bias ? stored_at(&p->bias.tile, 0, 0, c) : 0;
     p->integers[i] = (int64_t)p->reals[i];
-    sum_window(p, y, x, c, &p->integers[i], &p->reals[i], &p->peaks[i]);
+    if (p->plan.conv.floor_channels) {
+      p->integers[i] += floored_sum(p, y, x, c);
+      p->reals[i] = (double)p->integers[i];
+    } else {
+      sum_window(p, y, x, c, &p->integers[i], &p->reals[i], &p->peaks[i]);
+    }
     largest = fmax(largest, fabs(p->reals[i++]));
   }
   bool overflows = one_in(6);
@@ -391,14 +464,92 @@ static int check_long_sums(void) {
   return faults;
 }
 
+// The largest floored sums, either side of the length at which they outgrow 32 bits.
+static int check_long_floored_sums(void) {
+  static const int64_t CHANNELS[] = {4095, 4096, 4113, 9000};
+  int faults = 0;
+  for (int i = 0; i < 2 * (int)NNK_COUNT(CHANNELS); i++) {
+    problem p = {.out = {{0, 1}, {0, 2}, {0, 2}}, .inputs_are = GREATEST, .weight_limit = 2048};
+    p.weights_are = i % 2 ? LEAST : GREATEST;
+    p.plan = (nnk_conv_plan){{{{1, 1}, {1, 1}, {1, 1}},
+                              1,
+                              CHANNELS[i / 2],
+                              2,
+                              -INFINITY,
+                              INFINITY,
+                              .floor_channels = 24,
+                              .floor_bits = 4},
+                             nnk_plain_format(NNK_U8),
+                             nnk_plain_format(NNK_I16),
+                             nnk_plain_format(NNK_F32),
+                             .rows = 1,
+                             .columns = 2};
+    faults += check(p, "long floored", i);
+  }
+  return faults;
+}
+
+// Operands beyond the promised ranges may wrap, but alike on every instruction set and algorithm.
+static int check_floored_overflow(int number) {
+  problem p = floored_problem();
+  p.input_limit = p.weight_limit = 0;
+  make_operands(&p);
+  owned_tile out = random_tile(p.out, p.plan.out, 0);
+  void *first = NULL;
+  int faults = 0;
+  FOR_EACH_ISA(isa) {
+    for (int i = 0; nnk_conv_algorithms[i]; i++) {
+      p.plan.isa = isa;
+      p.plan.algorithm = nnk_conv_algorithms[i];
+      if (p.plan.algorithm->prepare(&p.plan) == NNK_UNSUITED) continue;
+      void *packed = pack(&p), *workspace = allocate(p.plan.workspace_bytes);
+      nnk_conv_run(&p.plan, packed, &p.in.tile, &out.tile, workspace);
+      if (!first) first = memcpy(allocate(out.bytes), out.memory, out.bytes);
+      faults += memcmp(first, out.memory, out.bytes) != 0;
+      restore_tile(&out);
+      free(packed);
+      free(workspace);
+    }
+  }
+  if (faults) printf("overflowing case %d: the results differ\n", number);
+  owned_tile *owned[] = {&p.in, &p.weights, &p.bias, &p.scale, &out};
+  for (size_t i = 0; i < NNK_COUNT(owned); i++) release_tile(owned[i]);
+  free(first);
+  return faults;
+}
+
+static void check_floors_are_validated(void) {
+  static const struct {
+    int64_t channels, bits, each_tap;
+    bool valid;
+  } FLOORS[] = {{24, 4, 0, true},         {682, 16, 0, true},  {683, 4, 0, false},
+                {2048, 4, 1, true},       {2049, 4, 1, false}, {-1, 4, 0, false},
+                {INT64_MAX, 4, 0, false}, {24, -1, 0, false},  {24, 17, 0, false},
+                {24, 4, 2, false}};
+  nnk_format words = nnk_plain_format(NNK_I16), reals = nnk_plain_format(NNK_F32);
+  nnk_conv conv = {{{3, 3}, {1, 1}, {1, 1}}, 1, 3000, 8, -INFINITY, INFINITY};
+  for (size_t i = 0; i < NNK_COUNT(FLOORS); i++) {
+    conv.floor_channels = FLOORS[i].channels;
+    conv.floor_bits = FLOORS[i].bits;
+    conv.floor_each_tap = FLOORS[i].each_tap;
+    REQUIRE(nnk_conv_valid(&conv, words, words, reals) == FLOORS[i].valid, "floors %zu", i);
+    REQUIRE(!nnk_conv_valid(&conv, reals, reals, reals), "floored floats");
+    REQUIRE(!nnk_conv_valid(&conv, words, words, nnk_plain_format(NNK_I64)),
+            "floored partial sums");
+  }
+}
+
 int main(int argc, char **argv) {
   int cases = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 600;
-  int faults = check_long_sums();
+  check_floors_are_validated();
+  int faults = check_long_sums() + check_long_floored_sums();
   for (int i = 0; i < cases; i++) {
     random_state = (uint64_t)i * 0x9e3779b97f4a7c15U;
     faults += check(random_problem(), "random", i);
     faults += check(separable_problem(i), "separable", i);
     if (i % 4 == 0) faults += check(matched_problem(i / 4), "matched", i);
+    if (i % 2 == 0) faults += check(floored_problem(), "floored", i);
+    if (i % 8 == 3) faults += check_floored_overflow(i);
     if (i % 4 == 1) faults += check(sliding_problem(i / 4), "sliding", i);
   }
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {

@@ -40,7 +40,7 @@ typedef struct nnk_conv_algorithm {
   }
 
 extern const nnk_conv_algorithm nnk_conv_direct, nnk_conv_inner, nnk_conv_depthwise,
-    nnk_conv_winograd_2, nnk_conv_winograd_4;
+    nnk_conv_winograd_2, nnk_conv_winograd_4, nnk_conv_floored;
 extern const nnk_conv_algorithm *const nnk_conv_algorithms[];  // ends with NULL
 
 static inline bool nnk_conv_is_float(const nnk_conv_plan *plan) {
@@ -53,7 +53,7 @@ static inline bool nnk_is_3x3_at_stride_1(const nnk_window *window) {
 }
 
 static inline bool nnk_suits_winograd(const nnk_conv *conv) {
-  return conv->groups == 1 && nnk_is_3x3_at_stride_1(&conv->window);
+  return conv->groups == 1 && !conv->floor_channels && nnk_is_3x3_at_stride_1(&conv->window);
 }
 
 // How many products make one sum. Saturates.

@@ -2,11 +2,15 @@
 #include <math.h>
 
 #include "base/limits.h"
-#include "kernels/conv/algorithm.h"
+#include "kernels/conv/sums.h"
 
-const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_depthwise,  &nnk_conv_direct,
-                                                         &nnk_conv_inner,      &nnk_conv_winograd_2,
-                                                         &nnk_conv_winograd_4, NULL};
+const nnk_conv_algorithm *const nnk_conv_algorithms[] = {&nnk_conv_depthwise,
+                                                         &nnk_conv_direct,
+                                                         &nnk_conv_inner,
+                                                         &nnk_conv_winograd_2,
+                                                         &nnk_conv_winograd_4,
+                                                         &nnk_conv_floored,
+                                                         NULL};
 
 static bool holds(nnk_dtype dtype, double value) {
   nnk_span range = nnk_range_of(dtype);
@@ -19,6 +23,16 @@ static bool is_activation(nnk_format format) {
 
 static bool is_dimension(int64_t count) { return count >= 1 && count <= NNK_MAX_DIM; }
 
+static bool floors_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk_format out) {
+  if (conv->floor_channels < 0 || conv->floor_channels > NNK_MAX_DIM) return false;
+  if (conv->floor_bits < 0 || conv->floor_bits > NNK_MOST_FLOOR_BITS) return false;
+  if (conv->floor_each_tap != 0 && conv->floor_each_tap != 1) return false;
+  if (!conv->floor_channels) return true;
+  int64_t terms = nnk_segment_taps(conv) * nnk_min(conv->floor_channels, conv->group_inputs);
+  return in.dtype != NNK_F32 && out.dtype == NNK_F32 && nnk_weights_fit(weights, 2) &&
+         terms <= NNK_MOST_SEGMENT_TERMS;
+}
+
 bool nnk_conv_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk_format out) {
   if (!nnk_window_valid(&conv->window) || !is_dimension(conv->groups) ||
       !is_dimension(conv->group_inputs) || !is_dimension(conv->group_outputs) ||
@@ -26,6 +40,7 @@ bool nnk_conv_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk
       !is_dimension(conv->groups * conv->group_outputs) || !is_dimension(nnk_conv_terms(conv))) {
     return false;
   }
+  if (!floors_valid(conv, in, weights, out)) return false;
   bool ordered = conv->low <= conv->high;
   if (in.dtype == NNK_F32) return weights.dtype == NNK_F32 && out.dtype == NNK_F32 && ordered;
   if (!is_activation(in) || !holds(weights.dtype, weights.zero_point)) return false;

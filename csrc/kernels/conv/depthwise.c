@@ -4,6 +4,8 @@
 // At stride 1, two rows of outputs share the same pairs: with input rows (a, b) and (c, d), the
 // first takes weights (w0, w1) and (w2, 0), and the second (0, w0) and (w1, w2). These are the two
 // "phases" of the weights, and they halve the packing.
+//
+// Floored sums must keep the rows apart, so there the second row of each pair has weights of zero.
 #include "kernels/conv/blocks.h"
 #include "kernels/conv/patch.h"
 #include "kernels/conv/sums.h"
@@ -13,16 +15,18 @@ enum { MOST_ROWS = 64, MOST_TAPS = 4096, SUM_ROWS = 2 };
 // The workspace, as offsets.
 typedef struct regions {
   nnk_patch patch;
-  int64_t blank, inputs, end;  // the sums come first
+  int64_t segment, blank, inputs, end;  // the sums come first
 } regions;
 
 typedef struct __attribute__((may_alias)) layout {
   const nnk_arithmetic *arithmetic;
   int64_t lanes, unit, phases;
+  int paired_rows;    // of the window, in one unit of weights
   nnk_window window;  // over paired rows, for one row of outputs in each phase
   int64_t taps;
-  int64_t weights, tap_bytes;  // the offset of the packed weights, and their stride
-  int64_t block_weights;       // their offset in the order for blocks, or 0
+  int64_t weights, tap_bytes;   // the offset of the packed weights, and their stride
+  int64_t block_weights;        // their offset in the order for blocks, or 0
+  int64_t starts, start_bytes;  // the offset of what floored segments start from, and their stride
   regions at;
 } layout;
 
@@ -31,14 +35,14 @@ NNK_KEPT_IN_PLAN(layout)
 static layout lay_out(const nnk_conv_plan *plan) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
   layout it = {nnk_conv_is_float(plan) ? kernels->reals : kernels->words, kernels->lanes};
-  int depth = it.arithmetic->depth;
-  it.unit = (int64_t)it.arithmetic->size * depth;
+  it.unit = (int64_t)it.arithmetic->size * it.arithmetic->depth;
+  it.paired_rows = plan->conv.floor_channels ? 1 : it.arithmetic->depth;
   it.window = plan->conv.window;
   bool shares = it.window.stride[0] * it.window.dilation[0] == 1 && it.window.kernel[0] % 2;
-  it.phases = shares ? depth : 1;
-  it.window.kernel[0] = nnk_ceil_div(it.window.kernel[0], depth);
+  it.phases = shares ? it.paired_rows : 1;
+  it.window.kernel[0] = nnk_ceil_div(it.window.kernel[0], it.paired_rows);
   it.window.stride[0] *= it.phases;
-  it.window.dilation[0] *= depth;
+  it.window.dilation[0] *= it.paired_rows;
   it.taps = it.window.kernel[0] * it.window.kernel[1];
   it.weights = 2 * nnk_channel_array_bytes(plan->conv.groups);
   it.tap_bytes = nnk_round_up(plan->conv.groups, it.lanes) * it.unit;
@@ -56,7 +60,9 @@ static regions divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   int64_t pixels = (small ? NNK_SMALL_MAP * NNK_SMALL_MAP : NNK_PATCH_PIXELS) / it->phases;
   regions at = {nnk_fit_patch(&it->window, rows, plan->columns, pixel_bytes, pixels,
                               small ? NNK_DEPTHWISE_SMALL_MAP_BYTES : NNK_DEPTHWISE_PATCH_BYTES)};
-  at.blank = nnk_sums_bytes(SUM_ROWS * at.patch.x.outputs, NNK_BLOCK);
+  at.segment = nnk_sums_bytes(SUM_ROWS * at.patch.x.outputs, NNK_BLOCK);
+  at.blank =
+      at.segment + (plan->conv.floor_channels ? nnk_sums_bytes(at.patch.x.outputs, NNK_BLOCK) : 0);
   at.inputs = nnk_conv_then(at.blank, NNK_BLOCK_BYTES);
   at.end = nnk_conv_then(at.inputs, nnk_patch_bytes(&at.patch));
   return at;
@@ -72,7 +78,11 @@ static double prepare(nnk_conv_plan *plan) {
   layout it = lay_out(plan);
   if (it.window.kernel[0] > MOST_ROWS || it.taps > MOST_TAPS) return NNK_UNSUITED;
   plan->packed_bytes = nnk_conv_then(it.weights, it.phases * it.taps * it.tap_bytes);
-  if (nnk_block_weights_bytes(plan)) {
+  if (conv->floor_channels) {
+    it.starts = plan->packed_bytes;
+    it.start_bytes = nnk_channel_array_bytes(conv->groups);
+    plan->packed_bytes += nnk_segment_count(conv) * it.start_bytes;
+  } else if (nnk_block_weights_bytes(plan)) {
     it.block_weights = plan->packed_bytes;
     plan->packed_bytes += nnk_block_weights_bytes(plan);
   }
@@ -82,15 +92,24 @@ static double prepare(nnk_conv_plan *plan) {
   return 0;  // nothing else comes close
 }
 
+static void pack_segment_starts(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
+  const layout *it = layout_of(plan);
+  unsigned char *to = (unsigned char *)packed + it->starts + 4 * filter->group;
+  int64_t taps = nnk_segment_taps(&plan->conv);
+  for (int64_t tap = 0; tap < it->taps; tap += taps, to += it->start_bytes)
+    nnk_pack_segment_start(plan, filter, (nnk_segment){{tap, tap + taps}, {0, 1}}, 0, to);
+}
+
 static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
   const layout *it = layout_of(plan);
   nnk_pack_bias_and_scale(plan, filter, 0, packed, plan->conv.groups, filter->group);
+  if (it->starts) pack_segment_starts(plan, filter, packed);
   if (it->block_weights)
     nnk_pack_block_weights(plan, filter, (unsigned char *)packed + it->block_weights);
   unsigned char *weights = (unsigned char *)packed + it->weights + filter->group * it->unit;
   const int64_t *kernel = plan->conv.window.kernel;
   int size = it->arithmetic->size;
-  int depth = it->arithmetic->depth;
+  int depth = it->paired_rows;
   for (int phase = 0; phase < it->phases; phase++, weights += it->taps * it->tap_bytes) {
     for (int ky = 0; ky < kernel[0]; ky++) {
       int row = ky + phase;
@@ -112,7 +131,7 @@ typedef struct work {
   const nnk_tile *out;
   nnk_sum_bounds bounds;
   const unsigned char *packed;
-  unsigned char *sums, *inputs;
+  unsigned char *sums, *segment, *inputs;
   int64_t row_bytes;  // of the patch
 } work;
 
@@ -187,6 +206,35 @@ static void pack_patch(const work *w, nnk_box box) {
   nnk_pack_patch(&w->packer, &patch, &box, w->inputs);
 }
 
+// Makes the sums that `whole` asks for a segment at a time. They start at channel `first_channel`.
+static void sum_floored(const work *w, const nnk_depthwise_args *whole, int64_t first_channel) {
+  const nnk_conv *conv = &w->plan->conv;
+  nnk_depthwise_args part = *whole;
+  const unsigned char *row = NULL;
+  part.rows = &row;
+  part.row_count = 1;
+  part.taps = nnk_segment_taps(conv);
+  part.bias = w->packed + w->it->starts + 4 * first_channel;
+  part.to = w->segment;
+  nnk_floor_args adding = {.segment = w->segment,
+                           .sums = whole->to,
+                           .stride = NNK_BLOCK_BYTES,
+                           .pixels = whole->pixels,
+                           .channels = whole->channels,
+                           .bias = whole->bias,
+                           .mask = nnk_floor_mask(conv)};
+  for (int64_t ky = 0; ky < whole->row_count; ky++) {
+    for (int64_t kx = 0; kx < whole->taps; kx += part.taps) {
+      row = whole->rows[ky] + kx * whole->tap_stride;
+      part.weights = whole->weights + ky * whole->weights_row_stride + kx * whole->weights_stride;
+      w->it->arithmetic->depthwise(&part);
+      nnk_microkernels_for(w->plan->isa)->add_floored(&adding);
+      part.bias += w->it->start_bytes;
+      adding.bias = NULL;
+    }
+  }
+}
+
 static void run_patch(const work *w, const nnk_box *box) {
   const layout *it = w->it;
   const nnk_patch *patch = w->patch;
@@ -218,7 +266,10 @@ static void run_patch(const work *w, const nnk_box *box) {
     int64_t end = box->y.begin + row + 1;
     args.to = straight ? nnk_tile_at(w->out, end - 1, box->x.begin, box->c.begin)
                        : w->sums + waiting * sums.row_stride;
-    it->arithmetic->depthwise(&args);
+    if (it->starts)
+      sum_floored(w, &args, box->c.begin);
+    else
+      it->arithmetic->depthwise(&args);
     if (straight || (waiting + 1 < SUM_ROWS && end < box->y.end)) continue;
     nnk_finish_box(w->plan, &sums, &(nnk_box){{end - waiting - 1, end}, box->x, box->c}, w->out);
   }
@@ -262,6 +313,7 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   w.row_bytes = nnk_patch_row_bytes(w.patch);
   w.packed = packed;
   w.sums = memory;
+  w.segment = memory + at->segment;
   w.inputs = memory + at->inputs;
   nnk_box all = out->box, done = {0};
   if (w.it->block_weights) {

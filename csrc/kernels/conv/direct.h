@@ -1,7 +1,7 @@
 // Convolution as a matrix product that reads its left operand straight from a patch, through a
 // pointer for each pixel and an offset for each iteration of the sum. "direct" has an output
-// channel in each lane, and takes every convolution; "inner", for very few output channels, has its
-// lanes along the sum. direct_layout.c lays both out, and direct.c runs them.
+// channel in each lane, and takes any exact convolution; "inner", for very few output channels, has
+// its lanes along the sum. direct_layout.c lays both out, and direct.c runs them.
 #pragma once
 
 #include "kernels/conv/patch.h"

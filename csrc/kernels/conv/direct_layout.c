@@ -112,6 +112,7 @@ static double computing_cycles(const nnk_direct *it) {
 }
 
 double nnk_prepare_direct(nnk_conv_plan *plan) {
+  if (plan->conv.floor_channels) return NNK_UNSUITED;
   nnk_direct it = lay_out(plan);
   if (it.inner && !suits_inner(plan, &it)) return NNK_UNSUITED;
   nnk_direct_regions at = it.at = divide_workspace(plan, &it);

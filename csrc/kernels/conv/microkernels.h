@@ -158,6 +158,16 @@ typedef struct nnk_gather_args {
   const unsigned char *bias;  // NULL adds to the sums that are there
 } nnk_gather_args;
 
+// sums[p][c] += segment[p][c] & mask, in int32 that may wrap. Works in whole vectors of channels.
+typedef struct nnk_floor_args {
+  const unsigned char *segment;
+  unsigned char *sums;
+  ptrdiff_t stride;  // of both
+  int64_t pixels, channels;
+  const unsigned char *bias;  // what the sums start from, or NULL to add to those that are there
+  int32_t mask;
+} nnk_floor_args;
+
 // Scales, rounds, clamps and stores rows of one block's sums.
 typedef struct nnk_finish_args {
   const unsigned char *sums;
@@ -202,6 +212,7 @@ typedef struct nnk_microkernels {
   const nnk_arithmetic *reals, *words;  // float32 and int16
   const nnk_arithmetic *bytes;          // uint8 by int8; NULL without dot-product instructions
   const nnk_arithmetic *compact;        // words by int8, widened as they are loaded; or NULL
+  void (*add_floored)(const nnk_floor_args *args);
   void (*finish)(const nnk_finish_args *args);
   // Whether scaling leaves every int32 sum within that type's range. Reads whole vectors.
   bool (*scales_shrink)(const float *scale, int64_t channels);

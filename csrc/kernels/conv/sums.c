@@ -1,6 +1,7 @@
 #include "kernels/conv/sums.h"
 
 #include <math.h>
+#include <string.h>
 
 _Alignas(NNK_SLACK) const unsigned char nnk_no_bias[4 * NNK_WIDEST_BLOCK] = {0};
 
@@ -15,19 +16,44 @@ bool nnk_weights_fit(nnk_format weights, int size) {
   return have.begin - weights.zero_point >= room.begin && have.end - weights.zero_point <= room.end;
 }
 
+// Without the bias. Saturates.
+static int64_t largest_sum(const nnk_conv_plan *plan) {
+  const nnk_conv *conv = &plan->conv;
+  if (conv->floor_channels) {
+    int64_t lost_to_floors = nnk_segment_count(conv) << conv->floor_bits;
+    return nnk_conv_terms(conv) * NNK_LARGEST_FLOORED_PRODUCT + lost_to_floors;
+  }
+  return nnk_saturating_mul(nnk_conv_terms(conv), nnk_reach(plan->in) * nnk_reach(plan->weights));
+}
+
 bool nnk_sums_are_narrow(const nnk_conv_plan *plan) {
-  int64_t products = nnk_saturating_mul(nnk_conv_terms(&plan->conv),
-                                        nnk_reach(plan->in) * nnk_reach(plan->weights));
   return plan->out.dtype != NNK_I64 &&
-         nnk_saturating_add(products, plan->largest_bias) <= INT32_MAX;
+         nnk_saturating_add(largest_sum(plan), plan->largest_bias) <= INT32_MAX;
+}
+
+// What a packed input lacks of its distance from the zero point.
+static int64_t input_shift(const nnk_conv_plan *plan, int centre) {
+  return (plan->in.dtype == NNK_U8 ? centre : 0) - plan->in.zero_point;
 }
 
 int64_t nnk_centred_bias(const nnk_conv_plan *plan, const nnk_filter *filter, int centre) {
-  int64_t shift = (plan->in.dtype == NNK_U8 ? centre : 0) - plan->in.zero_point;
+  if (plan->conv.floor_channels) return filter->integer_bias;  // each segment is centred by itself
+  int64_t shift = input_shift(plan, centre);
   int64_t terms = shift ? nnk_conv_terms(&plan->conv) : 0;
   int64_t total = 0;
   for (int64_t i = 0; i < terms; i++) total += nnk_integer_weight(plan, filter, i);
   return nnk_wrapping_add(filter->integer_bias, shift * total);
+}
+
+void nnk_pack_segment_start(const nnk_conv_plan *plan, const nnk_filter *filter,
+                            nnk_segment segment, int centre, void *to) {
+  int64_t taps = plan->conv.window.kernel[0] * plan->conv.window.kernel[1];
+  int64_t total = 0;
+  for (int64_t c = segment.channels.begin; c < segment.channels.end; c++)
+    for (int64_t tap = segment.taps.begin; tap < segment.taps.end; tap++)
+      total += nnk_integer_weight(plan, filter, c * taps + tap);
+  uint32_t start = (uint32_t)(input_shift(plan, centre) * total);
+  memcpy(to, &start, sizeof start);
 }
 
 void nnk_pack_bias_and_scale(const nnk_conv_plan *plan, const nnk_filter *filter, int centre,

@@ -16,6 +16,42 @@ bool nnk_sums_are_narrow(const nnk_conv_plan *plan);
 // The bias for products of inputs that have `centre` taken off instead of their zero point.
 int64_t nnk_centred_bias(const nnk_conv_plan *plan, const nnk_filter *filter, int centre);
 
+// ---- Floored sums, which are made of segments: see nnk_conv. The limits keep one within 32 bits.
+
+enum {
+  NNK_MOST_SEGMENT_TERMS = 2048,
+  NNK_LARGEST_FLOORED_PRODUCT = 1 << 19,
+  NNK_MOST_FLOOR_BITS = 16,
+};
+
+// The terms of a segment: taps in row-major order, by input channels of the group.
+typedef struct nnk_segment {
+  nnk_span taps, channels;
+} nnk_segment;
+
+static inline int64_t nnk_segment_taps(const nnk_conv *conv) {
+  return conv->floor_each_tap ? 1 : conv->window.kernel[1];
+}
+
+// For each run of channels.
+static inline int64_t nnk_window_segments(const nnk_conv *conv) {
+  return conv->window.kernel[0] * (conv->floor_each_tap ? conv->window.kernel[1] : 1);
+}
+
+static inline int64_t nnk_segment_count(const nnk_conv *conv) {
+  return nnk_window_segments(conv) * nnk_ceil_div(conv->group_inputs, conv->floor_channels);
+}
+
+// Flooring is an AND with this.
+static inline int32_t nnk_floor_mask(const nnk_conv *conv) { return -(1 << conv->floor_bits); }
+
+// Stores the int32 that a segment's sum starts from, for inputs that have `centre` taken off
+// instead of their zero point.
+void nnk_pack_segment_start(const nnk_conv_plan *plan, const nnk_filter *filter,
+                            nnk_segment segment, int centre, void *to);
+
+// ---- Packing and finishing
+
 // Packed weights begin with a bias (float or int32) and then a scale for each of `channels`.
 static inline int64_t nnk_channel_array_bytes(int64_t channels) {
   return nnk_round_up(4 * (channels + NNK_WIDEST_BLOCK), NNK_ALIGNMENT);

@@ -102,6 +102,7 @@ static const nnk_microkernels MICROKERNELS = {
 #ifdef COMPACT_WEIGHTS
     .compact = &COMPACT,
 #endif
+    .add_floored = add_floored,
     .finish = finish,
     .scales_shrink = scales_shrink,
 };

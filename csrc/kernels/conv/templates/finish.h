@@ -141,6 +141,26 @@ NNK_INLINE void finish_each(nnk_finish_args args, nnk_dtype dtype, bool real_sum
   }
 }
 
+NNK_INLINE void add_floored_to(nnk_floor_args args, const unsigned char *before,
+                               ptrdiff_t before_stride) {
+  for (ptrdiff_t channel = 0; channel < 4 * args.channels; channel += VECTOR_BYTES) {
+#pragma GCC unroll 4
+    for (int64_t p = 0; p < args.pixels; p++) {
+      ptrdiff_t at = p * args.stride + channel;
+      vu32 floored = (vu32)(vi_load(args.segment + at) & args.mask);
+      vu32 so_far = (vu32)vi_load(before + p * before_stride + channel);
+      vi_store(args.sums + at, (vi32)(so_far + floored));
+    }
+  }
+}
+
+NNK_KERNEL void add_floored(const nnk_floor_args *args) {
+  if (args->bias)
+    add_floored_to(*args, args->bias, 0);
+  else
+    add_floored_to(*args, args->sums, args->stride);
+}
+
 NNK_KERNEL bool scales_shrink(const float *scale, int64_t channels) {
   vi32 small = vi_splat(-1);
   for (int64_t c = 0; c < channels; c += NNK_LANES) {
