@@ -5,7 +5,7 @@
 #include "base/limits.h"
 #include "kernels/rows/rows.h"
 
-enum { CAPACITY = 2048 };  // reals in a line, unless one output has more taps
+enum { MOST_POSITION_BITS = 24, GUARD_BITS = 2 };
 
 // ---- Geometry
 
@@ -19,6 +19,7 @@ static bool axis_valid(const nnk_resample_axis *axis) {
 bool nnk_resample_valid(const nnk_resample *resample) {
   return resample->filter >= NNK_NEAREST && resample->filter <= NNK_CUBIC &&
          resample->tie >= NNK_PREFER_FLOOR && resample->tie <= NNK_CEIL &&
+         resample->position_bits >= 0 && resample->position_bits <= MOST_POSITION_BITS &&
          fabs(resample->cubic_a) <= 1e6 && axis_valid(&resample->axes[0]) &&
          axis_valid(&resample->axes[1]);
 }
@@ -31,12 +32,6 @@ static double radius(const nnk_resample *resample, const nnk_resample_axis *axis
   return (resample->filter == NNK_CUBIC ? 2 : 1) * axis->support;
 }
 
-// Samples further outside than the filter reaches are all alike.
-static double sample_position(const nnk_resample_axis *axis, int64_t output, double reach) {
-  double position = ((double)output * axis->step + axis->start) / axis->divisor;
-  return fmin(fmax(position, -reach - 1), (double)axis->in_size + reach);
-}
-
 static double nearest(double position, int64_t tie) {
   double below = floor(position), fraction = position - below;
   bool up = tie == NNK_CEIL          ? fraction > 0
@@ -45,10 +40,25 @@ static double nearest(double position, int64_t tie) {
   return below + up;
 }
 
+static double round_half_up(double position, int64_t fractional_bits) {
+  double units = (double)(INT64_C(1) << fractional_bits);
+  return nearest(position * units, NNK_PREFER_CEIL) / units;
+}
+
+// Samples further outside than the filter reaches are all alike.
+static double sample_position(const nnk_resample *resample, const nnk_resample_axis *axis,
+                              int64_t output, double reach) {
+  double position = ((double)output * axis->step + axis->start) / axis->divisor;
+  int64_t bits = resample->position_bits;
+  if (bits && resample->filter == NNK_LINEAR)
+    position = round_half_up(round_half_up(position, bits + GUARD_BITS), bits);
+  return fmin(fmax(position, -reach - 1), (double)axis->in_size + reach);
+}
+
 // The positions that an output weighs, some of which may be past the edges.
 static nnk_span footprint(const nnk_resample *resample, const nnk_resample_axis *axis,
                           int64_t output) {
-  double reach = radius(resample, axis), position = sample_position(axis, output, reach);
+  double reach = radius(resample, axis), position = sample_position(resample, axis, output, reach);
   if (reach > 0)
     return (nnk_span){(int64_t)floor(position - reach) + 1, (int64_t)ceil(position + reach)};
   int64_t index = (int64_t)nearest(
@@ -81,7 +91,7 @@ int64_t nnk_resample_taps(const nnk_resample *resample, int axis) {
 typedef struct axis_table {
   nnk_taps *taps;
   float *weights;
-  int64_t weight_step;
+  int64_t weight_stride;
 } axis_table;
 
 static int64_t axis_table_bytes(const nnk_resample *resample, int axis) {
@@ -116,7 +126,8 @@ static nnk_taps weigh_output(const nnk_resample *resample, int axis, int64_t out
   nnk_span all = footprint(resample, along, output), kept = inside(along, all);
   kept.end = nnk_min(kept.end, kept.begin + nnk_resample_taps(resample, axis));
   nnk_taps taps = {(int32_t)kept.begin, (int32_t)nnk_length(kept)};
-  double reach = radius(resample, along), position = sample_position(along, output, reach);
+  double reach = radius(resample, along),
+         position = sample_position(resample, along, output, reach);
   weights[0] = 1;
   if (reach == 0) return taps;
 
@@ -136,7 +147,7 @@ void nnk_resample_prepare(const nnk_resample *resample, void *tables) {
   for (int axis = 0; axis < 2; axis++) {
     axis_table table = find_table(resample, tables, axis);
     for (int64_t i = 0; i < resample->axes[axis].out_size; i++)
-      table.taps[i] = weigh_output(resample, axis, i, table.weights + i * table.weight_step);
+      table.taps[i] = weigh_output(resample, axis, i, table.weights + i * table.weight_stride);
   }
 }
 
@@ -151,7 +162,7 @@ typedef struct resampler {
 } resampler;
 
 static int64_t line_capacity(const nnk_resample *resample) {
-  return nnk_round_up(nnk_max(CAPACITY, nnk_resample_taps(resample, 1)), NNK_MAX_LANES);
+  return nnk_round_up(nnk_max(NNK_LINE_REALS, nnk_resample_taps(resample, 1)), NNK_MAX_LANES);
 }
 
 int64_t nnk_resample_workspace_bytes(const nnk_resample *resample) {
@@ -168,9 +179,9 @@ static nnk_span columns_read(const resampler *r, nnk_span x) {
 
 static nnk_filter_row filter_row(const resampler *r, nnk_span x, int64_t channels, int64_t origin) {
   const axis_table *table = &r->columns;
-  return (nnk_filter_row){table->taps + x.begin, table->weights + x.begin * table->weight_step,
+  return (nnk_filter_row){table->taps + x.begin, table->weights + x.begin * table->weight_stride,
                           nnk_length(x),         channels,
-                          table->weight_step,    origin};
+                          table->weight_stride,  origin};
 }
 
 // Nearest neighbours in one format are a copy, and a row that repeats is a cheaper one.
@@ -193,7 +204,7 @@ static void pick_nearest(const resampler *r) {
 
 static void filter_down(const resampler *r, int64_t y, nnk_span columns, nnk_span c) {
   nnk_taps taps = r->rows.taps[y];
-  const float *weights = r->rows.weights + y * r->rows.weight_step;
+  const float *weights = r->rows.weights + y * r->rows.weight_stride;
   int64_t count = nnk_length(columns) * nnk_length(c);
   nnk_pixels pixels = nnk_tile_pixels(r->in, taps.first, columns, c);
   const float *first = nnk_read_pixels(r->kernels, &pixels, r->line, r->scratch);
@@ -220,7 +231,7 @@ static void filter_outputs(const resampler *r, int64_t y, nnk_span x, nnk_span c
 
 static void filter_box(const resampler *r) {
   nnk_box box = r->out->box;
-  int64_t channels = nnk_min(nnk_length(box.c), r->capacity / r->columns.weight_step);
+  int64_t channels = nnk_min(nnk_length(box.c), r->capacity / r->columns.weight_stride);
   int64_t pixels = r->capacity / channels;
   for (int64_t y = box.y.begin; y < box.y.end; y++) {
     for (nnk_span x = {box.x.begin, 0}; x.begin < box.x.end; x.begin = x.end) {

@@ -40,7 +40,7 @@ typedef struct nnk_conv_algorithm {
   }
 
 extern const nnk_conv_algorithm nnk_conv_direct, nnk_conv_inner, nnk_conv_depthwise,
-    nnk_conv_winograd_2, nnk_conv_winograd_4;
+    nnk_conv_winograd_2, nnk_conv_winograd_4, nnk_conv_floored;
 extern const nnk_conv_algorithm *const nnk_conv_algorithms[];  // ends with NULL
 
 static inline bool nnk_conv_is_float(const nnk_conv_plan *plan) {
@@ -53,7 +53,7 @@ static inline bool nnk_is_3x3_at_stride_1(const nnk_window *window) {
 }
 
 static inline bool nnk_suits_winograd(const nnk_conv *conv) {
-  return conv->groups == 1 && nnk_is_3x3_at_stride_1(&conv->window);
+  return conv->groups == 1 && !conv->floor_channels && nnk_is_3x3_at_stride_1(&conv->window);
 }
 
 // How many products make one sum. Saturates.
@@ -102,7 +102,12 @@ static inline int64_t nnk_conv_then(int64_t offset, int64_t bytes) {
 
 // The cycles lost to each pass over packed weights that do not stay in the L2 cache.
 static inline double nnk_fetch_cycles(int64_t bytes) {
-  return bytes < (256 << 10) ? 0 : (double)bytes / (bytes < (2 << 20) ? 32 : 8);
+  if (bytes < NNK_FETCH_FREE_BYTES) return 0;
+  return (double)bytes / (bytes < NNK_FETCH_NEAR_BYTES ? NNK_FETCH_NEAR_RATE : NNK_FETCH_FAR_RATE);
+}
+
+static inline bool nnk_has_small_boxes(const nnk_conv_plan *plan) {
+  return plan->rows <= NNK_SMALL_MAP && plan->columns <= NNK_SMALL_MAP;
 }
 
 // The values of an 8- or 16-bit operand type; empty for any other.

@@ -1,6 +1,9 @@
 #include "kernels/conv/sums.h"
 
 #include <math.h>
+#include <string.h>
+
+_Alignas(NNK_SLACK) const unsigned char nnk_no_bias[4 * NNK_WIDEST_BLOCK] = {0};
 
 int64_t nnk_reach(nnk_format format) {
   nnk_span range = nnk_range_of(format.dtype);
@@ -13,19 +16,44 @@ bool nnk_weights_fit(nnk_format weights, int size) {
   return have.begin - weights.zero_point >= room.begin && have.end - weights.zero_point <= room.end;
 }
 
+// Without the bias. Saturates.
+static int64_t largest_sum(const nnk_conv_plan *plan) {
+  const nnk_conv *conv = &plan->conv;
+  if (conv->floor_channels) {
+    int64_t lost_to_floors = nnk_segment_count(conv) << conv->floor_bits;
+    return nnk_conv_terms(conv) * NNK_LARGEST_FLOORED_PRODUCT + lost_to_floors;
+  }
+  return nnk_saturating_mul(nnk_conv_terms(conv), nnk_reach(plan->in) * nnk_reach(plan->weights));
+}
+
 bool nnk_sums_are_narrow(const nnk_conv_plan *plan) {
-  int64_t products = nnk_saturating_mul(nnk_conv_terms(&plan->conv),
-                                        nnk_reach(plan->in) * nnk_reach(plan->weights));
   return plan->out.dtype != NNK_I64 &&
-         nnk_saturating_add(products, plan->largest_bias) <= INT32_MAX;
+         nnk_saturating_add(largest_sum(plan), plan->largest_bias) <= INT32_MAX;
+}
+
+// What a packed input lacks of its distance from the zero point.
+static int64_t input_shift(const nnk_conv_plan *plan, int centre) {
+  return (plan->in.dtype == NNK_U8 ? centre : 0) - plan->in.zero_point;
 }
 
 int64_t nnk_centred_bias(const nnk_conv_plan *plan, const nnk_filter *filter, int centre) {
-  int64_t shift = (plan->in.dtype == NNK_U8 ? centre : 0) - plan->in.zero_point;
+  if (plan->conv.floor_channels) return filter->integer_bias;  // each segment is centred by itself
+  int64_t shift = input_shift(plan, centre);
   int64_t terms = shift ? nnk_conv_terms(&plan->conv) : 0;
   int64_t total = 0;
   for (int64_t i = 0; i < terms; i++) total += nnk_integer_weight(plan, filter, i);
   return nnk_wrapping_add(filter->integer_bias, shift * total);
+}
+
+void nnk_pack_segment_start(const nnk_conv_plan *plan, const nnk_filter *filter,
+                            nnk_segment segment, int centre, void *to) {
+  int64_t taps = plan->conv.window.kernel[0] * plan->conv.window.kernel[1];
+  int64_t total = 0;
+  for (int64_t c = segment.channels.begin; c < segment.channels.end; c++)
+    for (int64_t tap = segment.taps.begin; tap < segment.taps.end; tap++)
+      total += nnk_integer_weight(plan, filter, c * taps + tap);
+  uint32_t start = (uint32_t)(input_shift(plan, centre) * total);
+  memcpy(to, &start, sizeof start);
 }
 
 void nnk_pack_bias_and_scale(const nnk_conv_plan *plan, const nnk_filter *filter, int centre,
@@ -64,19 +92,19 @@ const nnk_sum_bounds *nnk_unless_unbounded(const nnk_sum_bounds *bounds) {
 void nnk_finish_box(const nnk_conv_plan *plan, const nnk_sums *sums, const nnk_box *box,
                     const nnk_tile *out) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
-  nnk_finish_job job = {.real_sums = sums->real,
-                        .scale = nnk_conv_is_float(plan) ? NULL : sums->scale,
-                        .to_stride = out->pixel_stride,
-                        .to_row_stride = out->row_stride,
-                        .sums_stride = sums->stride,
-                        .sums_row_stride = sums->row_stride,
-                        .pixels = nnk_length(box->x),
-                        .channels = nnk_length(box->c),
-                        .ending = nnk_conv_ending(plan)};
-  for (int64_t y = box->y.begin; y < box->y.end; y += job.rows) {
-    job.rows = nnk_unwrapped_rows(out, y, box->y.end);
-    job.sums = sums->first + (y - box->y.begin) * sums->row_stride;
-    job.to = nnk_tile_at(out, y, box->x.begin, box->c.begin);
-    kernels->finish(&job);
+  nnk_finish_args args = {.real_sums = sums->real,
+                          .scale = nnk_conv_is_float(plan) ? NULL : sums->scale,
+                          .to_stride = out->pixel_stride,
+                          .to_row_stride = out->row_stride,
+                          .sums_stride = sums->stride,
+                          .sums_row_stride = sums->row_stride,
+                          .pixels = nnk_length(box->x),
+                          .channels = nnk_length(box->c),
+                          .ending = nnk_conv_ending(plan)};
+  for (int64_t y = box->y.begin; y < box->y.end; y += args.rows) {
+    args.rows = nnk_unwrapped_rows(out, y, box->y.end);
+    args.sums = sums->first + (y - box->y.begin) * sums->row_stride;
+    args.to = nnk_tile_at(out, y, box->x.begin, box->c.begin);
+    kernels->finish(&args);
   }
 }

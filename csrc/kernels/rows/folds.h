@@ -1,6 +1,8 @@
 // Template: sums, maxima and filters, for pooling, reducing and resampling.
 #pragma once
 
+#include <float.h>
+
 #include "kernels/rows/convert.h"
 #include "kernels/rows/elementary.h"
 
@@ -39,12 +41,34 @@ NNK_KERNEL void blend(float *to, const float *a, float a_weight, const float *b,
     FOR_PAIRS(to, a, a, count, x * a_weight);
 }
 
+// The bits of a + b, where an inexact sum takes the neighbour whose last bit is set. It then cannot
+// pass for a tie when it is rounded again.
+NNK_INLINE vu32 sum_rounded_to_odd(vf32 a, vf32 b) {
+  vf32 sum = a + b, b_part = sum - a;
+  vf32 lost = (a - (sum - b_part)) + (b - b_part);  // exactly, by Knuth's two-sum
+  vi32 inexact = vf_less(vf_splat(0), vf_abs(lost));
+  vi32 rounded_outwards = inexact & (vf_bits(lost) ^ vf_bits(sum)) >> 31;
+  vu32 truncated = (vu32)vf_bits(sum) + (vu32)rounded_outwards;  // the mask is -1
+  return truncated | (vu32)(inexact & 1);
+}
+
+NNK_INLINE vf32 rounded_sum(vf32 a, vf32 b, int dropped_bits) {
+  uint32_t last_place = UINT32_C(1) << dropped_bits;
+  vu32 bits = sum_rounded_to_odd(a, b);
+  bits = (bits + (last_place / 2 - 1) + (bits >> dropped_bits & 1)) & -last_place;
+  return vf_select(vf_is_nan(a + b), a + b, vf_from_bits((vi32)bits));
+}
+
+NNK_KERNEL void add_rounded(float *sums, const float *terms, int bits, int64_t count) {
+  FOR_PAIRS(sums, sums, terms, count, rounded_sum(x, y, FLT_MANT_DIG - bits));
+}
+
 NNK_INLINE void slide_as(float *to, const float *from, nnk_slide s, nnk_fold fold, int64_t taps) {
-  for (int64_t i = 0; i < s.outputs; i++, to += s.width, from += s.step) {
+  for (int64_t i = 0; i < s.outputs; i++, to += s.width, from += s.stride) {
     for (int64_t c = 0; c < s.width; c += NNK_LANES) {
       vf32 result = vf_load(from + c);
       for (int64_t tap = 1; tap < taps; tap++)
-        result = fold_pair(vf_load(from + c + tap * s.tap_step), result, fold);
+        result = fold_pair(vf_load(from + c + tap * s.tap_stride), result, fold);
       vf_store(to + c, result);
     }
   }
@@ -74,7 +98,7 @@ NNK_INLINE void filter_pixel(float *to, const float *from, const float *weights,
 
 NNK_KERNEL void filter(float *to, const float *from, const nnk_filter_row *filter_row) {
   nnk_filter_row row = *filter_row;
-  for (int64_t i = 0; i < row.outputs; i++, to += row.channels, row.weights += row.weight_step) {
+  for (int64_t i = 0; i < row.outputs; i++, to += row.channels, row.weights += row.weight_stride) {
     const float *first = from + (row.taps[i].first - row.origin) * row.channels;
     if (row.taps[i].count == 2)
       filter_pixel(to, first, row.weights, 2, row.channels);

@@ -1,7 +1,7 @@
-// The vector layer (kernels/vector.h) on AVX2, with FMA and F16C.
+// The vector layer (kernels/vector/vector.h) on AVX2, with FMA and F16C.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 #if NNK_BUILD_X86
 #include <immintrin.h>
@@ -13,7 +13,7 @@
 #define NNK_TARGET __attribute__((target("avx2,fma,f16c")))
 #endif
 
-#include "kernels/lanes.h"
+#include "kernels/vector/lanes.h"
 
 NNK_INLINE vf32 vf_madd(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
 NNK_INLINE vf32 vf_min(vf32 a, vf32 b) { return _mm256_min_ps(a, b); }
@@ -26,6 +26,17 @@ NNK_INLINE vf32 vf_select(vi32 mask, vf32 a, vf32 b) {
   return _mm256_blendv_ps(b, a, (__m256)mask);
 }
 NNK_INLINE bool vi_any(vi32 mask) { return _mm256_movemask_ps((__m256)mask) != 0; }
+
+#define NNK_HAS_ROUNDING
+NNK_INLINE vf32 vf_nearest(vf32 a) {
+  return _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+NNK_INLINE vf32 vf_nearest_f16(vf32 a) {
+  return _mm256_cvtph_ps(_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+NNK_INLINE vf32 vf_f16_toward_zero(vf32 a) {
+  return _mm256_cvtph_ps(_mm256_cvtps_ph(a, _MM_FROUND_TO_ZERO));
+}
 
 NNK_INLINE vi32 vi_load_u8(const void *from) {
   return (vi32)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));

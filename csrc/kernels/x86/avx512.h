@@ -1,7 +1,7 @@
-// The vector layer (kernels/vector.h) on AVX-512 F, BW, DQ, VL and VNNI.
+// The vector layer (kernels/vector/vector.h) on AVX-512 F, BW, DQ, VL and VNNI.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/vector/vector.h"
 
 #if NNK_BUILD_X86
 #ifdef NNK_SIMDE
@@ -17,7 +17,7 @@
 #define NNK_VECTOR_REGISTERS 32
 #define NNK_VECTOR_NAME(name) name##_avx512
 
-#include "kernels/lanes.h"
+#include "kernels/vector/lanes.h"
 
 NNK_INLINE vf32 vf_madd(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 NNK_INLINE vf32 vf_min(vf32 a, vf32 b) { return _mm512_min_ps(a, b); }
@@ -30,6 +30,19 @@ NNK_INLINE vf32 vf_select(vi32 mask, vf32 a, vf32 b) {
   return vf_from_bits(vi_select(mask, vf_bits(a), vf_bits(b)));
 }
 NNK_INLINE bool vi_any(vi32 mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
+
+#ifndef NNK_SIMDE
+#define NNK_HAS_ROUNDING
+NNK_INLINE vf32 vf_nearest(vf32 a) {
+  return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+NNK_INLINE vf32 vf_nearest_f16(vf32 a) {
+  return _mm512_cvtph_ps(_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+NNK_INLINE vf32 vf_f16_toward_zero(vf32 a) {
+  return _mm512_cvtph_ps(_mm512_cvtps_ph(a, _MM_FROUND_TO_ZERO));
+}
+#endif
 
 NNK_INLINE vi32 vi_load_u8(const void *from) {
   return (vi32)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
