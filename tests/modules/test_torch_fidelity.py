@@ -1,8 +1,14 @@
-"""A torch module is compiled as torch computes it, or refused with its place."""
+"""A torch module is compiled as torch computes it, or refused with its place.
 
+PYTEST_DONT_REWRITE: the modules here have assertions, which must stay as users write them.
+"""
+
+import contextlib
 import copy
+import logging
 import math
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -225,3 +231,137 @@ def test_magnified_rounding_is_no_alarm(dtype):
 def test_integer_inputs_stay_valid_indices():
     module, ids = nn.Embedding(5, 3), torch.tensor([4, 0, 2])
     assert_close(nnkit.compile(module, ids).run(ids), [module(ids).detach().numpy()], 0)
+
+
+def test_zeros_keep_their_signs_and_angles():
+    class Angles(nn.Module):
+        def forward(self, y, x):
+            return torch.atan2(y, x), torch.copysign(x, y), torch.signbit(y)
+
+    values = torch.tensor([0.0, -0.0, 1, -1, 1e-30, -3e20, 0.3, math.inf, -math.inf])
+    pair = tuple(x.contiguous() for x in torch.meshgrid(values, values, indexing="ij"))
+    program = nnkit.compile(Angles(), (torch.rand(9, 9), torch.rand(9, 9)))
+    for ours, theirs in zip(program.run(pair), Angles()(*pair), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-6, 1e-6)
+
+
+def test_a_wrong_side_of_a_jump_is_not_taken_for_rounding(monkeypatch):
+    monkeypatch.delitem(_tables()[1], torch.ops.aten.atan2.default)
+    assert_refused(lambda self, x: torch.atan2(x[:, 0] - x[:, 1], x[:, 2] - 2), "atan2.*differs")
+
+
+@pytest.mark.parametrize(("size", "counts"), [((45, 80), 6), ((5, 7), (8, 3)), ((12, 8), (3, 4))])
+def test_adaptive_pools_are_a_few_layers(size, counts):
+    class Pools(nn.Module):
+        def forward(self, x):
+            return F.adaptive_avg_pool2d(x, counts), *F.adaptive_max_pool2d(x, counts, True)
+
+    x = torch.randn(2, 3, *size).round()
+    program = nnkit.compile(Pools(), x)
+    assert len(program.layers) < 40
+    x[0, 0, 2, 2] = math.inf
+    for ours, theirs in zip(program.run(x), Pools()(x), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-5, 1e-6)
+
+
+def test_debugging_code_is_left_out(capsys):
+    def debugged(self, x):
+        assert not torch.isnan(x).any().item()
+        assert x.max().item() <= 1e6, f"too bright: {x.max().item():.1f}"
+        assert torch.allclose(x, x.clamp(-1e6, 1e6))
+        if torch.isnan(x).any():
+            print("NaN!", x.min().item())
+        if not x.isfinite().all() or x.max() > 1e9:
+            warnings.warn("Inf!", stacklevel=1)
+            logging.error("Inf!")
+        self.picture = (x.detach().cpu().numpy()[0] * 255).astype(np.uint8)
+        return [x * x.mean().item()]
+
+    assert_matches_torch(Applying(debugged))
+    assert not capsys.readouterr().out
+
+
+def test_elementwise_work_under_a_mask_is_a_selection():
+    def gamma(self, x):
+        y, bright = x.clone(), x > 0.04
+        y[bright] = ((x[bright] + 0.055) / 1.055) ** 2.4 * self.gain
+        y[~bright] /= 12.92
+        y[x < -1] = (x * x)[x < -1] - y[x < -1]
+        return [y]
+
+    assert_matches_torch(Applying(gamma))
+
+
+def handled_branch(self, x):
+    try:
+        return x * (2 if 7 < x.mean() < 7.1 else 1)
+    except Exception:
+        return x
+
+
+def handled_number(self, x):
+    with contextlib.suppress(Exception):
+        x = x * (2 if 7 < x.mean().item() < 7.1 else 1)
+    return x
+
+
+def handled_assertion(self, x):
+    try:
+        assert x.mean() != 7
+    except AssertionError:
+        return x
+    return 2 * x
+
+
+def handled_by_the_caller(self, x):
+    def check():
+        assert x.mean() != 7
+
+    try:
+        check()
+    except AssertionError:
+        return x
+    return 2 * x
+
+
+def report_that_edits(self, x):
+    y = x + 1
+    if x.mean() == 7:
+        print(y.zero_())
+    return y
+
+
+def edit_through_numpy(self, x):
+    pixels = x.numpy()
+    pixels[pixels == 7] = 0
+    return x
+
+
+def sum_under_a_mask(self, x):
+    mask = x > 0
+    x[mask] = x[mask].cumsum(0)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "below"),
+    [
+        (handled_branch, 2),
+        (handled_number, 2),
+        (handled_assertion, 2),
+        (handled_by_the_caller, 2),
+        (report_that_edits, 2),
+        (edit_through_numpy, 1),
+        (sum_under_a_mask, 2),
+    ],
+)
+def test_what_only_looks_harmless_is_refused(function, below):
+    assert_refused(function, "depends on an input's values.*torch.where", below=below)
+
+
+@pytest.mark.parametrize("draw", [lambda self: random.random(), lambda self: self.rng.random()])
+def test_a_rare_random_branch_is_refused(draw):
+    module = Applying(lambda self, x: x * (2 if draw(self) < 1e-9 else 1))
+    module.rng = np.random.default_rng(0)
+    with pytest.raises(nnkit.UnsupportedError, match="draws random numbers"):
+        nnkit.compile(module, torch.rand(SHAPE))

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import nnkit
-from support import ROOT, assert_close, reference
+from released import modules
+from support import ROOT, assert_close, psnr, reference
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/released/*/arrays.npz"))
 
@@ -66,3 +67,22 @@ def test_a_scheme_keeps_every_tensor(folder, tmp_path):
         for path in (folder / "scheme.json", tmp_path / "again.json")
     )
     assert before and all(entry.items() <= after[name].items() for name, entry in before.items())
+
+
+@pytest.mark.parametrize("name", modules.MODULES)
+def test_a_scheme_from_a_torch_module_is_obeyed(name):
+    module, x = modules.seeded(name)
+    scheme = nnkit.Scheme.load(RELEASES[0] / f"{name}.scheme.json")
+    program = nnkit.compile(module, x, scheme=scheme)
+    assert program.scheme == scheme
+    assert psnr(program.run(x)[0], module(x).detach().numpy()) > 30
+
+
+def test_keep_and_overrides_take_the_torchscript_exporters_names():
+    module, x = modules.seeded("classifier")
+    overrides = {"/blocks.0/conv1/Conv": {"weight_bits": 16}}
+    program = nnkit.compile(module, x, calibration=[x], precision="int8", overrides=overrides)
+    assert program.scheme["/blocks.0/relu/Relu_output_0"].weight_bits == 16
+    name = "/blocks.0/relu_1/Relu_output_0"
+    kept = nnkit.compile(module, x).simulate(x, keep=[name]).tensors[name]
+    assert_close([kept], [module.blocks[0](module.stem(x)).detach().numpy()], 1e-5)

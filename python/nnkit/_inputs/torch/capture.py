@@ -15,8 +15,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from nnkit._errors import Error, ModelError, UnsupportedError
-from nnkit._inputs.torch import quantizers
-from nnkit._inputs.torch.assertions import answer_that_passes
+from nnkit._inputs.torch import names, quantizers
 from nnkit._inputs.torch.calls import Call
 from nnkit._inputs.torch.copying import evaluating_copy
 from nnkit._inputs.torch.known import Known, untraced
@@ -29,16 +28,10 @@ from nnkit._inputs.torch.places import (
     recorded_place,
 )
 from nnkit._inputs.torch.sources import is_exported
+from nnkit._inputs.torch.unread import READS_VALUES, Reads, Unread, bare
 
-READS_VALUES = (
-    "a branch, a size or a Python number depends on an input's values, and a program cannot follow "
-    "that. Stay in tensors, as with torch.where in place of `if` or of a mask as an index, or fix "
-    "the input with constants="
-)
-#: What the paths of the weights start with, in the program.
-PREFIX = "model."
-_TO_PYTHON = {"numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "is_nonzero"}
-_TO_PYTHON |= {"equal", "allclose", "__contains__"}
+_TO_PYTHON = {"__array__", "__bool__", "__float__", "__int__", "__index__"}
+_TO_UNREAD = {"numpy", "is_nonzero", "equal", "allclose", "__contains__"}
 _TO_SYMBOLS = {"item", "tolist", "_local_scalar_dense"}  # which torch.export can often follow
 _CHECKED = ("linalg_", "inverse", "cholesky")  # their checks for errors stay in a graph, if traced
 
@@ -64,6 +57,7 @@ def capture(call: Call, *, explain: bool = True) -> torch.export.ExportedProgram
             "Write it with torch's own operators on tensors"
         ) from error
     finally:
+        root.watcher.steps.close()
         root.watcher.known.make_real()
 
 
@@ -103,7 +97,7 @@ class _Root(torch.nn.Module):
             self.watcher.known.add(inputs[name], call.tensors[name])
         function = _Replay(twin, self.watcher) if is_exported(twin) else twin
         with torch.fx.traceback.preserve_node_meta(), self.watcher:
-            outputs = call.apply(function, inputs)
+            outputs = call.apply(self.watcher.reads.checking(function), inputs)
         if not outputs:
             raise ModelError("the module returns no tensors")
         return tuple(map(self.watcher.known.traced, outputs))
@@ -120,7 +114,7 @@ class _Replay(torch.fx.Interpreter):
         return self.run(*args, *kwargs.values(), enable_io_processing=False)
 
     def run_node(self, n: torch.fx.Node) -> Any:
-        self._watcher.recorded = recorded_place(n)
+        self._watcher.recorded = n
         return super().run_node(n)
 
 
@@ -129,7 +123,8 @@ class _Watcher(torch.overrides.TorchFunctionMode):
 
     def __init__(self, paths: dict[int, str]) -> None:
         self.paths, self.known = paths, Known()
-        self.recorded: Place | None = None
+        self.steps, self.reads = names.Steps(paths), Reads(paths)
+        self.recorded: torch.fx.Node | None = None
         self.failed_at: Place | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -147,21 +142,29 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             is_known = self.known.can_compute(name, args, kwargs)
             return self.known.compute(func, args, kwargs) if is_known else "tensor(...)"
         if name == "__bool__" and not self.known.can_compute(name, args, kwargs):
-            passing = answer_that_passes(sys._getframe(1))
-            if passing is not None:
-                return passing
-        place = self.recorded or current_place(self.paths)
+            return self.reads.truth(sys._getframe(1))
+        if self.recorded:
+            place, step = recorded_place(self.recorded), self.steps.recorded(self.recorded)
+        else:
+            place, step = current_place(self.paths), self.steps.current(name)
+        annotations = {ANNOTATION: tuple(place), names.ANNOTATION: tuple(step)}
         try:
-            with torch.fx.traceback.annotate({ANNOTATION: tuple(place)}):
-                return self._call(place, name, func, args, kwargs)
-        except Exception:
+            if any(isinstance(x, Unread) for x in tree_leaves((args, kwargs))):
+                args, kwargs = tree_map(bare, (args, kwargs))
+            with torch.fx.traceback.annotate(annotations):
+                result = self._call(place, name, func, args, kwargs)
+        except Exception as error:
             self.failed_at = place
+            self.reads.note(error, place)
             raise
+        return self.reads.watched(result) if name in _TO_SYMBOLS and not self.recorded else result
 
     def _call(self, place: Place, name: str, func: Any, args: Any, kwargs: Any) -> Any:
         known = self.known
-        if name in _TO_PYTHON | _TO_SYMBOLS and known.can_compute(name, args, kwargs):
+        if name in _TO_PYTHON | _TO_UNREAD | _TO_SYMBOLS and known.can_compute(name, args, kwargs):
             return known.compute(func, args, kwargs)
+        if name in _TO_UNREAD:
+            return self.reads.opaque(place)
         if name in _TO_PYTHON:
             raise UnsupportedError(f"{place}: {READS_VALUES}")
         if name in quantizers.FUNCTIONS:
@@ -173,7 +176,9 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             args = (args[0], self._fixed_index(args[1]), *args[2:])
         try:
             result = func(*args, **kwargs)
-            if not any(map(_has_open_size, tree_leaves(result))):
+            is_open = any(map(_has_open_size, tree_leaves(result)))
+            # An open operand stays so, and a second try would repeat an edit in place.
+            if not is_open or any(map(_has_open_size, tree_leaves(args))):
                 return known.follow(name, func, args, kwargs, result)
         except (RuntimeError, TypeError):
             pass
@@ -181,7 +186,7 @@ class _Watcher(torch.overrides.TorchFunctionMode):
         if known.can_compute(name, args, kwargs):
             return known.constants(known.compute(func, args, kwargs))
         if name in ("tensor", "as_tensor", "new_tensor"):
-            raise UnsupportedError(f"{place}: {READS_VALUES}, or use torch.stack")
+            raise UnsupportedError(f"{place}: {READS_VALUES}. To join tensors, use torch.stack")
         args, kwargs = tree_map(self._as_number, (args, kwargs))
         return known.follow(name, func, args, kwargs, func(*args, **kwargs))
 

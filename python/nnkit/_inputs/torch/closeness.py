@@ -28,7 +28,7 @@ def shaken(x: Tensor, noise: float, generator: torch.Generator) -> Tensor:
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     size = wide.abs().nan_to_num(0, 0, 0)
     # Zeros move too, so that ties among them break.
-    size = size + 0.1 * (size.median() or size.mean() or 1e-6)
+    size = size + 0.1 * (size.median() or size.mean() or 1)
     return (wide + noise * size * torch.randn(x.shape, generator=generator).to(wide)).to(x.dtype)
 
 

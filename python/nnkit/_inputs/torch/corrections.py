@@ -148,7 +148,8 @@ def _fill_by_mask(
     if mask is None or mask.dtype != torch.bool or any(each is not None for each in skipped):
         return NotImplemented
     after = x.ndim - len(skipped) - mask.ndim
-    if any(size != 1 for size in value.shape[: max(value.ndim - after, 0)]):
+    leading = value.shape[: max(value.ndim - after, 0)]
+    if not all(isinstance(size, int) and size == 1 for size in leading):
         return NotImplemented
     value = value.reshape(value.shape[max(value.ndim - after, 0) :]).to(x.dtype)
     return torch.where(
@@ -194,3 +195,80 @@ def _average_pool(
         pads = [p, max(steps * s + k - size - p, 0), *pads]
     means = F.avg_pool2d(F.pad(x, pads) if any(pads) else x, kernel, stride)
     return means * (math.prod(kernel) / divisor_override)
+
+
+@_corrects(aten.signbit.default)
+def _is_negative(x: Tensor) -> Any:
+    """-0.0 counts, and only its reciprocal shows it."""
+    return (x < 0) | ((x == 0) & (x.reciprocal() < 0)) if x.is_floating_point() else x < 0
+
+
+def _as_floats(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    a, b = _promoted(a, b)
+    return (a, b) if a.is_floating_point() else (a.float(), b.float())
+
+
+@_corrects(aten.copysign.Tensor, aten.copysign.Scalar)
+def _copy_sign(size: Tensor, sign: Any) -> Any:
+    size, sign = _as_floats(size, sign)
+    return torch.where(_is_negative(sign), -size.abs(), size.abs())
+
+
+@_corrects(aten.atan2.default)
+def _angle(y: Tensor, x: Tensor) -> Any:
+    """Mirrors the angle in the first octant, whose tangent is at most 1."""
+    y, x = _as_floats(y, x)
+    rise, run = y.abs(), x.abs()
+    tangent = torch.minimum(rise, run) / torch.maximum(rise, run)
+    angle = torch.where(rise == run, (rise > 0).to(y.dtype), tangent).atan()
+    angle = torch.where(rise > run, math.pi / 2 - angle, angle)
+    angle = torch.where(_is_negative(x), math.pi - angle, angle)
+    return torch.where(_is_negative(y), -angle, angle)
+
+
+def _adaptive_windows(size: int, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return a row of positions for each window, and its length. A short one repeats its last."""
+    index = torch.arange(count, device=device).unsqueeze(1)
+    starts, ends = index * size // count, ((index + 1) * size + count - 1) // count
+    longest = max(-(-(i + 1) * size // count) - i * size // count for i in range(count))
+    return torch.minimum(starts + torch.arange(longest, device=device), ends - 1), ends - starts
+
+
+def _gathered(x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """``axis`` counts from the end, and is then that along each window."""
+    return torch.unflatten(x.index_select(axis, positions.flatten()), axis, positions.shape)
+
+
+def _even_kernel(x: Tensor, counts: Sequence[int]) -> list[int] | None:
+    pairs = list(zip(x.shape[-len(counts) :], counts, strict=True))
+    return None if any(size % n for size, n in pairs) else [size // n for size, n in pairs]
+
+
+@_corrects(aten._adaptive_avg_pool2d.default)
+def _adaptive_average(x: Tensor, counts: Sequence[int]) -> Any:
+    """One axis at a time. torch adds a node for each position in a window."""
+    if kernel := _even_kernel(x, counts):
+        return F.avg_pool2d(x, kernel)
+    for axis in (-2, -1):
+        positions, lengths = _adaptive_windows(x.shape[axis], counts[axis], x.device)
+        inside = torch.arange(positions.shape[1], device=x.device) < lengths
+        if axis == -2:
+            inside, lengths = inside.unsqueeze(-1), lengths.unsqueeze(-1)
+        taps = torch.where(inside, _gathered(x, axis, positions), 0.0)
+        x = taps.sum(axis) / lengths.squeeze(1).to(x.dtype)
+    return x
+
+
+@_corrects(aten.adaptive_max_pool2d.default)
+def _adaptive_maximum(x: Tensor, counts: Sequence[int]) -> Any:
+    """Rows first, so that the index is that of the first among equal values."""
+    if kernel := _even_kernel(x, counts):
+        return aten.max_pool2d_with_indices(x, kernel)
+    height, width = x.shape[-2:]
+    rows = _adaptive_windows(height, counts[0], x.device)[0]
+    columns = _adaptive_windows(width, counts[1], x.device)[0]
+    across = _gathered(x, -1, columns)
+    down = _gathered(across.amax(-1), -2, rows)
+    row = rows[:, :1] + down.argmax(-2)
+    column = (columns[:, 0] + across.argmax(-1)).gather(-2, row)
+    return down.amax(-2), row * width + column

@@ -15,7 +15,7 @@ from torch.fx import Node
 from nnkit._compile import compile
 from nnkit._inputs.arrays import Array, as_array
 from nnkit._inputs.torch.calls import tensors_in
-from nnkit._inputs.torch.closeness import are_close, difference, shaken
+from nnkit._inputs.torch.closeness import are_close, difference, error, shaken
 from nnkit._inputs.torch.copying import evaluating_copy
 from nnkit._inputs.torch.places import Place, current_place, place_of, start_of
 from nnkit._inputs.torch.translate import Export
@@ -165,8 +165,15 @@ class Translation:
 
         def shake() -> list[torch.Tensor]:
             moved = {n: shaken(x, self._noise, self._generator) for n, x in operands.items()}
-            return [self._compute(node, moved)]
+            if not _must_jump_as_torch_does(node):
+                return [self._compute(node, moved)]
+            # A slope shows on both sides of a value, and a jump on only one. Zeros are exact.
+            ahead = {n: torch.where(x == 0, x, moved[n]) for n, x in floats.items()}
+            behind = {n: torch.where(x == 0, x, 2 * x - ahead[n]) for n, x in floats.items()}
+            up, down = (self._compute(node, operands | each) for each in (ahead, behind))
+            return [torch.where(error(up, want) < error(down, want), up, down)]
 
+        floats = {n: x for n, x in operands.items() if x.is_floating_point()}
         try:
             got, want = values[node], self._compute(node, operands)
             if node.target is torch.ops.aten._to_copy.default and operands:
@@ -188,6 +195,13 @@ class Translation:
             return operator.attrgetter(str(node.target))(self._exported.program.graph_module)
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), value)
         return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
+def _must_jump_as_torch_does(node: Node) -> bool:
+    """An elementwise operator on torch's own float32 operands has no rounding before its jumps."""
+    operands = tensors_in([x.meta.get("val") for x in node.all_input_nodes])
+    is_exact = all(x.dtype == torch.float32 for x in operands if x.is_floating_point())
+    return is_exact and torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def _with_strides(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

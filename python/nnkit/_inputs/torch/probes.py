@@ -14,6 +14,7 @@ from nnkit._inputs.torch.copying import evaluating_copy
 from nnkit._inputs.torch.sources import drop_guards, is_exported
 
 _SHORT = 128  # a side that is never cropped
+_LEVELS = torch.tensor([0.0, 1, 51, 128, 254, 255])
 
 
 class Probe(NamedTuple):
@@ -22,7 +23,7 @@ class Probe(NamedTuple):
 
 
 def probes(call: Call, *, few: bool) -> Iterator[Probe]:
-    """Yield the example, then inputs of other scales and signs: the same ones every time."""
+    """Yield the example, flat pictures, and noise of other scales and signs; always the same."""
     generator = torch.Generator().manual_seed(0)
 
     def unlike(example: torch.Tensor, mean: float, spread: float, signed: bool) -> torch.Tensor:
@@ -39,7 +40,21 @@ def probes(call: Call, *, few: bool) -> Iterator[Probe]:
         picks = torch.randint(example.numel(), shape, generator=generator)
         return example.flatten()[picks.to(example.device)]
 
+    def flat(example: torch.Tensor, black: bool) -> torch.Tensor:
+        if not (example.is_floating_point() or example.dtype == torch.uint8):
+            return example
+        pixels = torch.zeros(example.shape) if black else _flat_pixels(example.shape, generator)
+        return (pixels / 255 if example.is_floating_point() else pixels).to(example)
+
+    def probe(description: str, make: Callable[..., torch.Tensor], *kind: object) -> Probe:
+        given = call.tensors.items()
+        tensors = {name: x if name in call.constants else make(x, *kind) for name, x in given}
+        return Probe(description, tensors)
+
     yield Probe("the example", dict(call.tensors))
+    yield probe("an 8-bit picture with flat areas", flat, False)
+    if not few:
+        yield probe("a black picture", flat, True)
     kinds = [
         ("noise around 0", 0.0, 3.0, True),
         ("noise from 0 to 1", 0.0, 1.0, False),
@@ -47,11 +62,16 @@ def probes(call: Call, *, few: bool) -> Iterator[Probe]:
         ("noise around 40", 40.0, 100.0, True),
     ]
     for description, *kind in kinds[:1] if few else kinds:
-        tensors = {
-            name: x if name in call.constants else unlike(x, *kind)  # type: ignore[arg-type]
-            for name, x in call.tensors.items()
-        }
-        yield Probe(description, tensors)
+        yield probe(description, unlike, *kind)
+
+
+def _flat_pixels(shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
+    """Return pixels of so few levels that many tie, with a black corner and a grey one."""
+    pixels = _LEVELS[torch.randint(len(_LEVELS), shape, generator=generator)]
+    if any(n > 4 for n in shape):  # shorter axes are channels, which a corner spans
+        pixels[tuple(slice(n // 3 if n > 4 else n) for n in shape)] = 0
+        pixels[tuple(slice(-(n // 3) if n > 4 else 0, None) for n in shape)] = 128
+    return pixels
 
 
 def smaller_calls(call: Call) -> Iterator[Call]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import pickle
+import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -75,6 +77,17 @@ def _same(old: Slot, new: Slot) -> bool:
             return False
         return a.layout != torch.strided or a.equal(b) or a.allclose(b, 0, 0, equal_nan=True)
     return type(a) is type(b) and (np.array_equal(a, b) or repr(a) == repr(b) == "nan")
+
+
+def generators(module: torch.nn.Module) -> list[bytes]:
+    """Return the states of Python's and NumPy's generators: global, or at a module's hand."""
+    found: list[object] = [random.getstate(), np.random.get_state()]  # noqa: NPY002
+    for part in module.modules():
+        code_globals = getattr(vars(type(part)).get("forward"), "__globals__", {})
+        for value in (*vars(part).values(), *vars(type(part)).values(), *code_globals.values()):
+            if type(value) in (random.Random, np.random.Generator, np.random.RandomState):
+                found.append(value)
+    return [pickle.dumps(x) for x in found]
 
 
 def hasten(slot: Slot) -> None:

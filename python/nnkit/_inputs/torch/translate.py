@@ -19,9 +19,11 @@ from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registrat
 from nnkit._errors import UnsupportedError
 from nnkit._inputs.torch import quantizers
 from nnkit._inputs.torch.calls import Call, tensors_in
-from nnkit._inputs.torch.capture import PREFIX, READS_VALUES
 from nnkit._inputs.torch.corrections import CORRECTIONS
+from nnkit._inputs.torch.masks import select_in_place_of_masks
+from nnkit._inputs.torch.names import give_names
 from nnkit._inputs.torch.places import Place, gist, place_of
+from nnkit._inputs.torch.unread import READS_VALUES
 
 _OPSET = 20
 _MOST_BYTES = 2**31 - 2**24  # of weights, in one protobuf message
@@ -71,6 +73,7 @@ def translate(program: torch.export.ExportedProgram, call: Call) -> Export:
     try:
         program = program.run_decompositions(decompositions)
         _fx_passes.remove_assertion_nodes(program.graph_module)
+        select_in_place_of_masks(program.graph)
         program.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
         _expect_fixed_sizes(program)
         _make_scalars_float(program)
@@ -88,7 +91,7 @@ def translate(program: torch.export.ExportedProgram, call: Call) -> Export:
     for weight in model.graph.initializers.values():
         if isinstance(held := weight.const_value, _core.TorchTensor):
             weight.const_value = _copied_when_read(held)
-    _name(model.graph, list(call.tensors))
+    give_names(model.graph, program.graph, list(call.tensors))
     return Export(call, program, model, values)
 
 
@@ -151,30 +154,3 @@ def _explained(error: BaseException, program: torch.export.ExportedProgram) -> U
                 "Write it with other operators"
             )
     return UnsupportedError(f"torch cannot write the module as ONNX: {cause}")
-
-
-def _name(graph: ir.Graph, inputs: Sequence[str]) -> None:
-    """Name the inputs, the weights, and the outputs: "output", or "output_0" and so on."""
-    count = len(graph.outputs)
-    outputs = [f"output_{index}" for index in range(count)] if count > 1 else ["output"]
-    outputs = [f"{name}_" if name in inputs else name for name in outputs]
-    for index, value in enumerate(list(graph.outputs)):
-        if value.producer() is None or value in graph.outputs[:index]:
-            alias = ir.node("Identity", [value])
-            graph.append(alias)
-            graph.outputs[index] = alias.outputs[0]
-    ports = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True))
-    taken = set(ports.values())
-    weights = list(graph.initializers.values())
-    graph.initializers.clear()
-    for value in (*ports, *weights, *(x for node in graph for x in node.outputs)):
-        name = ports.get(value)
-        if name is None:
-            name = (value.name or "unused").removeprefix(PREFIX)
-            while name in taken:
-                name += "_"
-            taken.add(name)
-        value.name = name
-    for value in weights:
-        if value.uses():
-            graph.register_initializer(value)

@@ -21,7 +21,7 @@ from nnkit._inputs.torch.translate import Export
 from nnkit._observer import logger
 
 _COARSE_NOISE = 2e-3  # of integer arithmetic, and of a GPU's
-_COSTLY = 1 << 27  # elements of all results, above which there are only two probes
+_COSTLY = 1 << 27  # elements of all results, above which there are only three probes
 
 
 def verify(exported: Export, graph: Graph) -> None:
@@ -33,6 +33,7 @@ def verify(exported: Export, graph: Graph) -> None:
     fresh = state.snapshot(twin)
     answers = _answers(call, twin, exported.elements() > _COSTLY)
     _expect_no_state(call, twin, *answers[0], answers[-1][0])
+    _expect_no_draws(call, twin, answers[0][0])
     doubtful = []
     for probe, want in answers:
         with contextlib.suppress(InputError):  # such as one far outside a quantizer's range
@@ -118,6 +119,22 @@ def _expect_no_state(
         repeated = not changed or repeats()
     if not repeated:
         raise _keeps_state(call, changed[0], last)
+
+
+def _expect_no_draws(call: Call, twin: torch.nn.Module, probe: Probe) -> None:
+    """A draw that seldom matters shows in no result, but it moves its generator on."""
+
+    def draws() -> bool:
+        before = state.generators(twin)
+        with contextlib.suppress(Exception):
+            call.run(twin, probe.tensors)
+        return state.generators(twin) != before
+
+    if draws() and draws():  # another thread may draw too
+        raise UnsupportedError(
+            f"{start_of(twin)}: the module draws random numbers from Python or NumPy, and a "
+            "program would keep one draw. Pass them in as inputs, or draw only `if self.training`"
+        )
 
 
 def _keeps_state(call: Call, slot: state.Slot, probe: Probe) -> UnsupportedError:
