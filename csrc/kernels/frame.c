@@ -245,17 +245,24 @@ static void encode_chroma(const converter *c, int64_t y, lines *upper, const lin
 // A model's picture of 0 to 255 that is taken for one of 0 to 1 is far above white nearly all over.
 // A lamp in an enhancer's result is only a few times white, and a hot pixel is alone.
 enum { FAR_ABOVE_WHITE = 8 * 255, ROW_STEP = 4, LOOKS = 16, LEAST_FAR = 4 };
+// A dark one is well above white along most of a long run. MobileIE, on 30 daylight photos, is so
+// along at most 31% of one.
+enum { WELL_ABOVE_WHITE = 5 * 255, LONG_RUN = 128 };
 
 // Returns a value of the run that is far above white if many are, and otherwise 0.
 static float far_value(const nnk_frame *frame, int channel, const float *values, int64_t count) {
   float std = (float)frame->std[channel], mean = (float)frame->mean[channel], found = 0;
-  int64_t looks = 0, far = 0;
+  int64_t looks = 0, above = 0, far = 0;
   for (int64_t i = 0; i < count; i += nnk_max(count / LOOKS, 1), looks++) {
-    if (!(values[i] * std + mean > FAR_ABOVE_WHITE) || isinf(values[i])) continue;
+    float level = values[i] * std + mean;
+    if (!(level > WELL_ABOVE_WHITE) || isinf(values[i])) continue;
     found = values[i];
-    far++;
+    above++;
+    if (level > FAR_ABOVE_WHITE) far++;
   }
-  return 4 * far > looks && far >= nnk_min(LEAST_FAR, frame->width) ? found : 0;
+  bool many_are_far = 4 * far > looks && far >= nnk_min(LEAST_FAR, frame->width);
+  bool most_are_above = 2 * above > looks && count >= nnk_min(LONG_RUN, frame->width);
+  return many_are_far || most_are_above ? found : 0;
 }
 
 nnk_status nnk_frame_check_range(const nnk_frame *frame, nnk_isa isa, const nnk_tile *tensor,

@@ -32,6 +32,7 @@ _FAITHFUL: dict[str, dict[str, Any]] = {
     "WEBP": {"lossless": True},
 }
 _WITH_16_BITS = ("JPEG2000", "PNG", "PPM", "TIFF")
+_OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}  # ends of Pillow's raw modes
 _DAMAGE = (OSError, EOFError, SyntaxError, TypeError, ValueError, struct.error)  # as Pillow says it
 # Tags of TIFF and EXIF, and their values.
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION, _SAMPLE_FORMAT = 258, 262, 274, 339
@@ -157,7 +158,10 @@ def _open(path: Path) -> PIL.Image.Image:
             # The other frames of a phone's JPEG are previews, and those of a PSD its layers.
             if getattr(file, "is_animated", False) and file.format not in ("MPO", "PSD"):
                 raise ValueError("it has several frames or pages; save each as a file")
+            is_deep_colour = _is_deep_colour(file)
             file.load()  # which turns a TIFF upright, and drops its orientation
+            if is_deep_colour:
+                _expect_16_bits_used(_deep_colours(path, file))
             return _upright(_with_8_bits(file), file).convert("RGBA").convert("RGB")
     except UnidentifiedImageError as error:
         raise InputError(
@@ -183,14 +187,57 @@ def _with_8_bits(file: PIL.Image.Image) -> PIL.Image.Image:
     if not is_deep:
         return file
     grey, white = np.asarray(file), 2**bits - 1
-    if bits == 16 and 0 < grey.max() <= 255:
-        raise ValueError(
-            f"it has 16 bits, but no pixel is above {grey.max()}, so it would be black; "
-            f"save it with 8 bits, or scale it to a range of 0 to {white}"
-        )
+    if bits == 16:
+        _expect_16_bits_used(grey)
     if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
         grey = white - grey
     return Image.fromarray(np.rint(grey * (255 / white)).astype(np.uint8))
+
+
+def _expect_16_bits_used(pixels: Array) -> None:
+    """Refuse data of 8 to 12 bits. A dark picture that was scaled from 8 has multiples of 257."""
+    top = int(pixels.max(initial=0))
+    if top < 2**12 and (pixels % 257).any():
+        bits = next(bits for bits in (8, 10, 12) if top < 2**bits)
+        raise ValueError(
+            f"it has 16 bits, but no pixel is above {top}, as if it held {bits}, so it would be "
+            "nearly black; save it with 8 bits, or scale it to a range of 0 to 65535"
+        )
+
+
+def _decoder_arguments(tile: Any) -> tuple[Any, ...]:
+    """The first is Pillow's raw mode, such as "RGB;16B"."""
+    return tile[3] if isinstance(tile[3], tuple) else (tile[3],)
+
+
+def _is_deep_colour(file: Any) -> bool:
+    """Return whether Pillow will keep 8 of each sample's 16 bits. Ask before it is loaded."""
+    if file.mode not in ("RGB", "RGBA") or not file.tile:
+        return False
+    arguments = _decoder_arguments(file.tile[0])
+    if file.format == "PPM":
+        return bool(arguments[-1] == 2**16 - 1)
+    return any(str(mode)[-4:] in _OTHER_BYTE for mode in arguments[:1])
+
+
+def _deep_colours(path: Path, loaded: PIL.Image.Image) -> Array:
+    """Return 16-bit samples: exactly if they are dark, by reading again in the other byte order."""
+    from PIL import Image
+
+    high = np.asarray(loaded)[..., :3].astype(np.uint16) << 8
+    if high.max() >= 2**12:
+        return high
+    file: Any
+    with Image.open(path) as file:
+        for index, tile in enumerate(file.tile):
+            mode, *rest = _decoder_arguments(tile)
+            if not mode.startswith(("RGB;", "RGBA;")):
+                return high | 255  # the most that they can be
+            other = (mode[:-4] + _OTHER_BYTE[mode[-4:]], *rest)
+            is_named = hasattr(tile, "_replace")  # from Pillow 11 on
+            file.tile[index] = tile._replace(args=other) if is_named else (*tile[:3], other)
+        high |= np.asarray(file)[..., :3]
+    return high
 
 
 def _upright(picture: PIL.Image.Image, file: PIL.Image.Image) -> PIL.Image.Image:

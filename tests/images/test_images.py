@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 import struct
+import zlib
 
 import cv2
 import numpy as np
@@ -225,6 +226,32 @@ def test_a_picture_that_would_be_misread_is_refused(tmp_path):
             image.read(path, ImageSpec("gray"))
 
 
+def write_deep_png(path, pixels):
+    def chunk(kind, data):
+        body = kind + data
+        return struct.pack(">I", len(data)) + body + struct.pack(">I", zlib.crc32(body))
+
+    height, width, channels = pixels.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {1: 0, 3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_fewer_bits_in_a_16_bit_file_are_refused(channels, tmp_path, rng):
+    path, shape = tmp_path / "deep.png", (8, 8, channels)
+    for bits in (8, 10, 12):
+        write_deep_png(path, rng.integers(0, 2**bits, shape))
+        with pytest.raises(nnkit.InputError, match=f"deep.png.*as if it held {bits}"):
+            image.read(path, ImageSpec())
+    for levels in (1, 10, 256):
+        pixels = rng.integers(0, levels, shape)
+        write_deep_png(path, pixels * 257)
+        want = np.broadcast_to(pixels[..., :3], (8, 8, 3))
+        np.testing.assert_array_equal(image.read(path, ImageSpec()), want)
+
+
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".pgm"])
 def test_16_bits_are_scaled(suffix, tmp_path):
     grey = np.arange(256, dtype=np.uint16).reshape(8, 32)
@@ -305,6 +332,12 @@ def test_a_stored_spec_keeps_figures_that_a_new_one_may_not_have(folder):
     stored = image_spec.from_fields((0, (48, 64), (0.5,) * 3, (0.25,) * 3, (0,) * 6))
     assert (stored.mean, stored.std) == (0.5, 0.25)
     assert image.read(folder / "plain.png", stored).shape == (48, 64, 3)
+
+
+def test_a_dark_picture_of_0_to_255_does_not_turn_white(folder):
+    x = image.to_tensor(image.read(folder / "plain.png", ImageSpec()), ImageSpec())
+    with pytest.raises(nnkit.InputError, match="white.*std=1"):
+        nnkit.compile(scaling(7), postprocess=ImageSpec()).run((x / x.mean()).clip(0, 1))
 
 
 def test_overshoot_and_hot_pixels_are_still_clipped():
