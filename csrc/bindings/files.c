@@ -1,4 +1,5 @@
 // Writing files, the guard on where they go, and holding signals while there are temporary ones.
+#include "base/kinds.h"
 #include "base/signals.h"
 #include "bindings/binding.h"
 #include "compiler/dump.h"
@@ -68,6 +69,13 @@ static PyObject *expect_room(PyObject *Py_UNUSED(module), PyObject *args) {
   return status == NNK_OK ? Py_NewRef(Py_None) : nnk_py_raise(&diag);
 }
 
+static PyObject *expect_kind(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *path = NULL, *kind = NULL;
+  if (!PyArg_ParseTuple(args, "ys", &path, &kind)) return NULL;
+  nnk_diag diag = {0};
+  return nnk_expect_kind(path, kind, &diag) == NNK_OK ? Py_NewRef(Py_None) : nnk_py_raise(&diag);
+}
+
 static PyObject *hold_signals(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
   nnk_hold_signals();
   Py_RETURN_NONE;
@@ -88,11 +96,19 @@ int nnk_py_add_files(PyObject *module) {
       {"graph_files", graph_files, METH_O},
       {"model_files", model_files, METH_VARARGS},
       {"expect_room", expect_room, METH_VARARGS},
+      {"expect_kind", expect_kind, METH_VARARGS},
       {"hold_signals", hold_signals, METH_NOARGS},
       {"release_signals", release_signals, METH_NOARGS},
       {"waiting_signal", waiting_signal, METH_NOARGS},
       {0},
   };
-  if (PyModule_AddStringConstant(module, "MODEL_ROLE", NNK_MODEL_ROLE) < 0) return -1;
+  static const char *const WORDS[][2] = {
+      {"MODEL_ROLE", NNK_MODEL_ROLE},     {"ONNX_FILE", NNK_ONNX_FILE},
+      {"PROGRAM_FILE", NNK_PROGRAM_FILE}, {"KMODEL_FILE", NNK_KMODEL_FILE},
+      {"SCHEME_FILE", NNK_SCHEME_FILE},   {"TRACE_FILE", NNK_TRACE_FILE},
+  };
+  for (size_t i = 0; i < NNK_COUNT(WORDS); i++) {
+    if (PyModule_AddStringConstant(module, WORDS[i][0], WORDS[i][1]) < 0) return -1;
+  }
   return PyModule_AddFunctions(module, functions);
 }

@@ -1,5 +1,6 @@
 #include "compiler/attachment.h"
 
+#include "base/kinds.h"
 #include "base/limits.h"
 #include "base/record.h"
 #include "nnkit.h"
@@ -90,6 +91,7 @@ nnk_status nnk_program_save(const nnk_program *program, const char *path,
   NNK_TRY(nnk_expect_calibrated(program, diag));
   nnk_save_options ours;
   NNK_TRY(NNK_READ_OPTIONS(nnk_save_options, &ours, options, diag));
+  NNK_TRY(nnk_expect_kind(path, NNK_PROGRAM_FILE, diag));
   nnk_env our_env;
   NNK_TRY(NNK_READ_OPTIONS(nnk_env, &our_env, env, diag));
   return nnk_write_program(program, NULL, ours.strip != 0, path, nnk_allocator_of(&our_env), diag);

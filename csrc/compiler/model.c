@@ -1,5 +1,6 @@
 // Models in and out: from a file, memory or another graph, and back to ONNX.
 #include "base/dtype.h"
+#include "base/kinds.h"
 #include "base/limits.h"
 #include "compiler/compiler.h"
 #include "passes/list.h"
@@ -148,6 +149,7 @@ nnk_status nnk_graph_save(const nnk_graph *graph, const char *path, nnk_diag *di
   NNK_TRY(spare_external_data(graph, path, diag));
   nnk_bytes onnx = nnk_bytes_make(graph->arena.allocator);
   nnk_status status = nnk_export_model(graph, 0, &onnx, diag);
+  if (status == NNK_OK) status = nnk_expect_kind(path, NNK_ONNX_FILE, diag);
   if (status == NNK_OK) status = nnk_write_file(path, onnx.data, onnx.size, diag);
   nnk_bytes_release(&onnx);
   return status;

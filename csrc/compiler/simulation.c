@@ -1,4 +1,5 @@
 // The simulator behind its public handle.
+#include "base/kinds.h"
 #include "compiler/attachment.h"
 #include "nnkit.h"
 #include "sim/simulate.h"
@@ -73,6 +74,7 @@ nnk_status nnk_simulation_save_trace(const nnk_simulation *simulation, const cha
   nnk_bytes json = nnk_bytes_make(simulation->timing.arena.allocator);
   nnk_timing_trace(&simulation->timing, simulation->program, &json);
   nnk_status status = nnk_bytes_status(&json, diag);
+  if (status == NNK_OK) status = nnk_expect_kind(path, NNK_TRACE_FILE, diag);
   if (status == NNK_OK) status = nnk_write_file(path, json.data, json.size, diag);
   nnk_bytes_release(&json);
   return status;

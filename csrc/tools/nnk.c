@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <time.h>
 
+#include "base/kinds.h"
 #include "compiler/attachment.h"
 #include "compiler/compiler.h"
 #include "compiler/dump.h"
@@ -239,15 +240,16 @@ static nnk_status simulate_command(session *s, nnk_diag *diag) {
 typedef struct command {
   const char *name;
   nnk_status (*run)(session *s, nnk_diag *diag);
-  int outputs;  // the files that -o must give; -1 if it takes tensors, in any number
+  int outputs;       // the files that -o must give; -1 if it takes tensors, in any number
+  const char *kind;  // of those files
 } command;
 
 static nnk_status find_command(const nnk_arguments *args, const command **found, nnk_diag *diag) {
   static const command COMMANDS[] = {{"check", check_command, 0},
-                                     {"compile", compile_command, 1},
-                                     {"quantize", quantize_command, 1},
-                                     {"run", run_command, -1},
-                                     {"simulate", simulate_command, -1}};
+                                     {"compile", compile_command, 1, NNK_PROGRAM_FILE},
+                                     {"quantize", quantize_command, 1, NNK_ONNX_FILE},
+                                     {"run", run_command, -1, NNK_TENSOR_FILE},
+                                     {"simulate", simulate_command, -1, NNK_TENSOR_FILE}};
   for (const command *each = COMMANDS; each < COMMANDS + NNK_COUNT(COMMANDS); each++) {
     if (strcmp(each->name, args->command) != 0) continue;
     if (each->outputs >= 0 && (args->inputs.count || args->outputs.count != each->outputs))
@@ -259,7 +261,7 @@ static nnk_status find_command(const nnk_arguments *args, const command **found,
   return nnk_fail(diag, NNK_BAD_INPUT, "there is no command '%s'", args->command);
 }
 
-static nnk_status expect_no_loss(nnk_arguments *args, nnk_diag *diag) {
+static nnk_status expect_no_loss(nnk_arguments *args, const command *chosen, nnk_diag *diag) {
   if (!args->outputs.count && !args->trace && !args->dump_dir) return NNK_OK;
   nnk_claims claims = {&args->arena};
   nnk_paths model = {0};
@@ -269,9 +271,14 @@ static nnk_status expect_no_loss(nnk_arguments *args, nnk_diag *diag) {
     NNK_TRY(nnk_claim_input(&claims, args->inputs.items[i], "an input", diag));
   for (int64_t i = 0; i < args->samples.count; i++)
     NNK_TRY(nnk_claim_input(&claims, args->samples.items[i], "a sample", diag));
-  for (int64_t i = 0; i < args->outputs.count; i++)
+  for (int64_t i = 0; i < args->outputs.count; i++) {
     NNK_TRY(nnk_claim_output(&claims, args->outputs.items[i], diag));
-  if (args->trace) NNK_TRY(nnk_claim_output(&claims, args->trace, diag));
+    NNK_TRY(nnk_expect_kind(args->outputs.items[i], chosen->kind, diag));
+  }
+  if (args->trace) {
+    NNK_TRY(nnk_claim_output(&claims, args->trace, diag));
+    NNK_TRY(nnk_expect_kind(args->trace, NNK_TRACE_FILE, diag));
+  }
   return args->dump_dir ? nnk_expect_room_for_dump(&claims, args->dump_dir, diag) : NNK_OK;
 }
 
@@ -285,7 +292,7 @@ static int run_command_line(session *s, int argc, char **argv) {
   }
   const command *chosen = NULL;
   if (status == NNK_OK) status = find_command(&s->args, &chosen, &diag);
-  if (status == NNK_OK) status = expect_no_loss(&s->args, &diag);
+  if (status == NNK_OK) status = expect_no_loss(&s->args, chosen, &diag);
   if (status == NNK_OK) status = chosen->run(s, &diag);
   if (status == NNK_OK) return 0;
   print_line(stderr, "nnk: ", diag.message);

@@ -63,11 +63,17 @@ def compile(
 # files.c
 
 MODEL_ROLE: str
+ONNX_FILE: str
+PROGRAM_FILE: str
+KMODEL_FILE: str
+SCHEME_FILE: str
+TRACE_FILE: str
 _Claim: TypeAlias = tuple[bytes, str]  # path, role
 
 def write_file(path: bytes, content: bytes, /) -> None: ...
 def graph_files(graph: Graph, /) -> list[_Claim]: ...
 def model_files(path: bytes, /) -> list[_Claim]: ...
+def expect_kind(path: bytes, kind: str, /) -> None: ...
 def expect_room(
     inputs: tuple[_Claim, ...], outputs: tuple[bytes, ...], dump_dir: bytes | None, /
 ) -> None: ...

@@ -18,6 +18,7 @@ from nnkit._inputs.listing import Listing, is_sample
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MODEL: str = _core.MODEL_ROLE
+LOADED_PROGRAM = "the program"  # which only its own `save` may replace
 # A result's scheme may replace the one that it was made from, and no other.
 SCHEME_IN_USE, SCHEME_IGNORED = "the scheme", "a scheme that this run ignores"
 
@@ -67,8 +68,9 @@ class Sources:
         dump = None if dump_dir is None else bytes(make_folder(as_path("dump_dir", dump_dir)))
         _core.expect_room(self.files, names, dump)
 
-    def write(self, path: PathLike, content: bytes) -> None:
+    def write(self, path: PathLike, content: bytes, kind: str) -> None:
         self.expect_room([as_given(path)])
+        expect_kind(path, kind)
         write_file(path, content)
 
     def _expect_no_new_sample(self, path: Path) -> None:
@@ -80,6 +82,15 @@ class Sources:
                 f"cannot write '{path}': samples are read from '{folder}' and its subfolders; "
                 "give another folder"
             )
+
+
+def expect_kind(path: PathLike | None, kind: str) -> None:
+    """Refuse to replace a file of another kind than this, which is one such as ``_core.ONNX_FILE``.
+
+    Pictures, plots and arrays need no such check: their suffix chooses what is written.
+    """
+    if path is not None:
+        _core.expect_kind(encoded(path), kind)
 
 
 def graph_sources(graph: _core.Graph) -> Sources:

@@ -195,7 +195,8 @@ class Graph:
         Only a graph from ``load`` may replace its ONNX file, and none its external data.
         """
         sources = graph_sources(self._handle)
-        (sources.without(MODEL) if self._is_loaded else sources).write(path, self.to_onnx())
+        sources = sources.without(MODEL) if self._is_loaded else sources
+        sources.write(path, self.to_onnx(), _core.ONNX_FILE)
 
     def __repr__(self) -> str:
         return self._handle.text().rstrip("\n")

@@ -137,3 +137,29 @@ def test_a_write_that_fails_leaves_the_old_file(folder):
     assert errors.count("cannot write 'old.") == 4
     assert errors.endswith("1 1 1 1\n")
     assert {path.name: path.read_bytes() for path in folder.glob("[!m]*")} == old
+
+
+@pytest.mark.parametrize("name", ["a.pt2", "a.onnx", "a.nnk", "a.PNG", "a.npy", "a.json", "link"])
+def test_no_output_replaces_a_file_of_another_kind(name, folder):
+    program, path = nnkit.compile(GRAPH), folder / name
+    if name == "link":
+        path.symlink_to("a.jpg")
+    content = b'{"format": "nnkit-scheme"}'
+    writers = [GRAPH.save, program.save, program.scheme.save, program.estimate().save_trace]
+    for suffix, write in zip([".onnx", ".nnk", ".json", None], writers, strict=True):
+        path.write_bytes(content)
+        if path.suffix == suffix:
+            write(path)
+        else:
+            with pytest.raises(nnkit.InputError, match=f"{name}.*would replace it"):
+                write(path)
+        assert (path.read_bytes() == content) == (path.suffix != suffix)
+
+
+def test_a_loaded_program_alone_replaces_its_file():
+    nnkit.compile(GRAPH).save("program")
+    with pytest.raises(nnkit.InputError, match="it is the program"):
+        nnkit.load("program").estimate().save_trace("program")
+    nnkit.load("program").save("program", strip=True)
+    for _ in range(2):
+        nnkit.load("program").estimate().save_trace("trace.json")

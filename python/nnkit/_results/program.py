@@ -12,7 +12,7 @@ import numpy as np
 from nnkit import _core
 from nnkit._arguments import as_flag, as_path, as_whole, is_text, refuse
 from nnkit._errors import InputError
-from nnkit._files import Sources, as_given, encoded
+from nnkit._files import LOADED_PROGRAM, Sources, as_given, encoded, expect_kind
 from nnkit._inputs.arrays import (
     Array,
     Inputs,
@@ -126,7 +126,8 @@ class Program(Summarized):
         It does not replace a file that the program was compiled from.
         """
         self._expect_calibrated()
-        self._sources.expect_room([as_given(path)])
+        self._sources.without(LOADED_PROGRAM).expect_room([as_given(path)])
+        expect_kind(path, _core.PROGRAM_FILE)
         self._handle.save(encoded(path), self._final, as_flag("strip", strip))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -188,7 +189,8 @@ def load(source: str | os.PathLike[str] | bytes) -> Program:
     """Load a ``.nnk`` file, from its path or its content."""
     if isinstance(source, (bytes, bytearray, memoryview)):
         return Program(_core.load_program(None, bytes(source)))
-    return Program(_core.load_program(bytes(as_path("source", source)), None))
+    handle = _core.load_program(bytes(as_path("source", source)), None)
+    return Program(handle, sources=Sources().plus(LOADED_PROGRAM, source))
 
 
 def _row(layer: Layer) -> list[str]:

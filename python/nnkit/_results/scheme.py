@@ -73,7 +73,9 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
         """Write JSON with one line for each tensor, replacing the file in one step."""
         lines = (f"    {json.dumps(name)}: {json.dumps(_given(x))}" for name, x in self.items())
         head = f'{{\n  "format": "{_FORMAT}",\n  "version": {_VERSION},\n  "tensors": {{\n'
-        self._sources.write(path, (head + ",\n".join(lines) + "\n  }\n}\n").encode())
+        self._sources.write(
+            path, (head + ",\n".join(lines) + "\n  }\n}\n").encode(), _core.SCHEME_FILE
+        )
 
     def __getitem__(self, name: str) -> TensorScheme:
         return self._tensors[name]

@@ -72,7 +72,7 @@ class Simulation(Summarized):
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write Chrome's trace JSON, which Perfetto opens."""
-        self._sources.write(path, self._timing["trace"].encode())
+        self._sources.write(path, self._timing["trace"].encode(), _core.TRACE_FILE)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures, without any tensor, as ``json.dumps`` takes them."""

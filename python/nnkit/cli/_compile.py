@@ -8,7 +8,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from nnkit._files import SCHEME_IN_USE
+from nnkit import _core
+from nnkit._files import SCHEME_IN_USE, expect_kind
 from nnkit.cli import _options
 
 
@@ -30,6 +31,8 @@ def run(args: argparse.Namespace) -> int:
     if args.save_scheme is not None:
         sources.without(SCHEME_IN_USE).expect_room([path, args.save_scheme], dump_dir=args.dump_dir)
     sources.expect_room([path], dump_dir=args.dump_dir)
+    expect_kind(path, _core.PROGRAM_FILE)
+    expect_kind(args.save_scheme, _core.SCHEME_FILE)
     program = _options.compile_model(args)
     # Only the model says whether it is quantized already, and so has ignored --scheme.
     program._sources.without(SCHEME_IN_USE).expect_room([args.save_scheme])

@@ -9,6 +9,8 @@ import argparse
 from pathlib import Path
 
 import nnkit
+from nnkit import _core
+from nnkit._files import expect_kind
 from nnkit._vendors.nncase.runner import handoff_files
 from nnkit.cli import _options
 
@@ -37,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
     sources, dumps = _options.sources(args), handoff_files(args.dump_dir, not args.no_legalize)
     sources.expect_room(dumps, make_folders=True)
     sources.expect_room([*dumps, path])
+    expect_kind(path, _core.KMODEL_FILE)
     kmodel = nnkit.build_kmodel(
         args.model,
         legalize=not args.no_legalize,

@@ -11,6 +11,8 @@ import json
 from pathlib import Path
 
 import nnkit
+from nnkit import _core
+from nnkit._files import expect_kind
 from nnkit._inputs.arrays import Inputs
 from nnkit._inputs.listing import is_array_file
 from nnkit.cli import _data, _options, _pictures
@@ -37,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
         raise nnkit.InputError("an estimate has no outputs to write; give --input")
     outputs = [args.output, args.trace, args.plot]
     _options.sources(args, args.input).expect_room(outputs, dump_dir=args.dump_dir)
+    expect_kind(args.trace, _core.TRACE_FILE)
     inputs: Inputs
     if args.input and len(args.input) == 1 and not is_array_file(args.input[0]):
         program, inputs = _pictures.program_and_frame(args, args.input[0])

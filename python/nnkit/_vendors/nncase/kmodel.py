@@ -45,7 +45,7 @@ class KModel(Summarized):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write ``data``, replacing the file in one step, unless it was made from that."""
-        self._sources.write(path, self.data)
+        self._sources.write(path, self.data, _core.KMODEL_FILE)
 
     def simulate(self, inputs: Inputs, *, timeout: float = 3600.0) -> Outputs:
         """Run it on nncase's simulator, in a child process. That takes seconds to minutes."""
