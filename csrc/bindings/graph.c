@@ -121,35 +121,102 @@ static PyObject *add_output(PyObject *self, PyObject *args) {
   return b.status == NNK_OK ? Py_NewRef(Py_None) : nnk_py_raise(&diag);
 }
 
-// `values` has room for the operands, then the results.
-static PyObject *import_node(PyObject *self, int opset, PyObject *proto, PyObject *operands,
-                             nnk_typed_node *values, int result_count) {
-  int count = (int)PyTuple_GET_SIZE(operands);
-  for (int i = 0; i < count; i++) {
-    PyObject *pair = PyTuple_GET_ITEM(operands, i);
-    if (pair != Py_None && !read_value(self, pair, &values[i])) return NULL;
+// Each of these readers borrows from its object, and returns false or NULL when it has raised.
+static void *room_for(nnk_arena *arena, PyObject *tuple, size_t item_size) {
+  void *room = nnk_arena_array(arena, (size_t)PyTuple_GET_SIZE(tuple) + 1, item_size);
+  return room ? room : PyErr_NoMemory();
+}
+
+static const char **read_texts(nnk_arena *arena, PyObject *tuple) {
+  const char **texts = (const char **)room_for(arena, tuple, sizeof *texts);
+  for (Py_ssize_t i = 0; texts && i < PyTuple_GET_SIZE(tuple); i++) {
+    texts[i] = PyUnicode_AsUTF8(PyTuple_GET_ITEM(tuple, i));
+    if (!texts[i]) return NULL;
   }
+  return texts;
+}
+
+static bool read_numbers(nnk_arena *arena, PyObject *tuple, nnk_given_attribute *attribute) {
+  bool whole = !attribute->count || PyLong_Check(PyTuple_GET_ITEM(tuple, 0));
+  int64_t *integers = room_for(arena, tuple, sizeof *integers);
+  double *reals = room_for(arena, tuple, sizeof *reals);
+  if (!integers || !reals) return false;
+  for (Py_ssize_t i = 0; i < attribute->count && !PyErr_Occurred(); i++) {
+    PyObject *item = PyTuple_GET_ITEM(tuple, i);
+    if (whole) integers[i] = (int64_t)PyLong_AsUnsignedLongLongMask(item);
+    reals[i] = whole ? (double)integers[i] : PyFloat_AsDouble(item);
+  }
+  attribute->integers = whole ? integers : NULL;
+  attribute->reals = reals;
+  return !PyErr_Occurred();
+}
+
+static bool read_tensor(PyArrayObject *array, nnk_given_attribute *attribute) {
+  attribute->dtype = nnk_py_dtype_of(array);
+  if (attribute->dtype == NNK_NO_DTYPE || !PyArray_ISCARRAY_RO(array)) return PyErr_BadArgument();
+  attribute->elements = PyArray_DATA(array);
+  attribute->shape.rank = PyArray_NDIM(array);  // the importer refuses one over the limit
+  for (int axis = 0; axis < attribute->shape.rank && axis < NNK_MAX_RANK; axis++)
+    attribute->shape.dims[axis] = PyArray_DIM(array, axis);
+  return true;
+}
+
+// (name, a dense array or a tuple of ints, floats or strs)
+static bool read_attribute(nnk_arena *arena, PyObject *pair, nnk_given_attribute *attribute) {
+  PyObject *value = NULL;
+  if (!PyArg_ParseTuple(pair, "sO", &attribute->name, &value)) return false;
+  if (PyArray_Check(value)) return read_tensor((PyArrayObject *)value, attribute);
+  if (!PyTuple_Check(value)) return PyErr_BadArgument();
+  attribute->count = PyTuple_GET_SIZE(value);
+  if (!attribute->count || !PyUnicode_Check(PyTuple_GET_ITEM(value, 0)))
+    return read_numbers(arena, value, attribute);
+  attribute->texts = read_texts(arena, value);
+  return attribute->texts != NULL;
+}
+
+static bool read_node(PyObject *self, PyObject *args, nnk_arena *arena, nnk_given_node *node) {
+  PyObject *operands = NULL, *read = NULL, *made = NULL, *pairs = NULL;
+  if (!PyArg_ParseTuple(args, "issO!O!O!O!", &node->opset, &node->op_type, &node->name,
+                        &PyTuple_Type, &operands, &PyTuple_Type, &read, &PyTuple_Type, &made,
+                        &PyTuple_Type, &pairs))
+    return false;
+  if (PyTuple_GET_SIZE(read) != PyTuple_GET_SIZE(operands)) return PyErr_BadArgument();
+  nnk_typed_node *values = room_for(arena, operands, sizeof *values);
+  nnk_given_attribute *attributes = room_for(arena, pairs, sizeof *attributes);
+  node->inputs = values;
+  node->attributes = attributes;
+  node->input_names = read_texts(arena, read);
+  node->output_names = read_texts(arena, made);
+  if (!values || !attributes || !node->input_names || !node->output_names) return false;
+  node->input_count = (int)PyTuple_GET_SIZE(operands);
+  node->output_count = (int)PyTuple_GET_SIZE(made);
+  node->attribute_count = (int)PyTuple_GET_SIZE(pairs);
+  for (int i = 0; i < node->input_count; i++) {
+    PyObject *pair = PyTuple_GET_ITEM(operands, i);
+    if (pair != Py_None && !read_value(self, pair, &values[i])) return false;
+  }
+  for (int i = 0; i < node->attribute_count; i++)
+    if (!read_attribute(arena, PyTuple_GET_ITEM(pairs, i), &attributes[i])) return false;
+  return true;
+}
+
+static PyObject *import_node(nnk_graph *graph, const nnk_given_node *node, nnk_arena *arena) {
+  nnk_typed_node *values = NNK_NEW(arena, nnk_typed_node, node->output_count);
+  if (!values) return PyErr_NoMemory();
   nnk_diag diag;
-  if (nnk_onnx_import_node(graph_of(self), opset, PyBytes_AS_STRING(proto),
-                           (size_t)PyBytes_GET_SIZE(proto), values, count, values + count,
-                           result_count, &diag) != NNK_OK)
-    return nnk_py_raise(&diag);
+  if (nnk_onnx_import_node(graph, node, values, &diag) != NNK_OK) return nnk_py_raise(&diag);
   PyObject *results = PyList_New(0);
-  for (int i = 0; results && i < result_count; i++)
-    nnk_py_append(&results, value_to_python(graph_of(self), values[count + i]));
+  for (int i = 0; results && i < node->output_count; i++)
+    nnk_py_append(&results, value_to_python(graph, values[i]));
   return results;
 }
 
 static PyObject *add_node(PyObject *self, PyObject *args) {
-  int opset = 0, result_count = 0;
-  PyObject *proto = NULL, *operands = NULL;
-  if (!PyArg_ParseTuple(args, "iSO!i", &opset, &proto, &PyTuple_Type, &operands, &result_count))
-    return NULL;
-  nnk_typed_node *values =
-      PyMem_Calloc((size_t)PyTuple_GET_SIZE(operands) + (unsigned)result_count, sizeof *values);
-  if (!values) return PyErr_NoMemory();
-  PyObject *results = import_node(self, opset, proto, operands, values, result_count);
-  PyMem_Free(values);
+  nnk_arena arena = nnk_arena_make((nnk_allocator){0});
+  nnk_given_node node = {0};
+  PyObject *results =
+      read_node(self, args, &arena, &node) ? import_node(graph_of(self), &node, &arena) : NULL;
+  nnk_arena_release(&arena);
   return results;
 }
 

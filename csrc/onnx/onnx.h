@@ -38,17 +38,37 @@ nnk_status nnk_onnx_import(const void *bytes, size_t size, const nnk_import_opti
 nnk_status nnk_onnx_files(const char *path, const void *bytes, size_t size, nnk_arena *arena,
                           nnk_paths *files, nnk_diag *diag);
 
-// Adds one node, given as a serialized NodeProto, to a graph under construction. `inputs` has one
-// entry, NULL if omitted, for each of the node's input names, and `outputs` one for each output.
-// `declared` gives the ONNX element type of each (a float16 value is a float32 node).
+// `declared` gives the ONNX element type (a float16 value is a float32 node).
 typedef struct nnk_typed_node {
   nnk_node *node;
   nnk_dtype declared;
 } nnk_typed_node;
 
-nnk_status nnk_onnx_import_node(nnk_graph *graph, int opset, const void *node, size_t size,
-                                const nnk_typed_node *inputs, int input_count,
-                                nnk_typed_node *outputs, int output_count, nnk_diag *diag);
+// An attribute is `count` numbers or texts, or a tensor. Integers are in `reals` too.
+typedef struct nnk_given_attribute {
+  const char *name;
+  int64_t count;
+  const int64_t *integers;
+  const double *reals;
+  const char **texts;
+  nnk_dtype dtype;  // of a tensor, whose elements are dense; otherwise NNK_NO_DTYPE
+  nnk_shape shape;
+  const void *elements;
+} nnk_given_attribute;
+
+// An operator of the standard domain, outside any file.
+typedef struct nnk_given_node {
+  int opset;
+  const char *op_type, *name;
+  const nnk_typed_node *inputs;  // with no node where one is omitted
+  const char **input_names, **output_names;
+  const nnk_given_attribute *attributes;
+  int input_count, output_count, attribute_count;
+} nnk_given_node;
+
+// Adds it to a graph under construction, and fills an entry of `outputs` for each of its own.
+nnk_status nnk_onnx_import_node(nnk_graph *graph, const nnk_given_node *node,
+                                nnk_typed_node *outputs, nnk_diag *diag);
 
 // One entry of the operator manual.
 typedef struct nnk_onnx_operator {

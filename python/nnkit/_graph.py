@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import itertools
+import numbers
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +13,20 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnkit import _core, _proto, ops
+from nnkit import _core, ops
 from nnkit._arguments import as_whole, is_text, refuse
-from nnkit._errors import InputError
+from nnkit._errors import InputError, UnsupportedError
 from nnkit._files import MODEL, graph_sources
-from nnkit._inputs.arrays import Inputs, TensorInfo, as_array, dtype_named, tensor_infos
+from nnkit._inputs.arrays import (
+    Array,
+    Inputs,
+    TensorInfo,
+    as_array,
+    dense,
+    dtype_named,
+    is_tensor,
+    tensor_infos,
+)
 from nnkit._inputs.model import Constants, Model, Shapes, model_source
 from nnkit._results.scheme import Scheme, scheme_of
 from nnkit._target import Target, TargetLike
@@ -143,9 +153,9 @@ class Graph:
         names = [name] if outputs == 1 else [f"{name}:{index}" for index in range(outputs)]
         self._expect_unused(name, *names)
         operands = tuple(None if x is None else self._reference(x) for x in inputs)
-        read = ["" if x is None else x.name for x in inputs]
-        proto = _proto.node(op_type, name, read, names, attributes)
-        rows = self._handle.add_node(self._opset, proto, operands, outputs)
+        read = tuple("" if x is None else x.name for x in inputs)
+        given = tuple(_attribute(key, x) for key, x in attributes.items() if x is not None)
+        rows = self._handle.add_node(self._opset, op_type, name, operands, read, (*names,), given)
         results = tuple(map(self._value, names, rows))
         self._names.add(name)
         return results[0] if outputs == 1 else results
@@ -224,6 +234,28 @@ class Graph:
             raise InputError(f"the operator has no result {name!r}", name)
         self._names.add(name)
         return Value(name, tuple(row[2]), dtype_named(row[1]), self, row[0])
+
+
+def _attribute(name: str, value: object) -> tuple[str, Array | tuple[float | str, ...]]:
+    """Return an attribute as the core takes it: a dense array, or a tuple of one type."""
+    if not is_text(name):
+        refuse("attributes", "named by text", name)
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        array = dense(as_array(value))
+        if array.dtype.name != "bfloat16" and (
+            array.dtype.kind not in "biuf" or array.itemsize > 8
+        ):
+            raise UnsupportedError(f"nnkit has no type {array.dtype}")
+        return name, array
+    items: list[Any] = list(value) if isinstance(value, (list, tuple, range)) else [value]
+    items = [x.decode(errors="backslashreplace") if isinstance(x, bytes) else x for x in items]
+    if all(isinstance(x, (numbers.Integral, np.bool_)) for x in items):
+        return name, tuple(map(int, items))
+    if all(isinstance(x, numbers.Real) for x in items):
+        return name, tuple(float(np.float32(x)) for x in items)  # as an ONNX file holds them
+    if all(map(is_text, items)):
+        return name, tuple(items)
+    raise InputError(f"attribute {name!r} must be numbers, text or an array, not {value!r}")
 
 
 def wrap_graph(handle: _core.Graph) -> Graph:

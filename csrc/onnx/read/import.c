@@ -110,9 +110,6 @@ nnk_status nnk_onnx_import(const void *bytes, size_t size, const nnk_import_opti
 
 static nnk_status import_lone_node(nnk_call *c, const nnk_typed_node *inputs,
                                    nnk_typed_node *outputs) {
-  if (c->input_count != c->node->inputs.count || c->output_count != c->node->outputs.count)
-    return nnk_fail(c->b->diag, NNK_BAD_INPUT, "the node names %lld inputs and %lld outputs",
-                    (long long)c->node->inputs.count, (long long)c->node->outputs.count);
   c->inputs = NNK_NEW(&c->scratch, nnk_onnx_value, c->input_count);
   c->outputs = NNK_NEW(&c->scratch, nnk_onnx_value, c->output_count);
   if (!c->inputs || !c->outputs) return nnk_out_of_memory(c->b->diag);
@@ -133,9 +130,29 @@ static nnk_status import_lone_node(nnk_call *c, const nnk_typed_node *inputs,
   return c->b->status;
 }
 
-nnk_status nnk_onnx_import_node(nnk_graph *graph, int opset, const void *node, size_t size,
-                                const nnk_typed_node *inputs, int input_count,
-                                nnk_typed_node *outputs, int output_count, nnk_diag *diag) {
+// As if it had been parsed from a file. Returns false when memory runs out.
+static bool as_parsed(const nnk_given_node *given, nnk_arena *arena, nnk_node_proto *node) {
+  *node = (nnk_node_proto){.name = given->name,
+                           .op_type = given->op_type,
+                           .domain = "",
+                           .full_type = given->op_type,
+                           .inputs = {.items = given->input_names, .count = given->input_count},
+                           .outputs = {.items = given->output_names, .count = given->output_count}};
+  for (int i = 0; i < given->attribute_count; i++) {
+    const nnk_given_attribute *x = &given->attributes[i];
+    nnk_attribute attribute = {x->name, "", x->count, x->integers, x->reals, x->texts};
+    if (x->dtype != NNK_NO_DTYPE) {
+      attribute.tensor = NNK_NEW(arena, nnk_tensor_proto, 1);
+      if (!attribute.tensor) return false;
+      attribute.tensor->given = x;
+    }
+    if (!NNK_PUSH(arena, &node->attributes, attribute)) return false;
+  }
+  return true;
+}
+
+nnk_status nnk_onnx_import_node(nnk_graph *graph, const nnk_given_node *node,
+                                nnk_typed_node *outputs, nnk_diag *diag) {
   nnk_diag failure = {0};
   nnk_importer importer = {.builder = {.graph = graph, .diag = &failure},
                            .arena = nnk_arena_make(graph->arena.allocator)};
@@ -143,14 +160,14 @@ nnk_status nnk_onnx_import_node(nnk_graph *graph, int opset, const void *node, s
   nnk_call c = {.importer = &importer,
                 .b = &importer.builder,
                 .scratch = nnk_arena_make(graph->arena.allocator),
-                .scope = &(nnk_scope){.opset = opset},
+                .scope = &(nnk_scope){.opset = node->opset},
                 .node = &parsed,
-                .opset = opset,
-                .input_count = input_count,
-                .output_count = output_count};
-  nnk_status status =
-      nnk_parse_node(wire_of(node, size), graph->source_count, &importer.arena, &parsed, &failure);
-  if (status == NNK_OK) status = import_lone_node(&c, inputs, outputs);
+                .opset = node->opset,
+                .input_count = node->input_count,
+                .output_count = node->output_count};
+  nnk_status status = as_parsed(node, &importer.arena, &parsed)
+                          ? import_lone_node(&c, node->inputs, outputs)
+                          : nnk_out_of_memory(&failure);
   nnk_arena_release(&c.scratch);
   nnk_arena_release(&importer.arena);
   if (status != NNK_OK && diag) *diag = failure;

@@ -290,10 +290,3 @@ nnk_status nnk_parse_model(nnk_wire file, nnk_arena *arena, nnk_model_proto *mod
   FOR_FIELDS(&p, field, file, MODEL_FUNCTIONS) parse_function(&p, field.bytes, model);
   return p.status;
 }
-
-nnk_status nnk_parse_node(nnk_wire message, int64_t index, nnk_arena *arena, nnk_node_proto *node,
-                          nnk_diag *diag) {
-  parser p = {.arena = arena, .diag = diag};
-  *node = parse_node(&p, message, index);
-  return p.status;
-}

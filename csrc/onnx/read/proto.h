@@ -20,7 +20,8 @@ typedef struct nnk_onnx_value {
 typedef struct nnk_tensor_proto {
   nnk_wire message;  // a TensorProto, or a SparseTensorProto
   bool sparse;
-  nnk_onnx_value loaded;  // once it was read
+  const struct nnk_given_attribute *given;  // in place of a message; or NULL
+  nnk_onnx_value loaded;                    // once it was read
 } nnk_tensor_proto;
 
 // A single value is a list of one. Integers are in `reals` too.
@@ -80,9 +81,6 @@ typedef struct nnk_model_proto {
 } nnk_model_proto;
 
 nnk_status nnk_parse_model(nnk_wire file, nnk_arena *arena, nnk_model_proto *model, nnk_diag *diag);
-// `index` names the node if it has no name.
-nnk_status nnk_parse_node(nnk_wire message, int64_t index, nnk_arena *arena, nnk_node_proto *node,
-                          nnk_diag *diag);
 
 // Fills `order` and `captures`, and marks what is read. Refuses a cycle.
 nnk_status nnk_order_nodes(nnk_graph_proto *graph, nnk_arena *arena, nnk_diag *diag);

@@ -203,8 +203,17 @@ static nnk_onnx_value load_sparse(nnk_importer *importer, nnk_wire tensor) {
   return (nnk_onnx_value){densify(b, values.node, indices.node, &shape, name), values.declared};
 }
 
+static nnk_onnx_value load_given(nnk_builder *b, const nnk_given_attribute *tensor) {
+  if (!nnk_check_shape(b, &tensor->shape, tensor->name)) return (nnk_onnx_value){0};
+  nnk_wire raw = {.next = tensor->elements};
+  return value_of(b, from_bytes(b, raw, tensor->dtype, &tensor->shape), tensor->dtype);
+}
+
 nnk_onnx_value nnk_load_tensor(nnk_importer *importer, nnk_tensor_proto *tensor) {
-  if (!tensor->loaded.node && importer->builder.status == NNK_OK)
+  if (tensor->loaded.node || importer->builder.status != NNK_OK) return tensor->loaded;
+  if (tensor->given)
+    tensor->loaded = load_given(&importer->builder, tensor->given);
+  else
     tensor->loaded = (tensor->sparse ? load_sparse : load_dense)(importer, tensor->message);
   return tensor->loaded;
 }
