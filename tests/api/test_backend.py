@@ -15,7 +15,7 @@ def test_onnx_node_tests_pass_or_are_refused():
         case.name: judge(case, backend.run_model, nnkit.UnsupportedError) for case in node_cases()
     }
     assert {name: why for name, (outcome, why) in verdicts.items() if outcome == "wrong"} == {}
-    assert sum(outcome == "passed" for outcome, _ in verdicts.values()) >= 1000
+    assert sum(outcome == "passed" for outcome, _ in verdicts.values()) >= 1755
 
 
 def test_only_inputs_that_must_be_constant_are_fixed(monkeypatch):
