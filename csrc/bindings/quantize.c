@@ -3,6 +3,7 @@
 
 #include "bindings/quant.h"
 #include "quant/observe/part.h"
+#include "quant/options.h"
 
 static const char CAPSULE[] = "nnk_quantize_options";
 
@@ -63,20 +64,45 @@ static bool read_choice(PyObject *row, nnk_tensor_choice *choice) {
   return true;
 }
 
+static PyObject *option_table(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+  static const char *const TYPES[] = {
+      [NNK_OPTION_WORD] = "word", [NNK_OPTION_REAL] = "real", [NNK_OPTION_ON] = "on"};
+  PyObject *rows = PyList_New(0);
+  for (size_t i = 0; rows && nnk_quant_option_at(i); i++) {
+    const nnk_quant_option *option = nnk_quant_option_at(i);
+    PyObject *words = PyList_New(0);
+    for (const char *const *word = option->words; *word; word++)
+      nnk_py_append(&words, nnk_py_text(*word));
+    nnk_py_append(&rows, Py_BuildValue("sssNdN", option->name, TYPES[option->type], option->help,
+                                       words, option->fallback, nnk_py_text(option->unit)));
+  }
+  return rows;
+}
+
+// `values` has a number, by name, for each option that was given.
+static bool set_options(nnk_quantize_options *options, PyObject *values) {
+  for (size_t i = 0; nnk_quant_option_at(i); i++) {
+    const nnk_quant_option *option = nnk_quant_option_at(i);
+    PyObject *given = PyDict_GetItemString(values, option->name);
+    if (!given) continue;
+    double value = PyFloat_AsDouble(given);
+    nnk_diag diag = {0};
+    if (PyErr_Occurred() || nnk_set_quant_option(options, option, value, &diag) != NNK_OK)
+      return nnk_py_raise(&diag) != NULL;
+  }
+  return true;
+}
+
 static PyObject *quantize_options(PyObject *Py_UNUSED(module), PyObject *args) {
   nnk_quantize_options options = {.size = sizeof options};
   nnk_py_samples source = {0};
   long long count = 0;
-  int precision = 0, ranges = 0, rounding = 0;
-  PyObject *rows = NULL;
-  if (!PyArg_ParseTuple(args, "O&OLididipO!", nnk_py_graph, &source.graph, &source.read, &count,
-                        &precision, &options.min_psnr, &ranges, &options.percentile, &rounding,
-                        &options.no_equalization, &PyTuple_Type, &rows)) {
+  PyObject *values = NULL, *rows = NULL;
+  if (!PyArg_ParseTuple(args, "O&OLO!O!", nnk_py_graph, &source.graph, &source.read, &count,
+                        &PyDict_Type, &values, &PyTuple_Type, &rows) ||
+      !set_options(&options, values)) {
     return NULL;
   }
-  options.precision = (nnk_quant_precision)precision;
-  options.ranges = (nnk_range_method)ranges;
-  options.rounding = (nnk_weight_rounding)rounding;
   options.choice_count = (size_t)PyTuple_GET_SIZE(rows);
   held_options *held = PyMem_Calloc(1, sizeof *held + options.choice_count * sizeof *held->choices);
   if (!held) return PyErr_NoMemory();
@@ -134,6 +160,7 @@ static PyObject *scheme(PyObject *Py_UNUSED(module), PyObject *object) {
 
 int nnk_py_add_quantize(PyObject *module) {
   static PyMethodDef functions[] = {
+      {"option_table", option_table, METH_NOARGS},
       {"quantize_options", quantize_options, METH_VARARGS},
       {"quantize", quantize, METH_VARARGS},
       {"scheme", scheme, METH_O},

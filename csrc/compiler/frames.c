@@ -1,4 +1,4 @@
-// Putting image stages on a graph's inputs and outputs.
+// Putting frame conversions on a graph's inputs and outputs.
 #include <string.h>
 
 #include "compiler/compiler.h"
@@ -9,7 +9,7 @@ typedef struct {
   int rows, channels;  // axes of the tensor
   int64_t frame_size[2], tensor_size[2];
   nnk_port *port;
-} staging;
+} conversion;
 
 static nnk_status find_port(nnk_port *ports, int64_t count, const char *role, const char *name,
                             nnk_port **port, nnk_diag *diag) {
@@ -26,13 +26,15 @@ static nnk_status find_port(nnk_port *ports, int64_t count, const char *role, co
 
 // What to do about a tensor that is no picture's, or NULL if it can be one.
 static const char *remedy_for(const nnk_node *tensor) {
-  if (!nnk_dtype_is_float(tensor->dtype)) return "leave out the stage if it is a frame already";
+  if (!nnk_dtype_is_float(tensor->dtype))
+    return "leave out the conversion if it is a frame already";
   if (tensor->shape.rank != 4) return "reshape it in the model";
   if (!nnk_shape_is_static(&tensor->shape)) return "give the input's shape, or its spec a size";
   return tensor->shape.dims[0] == 1 ? NULL : "export the model for one picture at a time";
 }
 
-static nnk_status begin(staging *s, const char *stage, const nnk_image_spec *spec, nnk_diag *diag) {
+static nnk_status begin(conversion *s, const char *role, const nnk_image_spec *spec,
+                        nnk_diag *diag) {
   nnk_graph *graph = s->b.graph;
   const nnk_node *tensor = s->port->node;
   const char *name = s->port->name;
@@ -45,18 +47,18 @@ static nnk_status begin(staging *s, const char *stage, const nnk_image_spec *spe
     return nnk_fail_named(diag, name, NNK_BAD_INPUT,
                           "%s of '%s': a picture's tensor is float, with four fixed sizes and a "
                           "batch of 1, but this is %s%s; %s",
-                          stage, name, nnk_dtype_name(tensor->dtype),
+                          role, name, nnk_dtype_name(tensor->dtype),
                           nnk_shape_format(&graph->symbols, &tensor->shape).text, remedy);
   memcpy(s->tensor_size, tensor->shape.dims + s->rows, sizeof s->tensor_size);
   if (nnk_frame_from_spec(&given, tensor->shape.dims[s->channels], s->tensor_size[0],
                           s->tensor_size[1], &s->frame, diag) != NNK_OK)
-    return nnk_fail_named(diag, name, NNK_BAD_INPUT, "%s of '%s': %s", stage, name,
+    return nnk_fail_named(diag, name, NNK_BAD_INPUT, "%s of '%s': %s", role, name,
                           diag ? diag->message : "");
   s->frame_size[0] = s->frame.height;
   s->frame_size[1] = s->frame.width;
   nnk_source *source = NNK_NEW(&graph->arena, nnk_source, 1);
   const nnk_source **sources = NNK_NEW(&graph->arena, const nnk_source *, 1);
-  const char *title = nnk_arena_printf(&graph->arena, "%s %s", stage, name);
+  const char *title = nnk_arena_printf(&graph->arena, "%s %s", role, name);
   if (!source || !sources || !title) return nnk_out_of_memory(diag);
   *source = (nnk_source){title, nnk_frame_layout_of(&s->frame).name, "", "", graph->source_count++};
   sources[0] = source;
@@ -65,7 +67,7 @@ static nnk_status begin(staging *s, const char *stage, const nnk_image_spec *spe
 }
 
 // The bars are black, which may be another number in each channel.
-static nnk_node *add_bars(staging *s, nnk_node *x, nnk_pad_attrs *pad) {
+static nnk_node *add_bars(conversion *s, nnk_node *x, nnk_pad_attrs *pad) {
   const nnk_frame *f = &s->frame;
   bool alike = true;
   for (int c = 0; c < f->channels; c++) alike &= f->mean[c] / f->std[c] == f->mean[0] / f->std[0];
@@ -77,7 +79,7 @@ static nnk_node *add_bars(staging *s, nnk_node *x, nnk_pad_attrs *pad) {
   return alike ? parts[0] : nnk_concat(&s->b, parts, 3, s->channels);
 }
 
-static nnk_node *fit(staging *s, nnk_node *x, const int64_t *from, const int64_t *to) {
+static nnk_node *fit(conversion *s, nnk_node *x, const int64_t *from, const int64_t *to) {
   nnk_fitting fitting = nnk_fit_picture(s->frame.fit, from, to);
   nnk_resample_attrs resize = {
       .filter = NNK_LINEAR, .coordinates = NNK_HALF_PIXEL, .axis_count = 2};
@@ -97,7 +99,7 @@ static nnk_node *fit(staging *s, nnk_node *x, const int64_t *from, const int64_t
   return barred ? add_bars(s, x, &pad) : x;
 }
 
-static nnk_node *convert(staging *s, const nnk_op *op, nnk_node *x) {
+static nnk_node *convert(conversion *s, const nnk_op *op, nnk_node *x) {
   nnk_node prototype = {.op = op, .inputs = &x, .input_count = 1};
   prototype.attrs.frame = s->frame;
   return x ? nnk_emit(&s->b, &prototype) : NULL;
@@ -109,7 +111,7 @@ static void keep_in_float(nnk_graph *graph, int first_id) {
 
 nnk_status nnk_graph_preprocess(nnk_graph *graph, const char *input, const nnk_image_spec *spec,
                                 nnk_diag *diag) {
-  staging s = {.b = {graph, graph->first, .diag = diag}};
+  conversion s = {.b = {graph, graph->first, .diag = diag}};
   NNK_TRY(find_port(graph->inputs.items, graph->inputs.count, "input", input, &s.port, diag));
   NNK_TRY(begin(&s, "preprocess", spec, diag));
   nnk_node *old = s.port->node;
@@ -136,7 +138,7 @@ nnk_status nnk_graph_preprocess(nnk_graph *graph, const char *input, const nnk_i
 
 nnk_status nnk_graph_postprocess(nnk_graph *graph, const char *output, const nnk_image_spec *spec,
                                  nnk_diag *diag) {
-  staging s = {.b = {graph, .diag = diag}};
+  conversion s = {.b = {graph, .diag = diag}};
   NNK_TRY(find_port(graph->outputs.items, graph->outputs.count, "output", output, &s.port, diag));
   NNK_TRY(begin(&s, "postprocess", spec, diag));
   int first_id = graph->id_count;

@@ -1,6 +1,7 @@
 // The quantizer, top to bottom.
 #include <math.h>
 
+#include "quant/options.h"
 #include "quant/quantizer.h"
 
 // The work, in MACs, that finding the points at fault may take: to mend them, or only to name them.
@@ -45,19 +46,7 @@ static void say_what_is_ignored(const nnk_quantizer *q) {
 static nnk_status read_options(nnk_quantizer *q, const nnk_quantize_options *given) {
   nnk_quantize_options *options = &q->options;
   NNK_TRY(NNK_READ_OPTIONS(nnk_quantize_options, options, given, q->diag));
-  if (options->min_psnr == 0) options->min_psnr = 40;
-  if (options->percentile == 0) options->percentile = 99.99;
-  if ((unsigned)options->precision > NNK_QUANT_INT16 || (unsigned)options->ranges > NNK_RANGES_KL ||
-      (unsigned)options->rounding > NNK_ROUNDING_NEAREST) {
-    return nnk_fail(q->diag, NNK_BAD_INPUT, "the precision, range method or rounding is unknown");
-  }
-  if (!isfinite(options->min_psnr)) {
-    return nnk_fail(q->diag, NNK_BAD_INPUT, "min_psnr must be finite, not %g", options->min_psnr);
-  }
-  if (!(options->percentile > 50 && options->percentile <= 100)) {
-    return nnk_fail(q->diag, NNK_BAD_INPUT, "percentile must be above 50 and at most 100, not %g",
-                    options->percentile);
-  }
+  NNK_TRY(nnk_complete_quant_options(options, q->diag));
   if (options->precision == NNK_QUANT_INT16 && !q->target->has.int16_activations) {
     return nnk_fail(q->diag, NNK_UNSUPPORTED,
                     "the target '%s' has no 16-bit activations; use \"int8\" or \"auto\"",

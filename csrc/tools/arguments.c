@@ -1,12 +1,14 @@
 #include "tools/arguments.h"
 
 #include <getopt.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/limits.h"
+#include "quant/options.h"
 
-const char NNK_USAGE[] =
+static const char USAGE[] =
     "usage: nnk COMMAND MODEL [INPUT...] [flags]\n"
     "\n"
     "  check     model.onnx                     list every problem and host fallback\n"
@@ -25,8 +27,6 @@ const char NNK_USAGE[] =
     "      --shape NAME=1x3xHxW   fix an input's shape\n"
     "      --constant NAME=VALUE  fix an input to one value\n"
     "      --sample FILE          a calibration sample; repeat it for each\n"
-    "      --precision TYPE       int8, int16, or auto (the default with samples)\n"
-    "      --min-psnr DB          what auto must reach (40)\n"
     "      --optimize GOAL        time (the default), traffic or memory\n"
     "      --dump-dir FOLDER      write each step of the compiler there\n"
     "      --strip                save the program without its graph\n"
@@ -36,10 +36,11 @@ const char NNK_USAGE[] =
     "  -v, --verbose              log each step; -vv for details\n"
     "  -h, --help, --version\n"
     "\n"
-    "Exit codes: 0 done; 1 a problem with the model or a file; 2 wrong usage.\n";
+    "Samples or --precision turn quantization on. Its flags are:\n";
 
 enum { STRIP = 256, THREADS, REPEATS, TRACE, VERSION };
-enum { SET = 512, SHAPE, CONSTANT, SAMPLE, PRECISION, MIN_PSNR, OPTIMIZE, DUMP_DIR };  // to compile
+enum { SET = 512, SHAPE, CONSTANT, SAMPLE, OPTIMIZE, DUMP_DIR };  // to compile
+enum { FIRST_QUANT_OPTION = 1024 };  // and one more for each row of their table
 
 static const struct option FLAGS[] = {
     {"output", required_argument, NULL, 'o'},
@@ -48,8 +49,6 @@ static const struct option FLAGS[] = {
     {"shape", required_argument, NULL, SHAPE},
     {"constant", required_argument, NULL, CONSTANT},
     {"sample", required_argument, NULL, SAMPLE},
-    {"precision", required_argument, NULL, PRECISION},
-    {"min-psnr", required_argument, NULL, MIN_PSNR},
     {"optimize", required_argument, NULL, OPTIMIZE},
     {"dump-dir", required_argument, NULL, DUMP_DIR},
     {"strip", no_argument, NULL, STRIP},
@@ -59,8 +58,65 @@ static const struct option FLAGS[] = {
     {"verbose", no_argument, NULL, 'v'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, VERSION},
-    {0},
 };
+
+typedef struct flag_name {
+  char text[48];
+} flag_name;
+
+static flag_name flag_name_of(const nnk_quant_option *option) {
+  flag_name name;
+  snprintf(name.text, sizeof name.text, "%s%s", option->type == NNK_OPTION_ON ? "no-" : "",
+           option->name);
+  for (char *c = strchr(name.text, '_'); c; c = strchr(c, '_')) *c = '-';
+  return name;
+}
+
+// FLAGS, those of quantization, and a last of zeros; or NULL when memory runs out.
+static const struct option *all_flags(nnk_arena *arena) {
+  size_t count = 0;
+  while (nnk_quant_option_at(count)) count++;
+  struct option *flags = NNK_NEW(arena, struct option, NNK_COUNT(FLAGS) + count + 1);
+  flag_name *names = NNK_NEW(arena, flag_name, count);
+  if (!flags || !names) return NULL;
+  memcpy(flags, FLAGS, sizeof FLAGS);
+  for (size_t i = 0; i < count; i++) {
+    const nnk_quant_option *option = nnk_quant_option_at(i);
+    int argument = option->type == NNK_OPTION_ON ? no_argument : required_argument;
+    names[i] = flag_name_of(option);
+    flags[NNK_COUNT(FLAGS) + i] =
+        (struct option){names[i].text, argument, NULL, FIRST_QUANT_OPTION + (int)i};
+  }
+  return flags;
+}
+
+typedef struct word_list {
+  char text[160];
+} word_list;
+
+// "a, b or c", for words that end in NULL.
+static word_list listed(const char *const *words) {
+  word_list list = {""};
+  for (int i = 0; words[i]; i++) {
+    const char *joint = words[i + 1] ? ", " : " or ";
+    size_t used = strlen(list.text);
+    snprintf(list.text + used, sizeof list.text - used, "%s%s", i ? joint : "", words[i]);
+  }
+  return list;
+}
+
+void nnk_print_usage(void) {
+  fputs(USAGE, stdout);
+  for (size_t i = 0; nnk_quant_option_at(i); i++) {
+    const nnk_quant_option *option = nnk_quant_option_at(i);
+    printf("      --%-19s%s", flag_name_of(option).text, option->help);
+    if (option->type == NNK_OPTION_WORD)
+      printf(": %s (%s)", listed(option->words).text, option->words[0]);
+    if (option->type == NNK_OPTION_REAL) printf(", in %s (%g)", option->unit, option->fallback);
+    putchar('\n');
+  }
+  puts("\nExit codes: 0 done; 1 a problem with the model or a file; 2 wrong usage.");
+}
 
 static nnk_status expected(const char *what, const char *text, nnk_diag *diag) {
   return nnk_fail(diag, NNK_BAD_INPUT, "expected %s, not '%s'", what, text);
@@ -81,12 +137,11 @@ static nnk_status parse_count(const char *text, int most, int *count, nnk_diag *
   return NNK_OK;
 }
 
-static nnk_status parse_word(const char *text, const char *const words[3], int *index,
+static nnk_status parse_word(const char *text, const char *const *words, int *index,
                              nnk_diag *diag) {
-  for (*index = 0; *index < 3; ++*index)
+  for (*index = 0; words[*index]; ++*index)
     if (!strcmp(text, words[*index])) return NNK_OK;
-  return nnk_fail(diag, NNK_BAD_INPUT, "expected %s, %s or %s, not '%s'", words[0], words[1],
-                  words[2], text);
+  return expected(listed(words).text, text, diag);
 }
 
 // Ends `text` at its last "=", and points at what follows.
@@ -147,14 +202,29 @@ static nnk_status add_path(nnk_arguments *to, nnk_paths *paths, const char *path
   return NNK_PUSH(&to->arena, paths, path) ? NNK_OK : nnk_out_of_memory(diag);
 }
 
+static nnk_status read_quant_option(nnk_arguments *to, const nnk_quant_option *option,
+                                    const char *text, nnk_diag *diag) {
+  double value = 0;  // which turns a switch off
+  if (option->type == NNK_OPTION_REAL) NNK_TRY(parse_real(text, &value, diag));
+  if (option->type == NNK_OPTION_WORD) {
+    int index = 0;
+    NNK_TRY(parse_word(text, option->words, &index, diag));
+    value = index;
+  }
+  to->quantizes |= option->offset == offsetof(nnk_quantize_options, precision);
+  return nnk_set_quant_option(&to->quantize, option, value, diag);
+}
+
 static nnk_status read_compiler_flag(nnk_arguments *to, int flag, char *value, nnk_diag *diag) {
-  static const char *const PRECISIONS[] = {
-      [NNK_QUANT_AUTO] = "auto", [NNK_QUANT_INT8] = "int8", [NNK_QUANT_INT16] = "int16"};
   static const char *const GOALS[] = {[NNK_OPTIMIZE_TIME] = "time",
                                       [NNK_OPTIMIZE_TRAFFIC] = "traffic",
-                                      [NNK_OPTIMIZE_MEMORY] = "memory"};
+                                      [NNK_OPTIMIZE_MEMORY] = "memory",
+                                      NULL};
   int index = 0;
-  to->quantizes |= flag == SAMPLE || flag == PRECISION;
+  if (flag >= FIRST_QUANT_OPTION)
+    return read_quant_option(to, nnk_quant_option_at((size_t)(flag - FIRST_QUANT_OPTION)), value,
+                             diag);
+  to->quantizes |= flag == SAMPLE;
   switch (flag) {
     case SET:
       return parse_setting(to, value, diag);
@@ -164,12 +234,6 @@ static nnk_status read_compiler_flag(nnk_arguments *to, int flag, char *value, n
       return parse_constant(to, value, diag);
     case SAMPLE:
       return add_path(to, &to->samples, value, diag);
-    case MIN_PSNR:
-      return parse_real(value, &to->quantize.min_psnr, diag);
-    case PRECISION:
-      NNK_TRY(parse_word(value, PRECISIONS, &index, diag));
-      to->quantize.precision = (nnk_quant_precision)index;
-      return NNK_OK;
     case OPTIMIZE:
       NNK_TRY(parse_word(value, GOALS, &index, diag));
       to->optimize = (nnk_optimize)index;
@@ -200,8 +264,10 @@ static nnk_status read_flag(nnk_arguments *to, const struct option *flag, char *
 nnk_status nnk_parse_arguments(int argc, char **argv, nnk_arguments *arguments, nnk_diag *diag) {
   *arguments =
       (nnk_arguments){.quantize.size = sizeof(nnk_quantize_options), .threads = 1, .repeats = 1};
-  for (int code = 0; (code = getopt_long(argc, argv, "o:t:vh", FLAGS, NULL)) != -1;) {
-    const struct option *flag = FLAGS;
+  const struct option *flags = all_flags(&arguments->arena);
+  if (!flags) return nnk_out_of_memory(diag);
+  for (int code = 0; (code = getopt_long(argc, argv, "o:t:vh", flags, NULL)) != -1;) {
+    const struct option *flag = flags;
     while (flag->name && flag->val != code) flag++;
     if (!flag->name) return nnk_fail(diag, NNK_BAD_INPUT, "wrong usage");  // getopt has said how
     NNK_TRY(read_flag(arguments, flag, optarg, diag));

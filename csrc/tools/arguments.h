@@ -24,7 +24,7 @@ typedef struct nnk_arguments {
   const char *compiler_flag;  // the last flag given that only a compilation reads, or NULL
 } nnk_arguments;
 
-extern const char NNK_USAGE[];
+void nnk_print_usage(void);
 
 // Release `arguments->arena` whether this fails or not.
 nnk_status nnk_parse_arguments(int argc, char **argv, nnk_arguments *arguments, nnk_diag *diag);

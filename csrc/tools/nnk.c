@@ -287,7 +287,10 @@ static int run_command_line(session *s, int argc, char **argv) {
   nnk_diag diag;
   nnk_status status = nnk_parse_arguments(argc, argv, &s->args, &diag);
   if (status == NNK_OK && (s->args.help || s->args.version)) {
-    fputs(s->args.help ? NNK_USAGE : "nnk " NNK_VERSION "\n", stdout);
+    if (s->args.help)
+      nnk_print_usage();
+    else
+      puts("nnk " NNK_VERSION);
     return 0;
   }
   const command *chosen = NULL;

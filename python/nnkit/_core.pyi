@@ -31,7 +31,15 @@ class Graph:
     def add_input(self, name: str, dtype: str, shape: tuple[int | str, ...], /) -> _Value: ...
     def add_output(self, name: str, value: _Reference, /) -> None: ...
     def add_node(
-        self, opset: int, proto: bytes, inputs: tuple[_Reference | None, ...], outputs: int, /
+        self,
+        opset: int,
+        op_type: str,
+        name: str,
+        inputs: tuple[_Reference | None, ...],
+        input_names: tuple[str, ...],
+        output_names: tuple[str, ...],
+        attributes: tuple[tuple[str, NDArray[Any] | tuple[float | str, ...]], ...],
+        /,
     ) -> list[_Value | None]: ...
     def inputs(self) -> list[_Port]: ...
     def outputs(self) -> list[_Port]: ...
@@ -134,16 +142,12 @@ def estimate(program: Program, /) -> Timing: ...
 Choice: TypeAlias = tuple[str, int, int, float, float, bytes | None]  # as nnk_tensor_choice
 _Read: TypeAlias = Callable[[int], _Arrays | None]  # keeps the arrays alive until its next call
 
+def option_table() -> list[tuple[str, str, str, list[str], float, str]]: ...  # as Option
 def quantize_options(
     graph: Graph,
     read: _Read | None,
     count: int,
-    precision: int,
-    min_psnr: float,
-    ranges: int,
-    percentile: float,
-    rounding: int,
-    no_equalization: bool,
+    values: dict[str, float],
     choices: tuple[Choice, ...],
     /,
 ) -> object: ...

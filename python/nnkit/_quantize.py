@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from nnkit import _core
 from nnkit._arguments import as_flag, as_real, expect_one_of
@@ -16,10 +16,36 @@ from nnkit._inputs.samples import Calibration, Samples
 from nnkit._results.scheme import Overrides, choices
 from nnkit._target import Target, TargetLike
 
-# Each in the order of its enumeration in nnkit_quant.h.
-_PRECISIONS = ("auto", "int8", "int16")
-RANGES = ("auto", "minmax", "percentile", "mse", "kl")
-ROUNDINGS = ("compensated", "nearest")
+
+class Option(NamedTuple):
+    """A row of the table in csrc/quant/options.c. ``type`` is "word", "real" or "on"."""
+
+    name: str
+    type: str
+    help: str
+    words: list[str]
+    fallback: float
+    unit: str
+
+    @property
+    def default(self) -> str | float | bool:
+        if self.type == "word":
+            return self.words[0]
+        return self.fallback if self.type == "real" else True
+
+    @property
+    def flag(self) -> str:
+        return ("--no-" if self.type == "on" else "--") + self.name.replace("_", "-")
+
+    def number(self, value: object) -> float:
+        """Return what the core takes for a value. It checks the bounds."""
+        if self.type == "word":
+            expect_one_of(self.name, value, tuple(self.words))
+            return self.words.index(str(value))
+        return as_real(self.name, value) if self.type == "real" else as_flag(self.name, value)
+
+
+OPTIONS = {row[0]: Option(*row) for row in _core.option_table()}
 
 
 class Tuning(TypedDict, total=False):
@@ -80,16 +106,8 @@ def quantize_options(
 ) -> object:
     """Return what ``_core.quantize`` and ``_core.compile`` take."""
     expect_known(tuning)
-    ranges, rounding = tuning.get("ranges", "auto"), tuning.get("rounding", "compensated")
-    percentile = as_real("percentile", tuning.get("percentile", 99.99))
-    min_psnr = as_real("min_psnr", min_psnr)
-    expect_one_of("precision", precision, _PRECISIONS)
-    expect_one_of("ranges", ranges, RANGES)
-    expect_one_of("rounding", rounding, ROUNDINGS)
-    if not 0 < min_psnr <= 200:
-        raise InputError(f"`min_psnr` must be above 0 and at most 200 dB, not {min_psnr}")
-    if not 50 < percentile <= 100:
-        raise InputError(f"`percentile` must be above 50 and at most 100, not {percentile}")
+    given = {**tuning, "precision": precision, "min_psnr": min_psnr}
+    values = {name: x.number(given[name]) for name, x in OPTIONS.items() if name in given}
     if calibration is None and precision == "auto" and tuning.get("scheme") is None:
         raise InputError('precision "auto" needs `calibration`; to estimate without, use "int8"')
     samples = None if calibration is None else calibration_samples(graph, calibration)
@@ -97,12 +115,7 @@ def quantize_options(
         graph._handle,
         None if samples is None else samples.read,
         0 if samples is None else samples.count,
-        _PRECISIONS.index(precision),
-        min_psnr,
-        RANGES.index(ranges),
-        percentile,
-        ROUNDINGS.index(rounding),
-        not as_flag("equalize", tuning.get("equalize", True)),
+        values,
         choices(tuning.get("scheme"), tuning.get("overrides")),
     )
 

@@ -38,7 +38,7 @@ def load_framed(
     preprocess: Specs,
     postprocess: Specs,
 ) -> Graph:
-    """Load a model, and put image stages on it. An example may be a tensor or a frame."""
+    """Load a model, and put frame conversions on it. An example may be a tensor or a frame."""
     shapes, constants = checked_choices(examples, shapes, constants)
     before, after = _by_name("preprocess", preprocess), _by_name("postprocess", postprocess)
     if before and (is_module(model) or any(map(_is_frame, _values(examples)))):
@@ -194,7 +194,7 @@ def with_files_read(samples: Any, graph: _core.Graph) -> Any:
 
 
 def model_inputs(graph: _core.Graph) -> list[TensorInfo]:
-    """Return a graph's inputs as they were before any image stage was put on them.
+    """Return a graph's inputs as they were before any frame conversion was put on them.
 
     Those that had one are float64, which a torch module gets as its own kind of float.
     """

@@ -138,7 +138,7 @@ def compare(
     """Compare a program with a model, at the outputs and layer by layer.
 
     A torch model is run by torch. Any other model, and the layers, are run by nnkit as imported.
-    Image stages are left out: it is the model's own tensors that are compared.
+    Frame conversions are left out: it is the model's own tensors that are compared.
 
     Args:
         inputs: One input, as for ``Program.run``. A generator or a ``DataLoader`` is taken as

@@ -12,7 +12,7 @@ import dataclasses
 import json
 
 import nnkit
-from nnkit.cli import _options
+from nnkit.cli import _options, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
         findings = [dataclasses.asdict(finding) for finding in report.findings]
         print(json.dumps({"ok": report.ok, "findings": findings}, indent=2))
     else:
-        _options.show(report)
+        _terminal.show(report)
     return 0 if report.ok else 1

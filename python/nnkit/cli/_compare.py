@@ -15,7 +15,7 @@ from typing import Any
 
 import nnkit
 from nnkit._inputs.listing import listed, read_arrays
-from nnkit.cli import _data, _options
+from nnkit.cli import _data, _options, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             json.dumps({key: list(map(_figures, rows)) for key, rows in tables.items()}, indent=2)
         )
     else:
-        _options.show(result)
+        _terminal.show(result)
     return 0
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nnkit import _core
 from nnkit._files import SCHEME_IN_USE, expect_kind
-from nnkit.cli import _options
+from nnkit.cli import _options, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +39,6 @@ def run(args: argparse.Namespace) -> int:
     program.save(path, strip=args.strip)
     if args.save_scheme is not None:
         program.scheme.save(args.save_scheme)
-    _options.show(program)
+    _terminal.show(program)
     print(f"Wrote {path} ({Path(path).stat().st_size:,} bytes)")
     return 0

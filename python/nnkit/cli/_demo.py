@@ -16,7 +16,7 @@ import numpy as np
 import nnkit
 from nnkit._files import Sources
 from nnkit._target import target_file
-from nnkit.cli import _options
+from nnkit.cli import _options, _terminal
 
 FILES = Path(nnkit.__file__).with_name("demo")
 
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     samples = [0.8 * dark[..., ::-1], 1.1 * dark[..., ::-1, :]]
     program = nnkit.compile(model, dark, target=_options.target(args), calibration=samples)
     result = program.simulate(dark)
-    _options.show(result)
+    _terminal.show(result)
 
     psnr = nnkit.compare(program, model, dark).psnr
     print(

@@ -12,7 +12,7 @@ import nnkit
 from nnkit import _core
 from nnkit._files import expect_kind
 from nnkit._vendors.nncase.runner import handoff_files
-from nnkit.cli import _options
+from nnkit.cli import _options, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +51,6 @@ def run(args: argparse.Namespace) -> int:
         **_options.quantization_options(args),
     )
     kmodel.save(path)
-    _options.show(kmodel)
+    _terminal.show(kmodel)
     print(f"Wrote {path} ({len(kmodel.data):,} bytes)")
     return 0

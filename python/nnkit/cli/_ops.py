@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 
 from nnkit import _manual
-from nnkit.cli import _options
+from nnkit.cli import _options, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,6 @@ def run(args: argparse.Namespace) -> int:
         print(_manual.markdown(sections), end="")
     else:
         for section in sections:
-            _options.show(section)
+            _terminal.show(section)
             print()
     return 0

@@ -3,34 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
-import re
 from pathlib import Path
 from typing import Any
 
 import nnkit
 from nnkit import _core
-from nnkit._arguments import expect_one_of
 from nnkit._compile import GOALS, PRECISIONS
 from nnkit._files import SCHEME_IGNORED, SCHEME_IN_USE, Sources, model_sources
 from nnkit._inputs.arrays import Inputs
 from nnkit._inputs.listing import Listing, listed, read_arrays
-from nnkit._quantize import RANGES, ROUNDINGS
+from nnkit._quantize import OPTIONS, Option
 from nnkit._target import target_file
-
-_SPEC_EXAMPLE = "nv12,size=720x1280,mean=127.5,std=58/57/57,layout=nhwc,full_range"
-_SPEC_SETTINGS = tuple(x.name for x in dataclasses.fields(nnkit.ImageSpec) if x.kw_only)
-
-
-def show(result: object) -> None:
-    """Print a summary to fit the terminal, or wide if it goes to a file."""
-    from rich.console import Console
-
-    console = Console(markup=False, highlight=False)
-    if console.is_terminal:
-        console.print(result)
-    else:
-        print(result)
+from nnkit.cli import _values
 
 
 def add_target(parser: argparse.ArgumentParser, default: str) -> None:
@@ -52,14 +36,14 @@ def add_model(
     parser.add_argument(
         "--shape",
         action="append",
-        type=_shape,
+        type=_values.shape,
         metavar="NAME=1x3xHxW",
         help="fix an input's shape; may be repeated",
     )
     parser.add_argument(
         "--constant",
         action="append",
-        type=_constant,
+        type=_values.constant,
         metavar="NAME=VALUE",
         help="fix an input to a number or a .npy file; may be repeated",
     )
@@ -76,11 +60,15 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_frames(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
-        "image stages",
-        f"SPEC is a frame format, then any of ImageSpec's settings: {_SPEC_EXAMPLE}",
+        "frame conversions",
+        f"SPEC is a frame format, then any of ImageSpec's settings: {_values.SPEC_EXAMPLE}",
     )
-    group.add_argument("--preprocess", type=_spec, metavar="SPEC", help="take frames or pictures")
-    group.add_argument("--postprocess", type=_spec, metavar="SPEC", help="give frames or pictures")
+    group.add_argument(
+        "--preprocess", type=_values.spec, metavar="SPEC", help="take frames or pictures"
+    )
+    group.add_argument(
+        "--postprocess", type=_values.spec, metavar="SPEC", help="give frames or pictures"
+    )
 
 
 def frame_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -127,32 +115,27 @@ def add_quantization(parser: argparse.ArgumentParser, precisions: tuple[str, ...
         metavar="PATH",
         help="samples: .npy or .npz files, or pictures, or folders of either (and subfolders)",
     )
-    group.add_argument("--precision", choices=precisions, help="default: auto with --calibration")
-    group.add_argument(
-        "--min-psnr",
-        type=float,
-        metavar="DB",
-        help="what auto must reach (default: 40; kmodel: 45)",
-    )
-    group.add_argument("--ranges", choices=RANGES, help="how ranges are chosen (default: auto)")
-    group.add_argument("--rounding", choices=ROUNDINGS, help="of weights (default: compensated)")
-    group.add_argument(
-        "--no-equalize", action="store_false", default=None, help="leave channels uneven"
-    )
+    for option in OPTIONS.values():
+        form = _form(option)
+        if option.name == "precision":
+            form |= {"choices": precisions, "help": "default: auto with --calibration"}
+        group.add_argument(option.flag, dest=option.name, default=None, **form)
     group.add_argument("--scheme", type=Path, metavar="JSON", help="types and ranges to keep")
+
+
+def _form(option: Option) -> dict[str, Any]:
+    if option.type == "on":
+        return {"action": "store_false", "help": option.help}
+    if option.type == "word":
+        return {"choices": option.words, "help": f"{option.help} (default: {option.default})"}
+    described = f"{option.help} (default: {option.fallback:g})"
+    return {"type": float, "metavar": option.unit.upper(), "help": described}
 
 
 def quantization_options(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keyword arguments for the flags of ``add_quantization`` that were given."""
-    options = {
-        "calibration": calibration(args),
-        "precision": args.precision,
-        "min_psnr": args.min_psnr,
-        "ranges": args.ranges,
-        "rounding": args.rounding,
-        "equalize": args.no_equalize,
-        "scheme": args.scheme,
-    }
+    options = {name: getattr(args, name) for name in (*OPTIONS, "scheme")}
+    options["calibration"] = calibration(args)
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -191,50 +174,9 @@ def program(args: argparse.Namespace, example_inputs: Inputs = None) -> nnkit.Pr
     """Return the program for the flags of ``add_program``."""
     if not is_compiled(args):
         return compile_model(args, example_inputs)
-    flags = "target shape constant calibration precision min_psnr optimize dump_dir"
-    flags += " ranges rounding no_equalize scheme preprocess postprocess"
-    if given := [flag for flag in flags.split() if getattr(args, flag) is not None]:
-        flag = "--" + given[0].replace("_", "-")
+    names = "target shape constant calibration optimize dump_dir scheme preprocess postprocess"
+    flags = {name: "--" + name.replace("_", "-") for name in names.split()}
+    flags |= {name: option.flag for name, option in OPTIONS.items()}
+    if flag := next((x for name, x in flags.items() if getattr(args, name) is not None), None):
         raise nnkit.InputError(f"{args.model} is compiled already; {flag} needs the model itself")
     return nnkit.load(args.model)
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    name, _, value = text.rpartition("=")
-    if not name:
-        raise argparse.ArgumentTypeError(f"expected an input's name, then =, in {text!r}")
-    return name, value
-
-
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, sizes = _assignment(text)
-    if not re.fullmatch(r"(\d+([x,]\d+)*)?", sizes):
-        raise argparse.ArgumentTypeError(f"expected sizes like 1x3x360x640, not {sizes!r}")
-    return name, tuple(map(int, re.findall(r"\d+", sizes)))
-
-
-def _spec(text: str) -> nnkit.ImageSpec:
-    kind, *items = text.split(",")
-    settings: dict[str, Any] = {}
-    try:
-        for name, _, value in (item.partition("=") for item in items):
-            expect_one_of("setting", name, _SPEC_SETTINGS)
-            settings[name] = value
-            if name == "size":
-                settings[name] = tuple(map(int, value.split("x")))
-            elif name in ("mean", "std"):
-                settings[name] = tuple(map(float, value.split("/")))
-            elif name in ("full_range", "clip"):
-                settings[name] = {"": True, "true": True, "false": False}.get(value, value)
-        return nnkit.ImageSpec(kind, **settings)
-    except (TypeError, ValueError) as error:
-        message = f"in {text!r}: {error}. A spec is like {_SPEC_EXAMPLE}"
-        raise argparse.ArgumentTypeError(message) from error
-
-
-def _constant(text: str) -> tuple[str, float | Path]:
-    name, value = _assignment(text)
-    try:
-        return name, float(value)
-    except ValueError:
-        return name, Path(value)

@@ -11,7 +11,7 @@ from nnkit._inputs.arrays import Array
 from nnkit._inputs.frames import frame_spec
 from nnkit._inputs.listing import Listing, is_array_file, is_sample
 from nnkit._results.display import printable
-from nnkit.cli import _data, _options
+from nnkit.cli import _data, _options, _terminal
 
 
 def write_result(path: Path, program: nnkit.Program, outputs: nnkit.Outputs) -> None:
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         write_result(destination, program, program.run(frame, threads=args.threads))
         print(printable(f"{source} -> {destination}"))
         if args.profile:
-            _options.show(program.profile(frame))
+            _terminal.show(program.profile(frame))
     return 0
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nnkit._inputs.listing import is_array_file
 from nnkit._results.display import printable
-from nnkit.cli import _data, _options, _pictures
+from nnkit.cli import _data, _options, _pictures, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,5 +46,5 @@ def run(args: argparse.Namespace) -> int:
         )
         print(printable(f"{info}{extent}"))
     if args.profile:
-        _options.show(program.profile(inputs))
+        _terminal.show(program.profile(inputs))
     return 0

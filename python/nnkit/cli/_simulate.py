@@ -15,7 +15,7 @@ from nnkit import _core
 from nnkit._files import expect_kind
 from nnkit._inputs.arrays import Inputs
 from nnkit._inputs.listing import is_array_file
-from nnkit.cli import _data, _options, _pictures
+from nnkit.cli import _data, _options, _pictures, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,5 +56,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(result.to_dict(), indent=2))
     else:
-        _options.show(result)
+        _terminal.show(result)
     return 0

@@ -1,4 +1,4 @@
-"""Image stages together with examples, comparing, keeping tensors, dumps and the command line."""
+"""Frame conversions with examples, comparing, keeping tensors, dumps and the command line."""
 
 import numpy as np
 import pytest

@@ -1,0 +1,56 @@
+"""The text of a flag's value, as argparse's ``type`` reads it: shapes, constants and specs."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+import nnkit
+from nnkit._arguments import expect_one_of
+
+SPEC_EXAMPLE = "nv12,size=720x1280,mean=127.5,std=58/57/57,layout=nhwc,full_range"
+_SPEC_SETTINGS = tuple(x.name for x in dataclasses.fields(nnkit.ImageSpec) if x.kw_only)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected an input's name, then =, in {text!r}")
+    return name, value
+
+
+def shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, sizes = _assignment(text)
+    if not re.fullmatch(r"(\d+([x,]\d+)*)?", sizes):
+        raise argparse.ArgumentTypeError(f"expected sizes like 1x3x360x640, not {sizes!r}")
+    return name, tuple(map(int, re.findall(r"\d+", sizes)))
+
+
+def spec(text: str) -> nnkit.ImageSpec:
+    kind, *items = text.split(",")
+    settings: dict[str, Any] = {}
+    try:
+        for name, _, value in (item.partition("=") for item in items):
+            expect_one_of("setting", name, _SPEC_SETTINGS)
+            settings[name] = value
+            if name == "size":
+                settings[name] = tuple(map(int, value.split("x")))
+            elif name in ("mean", "std"):
+                settings[name] = tuple(map(float, value.split("/")))
+            elif name in ("full_range", "clip"):
+                settings[name] = {"": True, "true": True, "false": False}.get(value, value)
+        return nnkit.ImageSpec(kind, **settings)
+    except (TypeError, ValueError) as error:
+        message = f"in {text!r}: {error}. A spec is like {SPEC_EXAMPLE}"
+        raise argparse.ArgumentTypeError(message) from error
+
+
+def constant(text: str) -> tuple[str, float | Path]:
+    name, value = _assignment(text)
+    try:
+        return name, float(value)
+    except ValueError:
+        return name, Path(value)
