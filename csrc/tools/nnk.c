@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/kinds.h"
 #include "base/os.h"
 #include "compiler/attachment.h"
 #include "compiler/compiler.h"
@@ -234,15 +235,16 @@ static nnk_status simulate_command(session *s, nnk_diag *diag) {
 typedef struct command {
   const char *name;
   nnk_status (*run)(session *s, nnk_diag *diag);
-  int outputs;  // the files that -o must give; -1 if it takes tensors, in any number
+  int outputs;       // the files that -o must give; -1 if it takes tensors, in any number
+  const char *kind;  // of those files
 } command;
 
 static nnk_status find_command(const nnk_arguments *args, const command **found, nnk_diag *diag) {
   static const command COMMANDS[] = {{"check", check_command, 0},
-                                     {"compile", compile_command, 1},
-                                     {"quantize", quantize_command, 1},
-                                     {"run", run_command, -1},
-                                     {"simulate", simulate_command, -1}};
+                                     {"compile", compile_command, 1, NNK_PROGRAM_FILE},
+                                     {"quantize", quantize_command, 1, NNK_ONNX_FILE},
+                                     {"run", run_command, -1, NNK_TENSOR_FILE},
+                                     {"simulate", simulate_command, -1, NNK_TENSOR_FILE}};
   for (const command *each = COMMANDS; each < COMMANDS + NNK_COUNT(COMMANDS); each++) {
     if (strcmp(each->name, args->command) != 0) continue;
     if (each->outputs >= 0 && (args->inputs.count || args->outputs.count != each->outputs))
@@ -254,7 +256,7 @@ static nnk_status find_command(const nnk_arguments *args, const command **found,
   return nnk_fail(diag, NNK_BAD_INPUT, "there is no command '%s'", args->command);
 }
 
-static nnk_status expect_no_loss(nnk_arguments *args, nnk_diag *diag) {
+static nnk_status expect_no_loss(nnk_arguments *args, const command *chosen, nnk_diag *diag) {
   if (!args->outputs.count && !args->trace && !args->dump_dir) return NNK_OK;
   nnk_claims claims = {&args->arena};
   nnk_paths model = {0};
@@ -264,9 +266,14 @@ static nnk_status expect_no_loss(nnk_arguments *args, nnk_diag *diag) {
     NNK_TRY(nnk_claim_input(&claims, args->inputs.items[i], "an input", diag));
   for (int64_t i = 0; i < args->samples.count; i++)
     NNK_TRY(nnk_claim_input(&claims, args->samples.items[i], "a sample", diag));
-  for (int64_t i = 0; i < args->outputs.count; i++)
+  for (int64_t i = 0; i < args->outputs.count; i++) {
     NNK_TRY(nnk_claim_output(&claims, args->outputs.items[i], diag));
-  if (args->trace) NNK_TRY(nnk_claim_output(&claims, args->trace, diag));
+    NNK_TRY(nnk_expect_kind(args->outputs.items[i], chosen->kind, diag));
+  }
+  if (args->trace) {
+    NNK_TRY(nnk_claim_output(&claims, args->trace, diag));
+    NNK_TRY(nnk_expect_kind(args->trace, NNK_TRACE_FILE, diag));
+  }
   return args->dump_dir ? nnk_expect_room_for_dump(&claims, args->dump_dir, diag) : NNK_OK;
 }
 
@@ -275,12 +282,15 @@ static int run_command_line(session *s, int argc, char **argv) {
   nnk_diag diag;
   nnk_status status = nnk_parse_arguments(argc, argv, &s->args, &diag);
   if (status == NNK_OK && (s->args.help || s->args.version)) {
-    fputs(s->args.help ? NNK_USAGE : "nnk " NNK_VERSION "\n", stdout);
+    if (s->args.help)
+      nnk_print_usage();
+    else
+      puts("nnk " NNK_VERSION);
     return 0;
   }
   const command *chosen = NULL;
   if (status == NNK_OK) status = find_command(&s->args, &chosen, &diag);
-  if (status == NNK_OK) status = expect_no_loss(&s->args, &diag);
+  if (status == NNK_OK) status = expect_no_loss(&s->args, chosen, &diag);
   if (status == NNK_OK) status = chosen->run(s, &diag);
   if (status == NNK_OK) return 0;
   print_line(stderr, "nnk: ", diag.message);

@@ -28,6 +28,7 @@ nnk_value nnk_lower_pool(nnk_lowering *lw) {
   nnk_pool *pool = &parameters.pool;
   pool->kind = attrs->kind;
   pool->window = attrs->window;
+  pool->sum_bits = attrs->sum_bits;
   for (int i = 0; i < 2; i++) {
     pool->counted_begin[i] = -attrs->counted_pad_begin[i];
     pool->counted_end[i] = x->shape.dims[2 + i] + attrs->counted_pad_end[i];

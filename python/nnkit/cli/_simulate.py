@@ -11,9 +11,11 @@ import json
 from pathlib import Path
 
 import nnkit
+from nnkit import _core
+from nnkit._files import expect_kind
 from nnkit._inputs.arrays import Inputs
 from nnkit._inputs.listing import is_array_file
-from nnkit.cli import _data, _options, _pictures
+from nnkit.cli import _data, _options, _pictures, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
         raise nnkit.InputError("an estimate has no outputs to write; give --input")
     outputs = [args.output, args.trace, args.plot]
     _options.sources(args, args.input).expect_room(outputs, dump_dir=args.dump_dir)
+    expect_kind(args.trace, _core.TRACE_FILE)
     inputs: Inputs
     if args.input and len(args.input) == 1 and not is_array_file(args.input[0]):
         program, inputs = _pictures.program_and_frame(args, args.input[0])
@@ -53,5 +56,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(result.to_dict(), indent=2))
     else:
-        _options.show(result)
+        _terminal.show(result)
     return 0

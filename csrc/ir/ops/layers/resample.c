@@ -89,6 +89,7 @@ nnk_resample nnk_resample_of(const nnk_node *node) {
       r->filter, r->tie, r->exclude_outside != 0, r->cubic_a, {{0}, {1, 1, 1, 0, 1, 1}}};
   for (int i = 0; i < r->axis_count; i++)
     resample.axes[i] = axis_of(r, i, node->inputs[0]->shape.dims[r->axes[i]]);
+  resample.position_bits = r->position_bits;
   return resample;
 }
 
