@@ -367,3 +367,17 @@ def test_nnk_gives_what_nnkit_does(nnk, nnkit, want):
 )
 def test_nnk_explains_a_mistake(nnk, line, code, message):
     assert message in nnk(line, code)
+
+
+@pytest.mark.parametrize("tool", ["nnkit", "nnk"])
+def test_a_program_does_not_replace_another_model(tool, request):
+    run = request.getfixturevalue(tool)
+    Path("other.onnx").write_bytes(b"a model")
+    run(f"compile model.onnx {SHAPE} -o other.onnx", 1)
+    assert Path("other.onnx").read_bytes() == b"a model"
+
+
+def test_nnk_has_the_flags_of_quantization(nnk):
+    start = f"compile model.onnx {SHAPE} -o model.nnk"
+    assert "at most 100" in nnk(f"{start} --no-equalize --percentile 101", 2)
+    assert "compensated or nearest" in nnk(f"{start} --rounding up", 2)
