@@ -1,166 +1,184 @@
-"""The k230 cost model beside the speeds that the vendor publishes.
+"""A kmodel's estimated time beside the speeds that the vendor has published for its boards.
 
-    python benchmarks/k230_fit.py [figure=value ...]
+    python benchmarks/k230_fit.py
 
-The networks are rebuilt layer for layer from their papers and configuration files, with arbitrary
-weights. The published speeds are from the table in kendryte/nncase's README (u8 weights and
-activations). Exits 1 if a fitted network is off by more than 15%.
+It rebuilds each network, estimates it at int8, and fits a factor for each constant in
+csrc/vendors/nncase/plan/constants.h; those are up to date when all factors are near 1. It then
+repeats the fit without each model in turn, at all its sizes and tasks, and without each family.
+Exits 1 if an estimate, with or without its model in the fit, is outside the band that nnkit prints.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from k230_networks import build
+from numpy.typing import NDArray
 
 import nnkit
+from nnkit._results.simulation import MEDIAN_ERROR, WORST_ERROR
 
-Tensor = tuple[Any, int]  # a value of the graph, and its channels
+# The model, its task, the side of its input, and its frames a second, all with uint8 weights and
+# activations.
 
-
-class Network:
-    """Layers on top of the graph builder, from one RGB input."""
-
-    def __init__(self, side: int) -> None:
-        self.graph = nnkit.Graph()
-        self.image: Tensor = (self.graph.input("image", (1, 3, side, side), "float32"), 3)
-        self._rng = np.random.default_rng(0)
-
-    def weights(self, *shape: int) -> Any:
-        return self.graph.constant(self._rng.random(shape, dtype=np.float32))
-
-    def activate(self, x: Tensor, kind: str | None) -> Tensor:
-        op = self.graph.op
-        if kind == "silu":
-            return op("Mul", x[0], op("Sigmoid", x[0])), x[1]
-        return (op("Relu", x[0]), x[1]) if kind else x
-
-    def conv(
-        self, x: Tensor, channels: int, size: int, stride: int, kind: str | None, groups: int = 1
-    ) -> Tensor:
-        weights = self.weights(channels, x[1] // groups, size, size)
-        window = {"strides": [stride] * 2, "pads": [(size - 1) // 2] * 4, "group": groups}
-        y = self.graph.op("Conv", x[0], weights, self.weights(channels), **window)
-        return self.activate((y, channels), kind)
-
-    def max_pool(self, x: Tensor, size: int, stride: int) -> Tensor:
-        window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2] * 4}
-        return self.graph.op("MaxPool", x[0], **window), x[1]
-
-    def add(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.graph.op("Add", a[0], b[0]), a[1]
-
-    def concat(self, *parts: Tensor) -> Tensor:
-        return self.graph.op("Concat", *(x for x, _ in parts), axis=1), sum(c for _, c in parts)
-
-    def normalize_relu(self, x: Tensor) -> Tensor:
-        statistics = (self.weights(x[1]) for _ in range(4))
-        return self.activate((self.graph.op("BatchNormalization", x[0], *statistics), x[1]), "relu")
-
-    def classify(self, x: Tensor) -> nnkit.Graph:
-        pooled = self.graph.op("GlobalAveragePool", x[0]), x[1]
-        self.graph.output(self.conv(pooled, 1000, 1, 1, None)[0])
-        return self.graph
-
-
-def resnet50_v2() -> nnkit.Graph:
-    net = Network(224)
-    x = net.max_pool(net.conv(net.image, 64, 7, 2, "relu"), 3, 2)
-    for width, blocks, stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
-        for block in range(blocks):
-            step, ready = (1 if block else stride), net.normalize_relu(x)
-            y = net.conv(net.conv(ready, width, 1, 1, "relu"), width, 3, step, "relu")
-            shortcut = x if block else net.conv(ready, 4 * width, 1, step, None)
-            x = net.add(net.conv(y, 4 * width, 1, 1, None), shortcut)
-    return net.classify(net.normalize_relu(x))
-
-
-def mobilenet_v2() -> nnkit.Graph:
-    net = Network(224)
-    x = net.conv(net.image, 32, 3, 2, "relu")
-    stages = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
-    for channels, blocks, stride in stages:
-        for block in range(blocks):
-            y = x if channels == 16 else net.conv(x, 6 * x[1], 1, 1, "relu")
-            y = net.conv(y, y[1], 3, 1 if block else stride, "relu", groups=y[1])
-            y = net.conv(y, channels, 1, 1, None)
-            x = net.add(x, y) if block else y
-    return net.classify(net.conv(x, 1280, 1, 1, "relu"))
-
-
-def yolov8s_cls() -> nnkit.Graph:
-    net = Network(224)
-    x = net.conv(net.image, 32, 3, 2, "silu")
-    for channels, blocks in ((64, 1), (128, 2), (256, 2), (512, 1)):
-        both = net.conv(net.conv(x, channels, 3, 2, "silu"), channels, 1, 1, "silu")
-        halves = net.graph.op("Split", both[0], axis=1, num_outputs=2, outputs=2)
-        parts = [(half, channels // 2) for half in halves]
-        for _ in range(blocks):
-            y = net.conv(parts[-1], channels // 2, 3, 1, "silu")
-            parts.append(net.add(parts[-1], net.conv(y, channels // 2, 3, 1, "silu")))
-        x = net.conv(net.concat(*parts), channels, 1, 1, "silu")
-    return net.classify(net.conv(x, 1280, 1, 1, "silu"))
-
-
-def yolov5s() -> nnkit.Graph:
-    net = Network(640)
-
-    def conv(x: Tensor, channels: int, size: int = 1, stride: int = 1) -> Tensor:
-        return net.conv(x, channels, size, stride, "silu")
-
-    def c3(x: Tensor, channels: int, blocks: int = 1, *, shortcut: bool = False) -> Tensor:
-        y = conv(x, channels // 2)
-        for _ in range(blocks):
-            z = conv(conv(y, channels // 2), channels // 2, 3)
-            y = net.add(y, z) if shortcut else z
-        return conv(net.concat(y, conv(x, channels // 2)), channels)
-
-    def doubled(x: Tensor) -> Tensor:
-        scales = net.graph.constant(np.array([1, 1, 2, 2], np.float32))
-        return net.graph.op("Resize", x[0], None, scales), x[1]
-
-    levels = [conv(net.image, 32, 6, 2)]
-    for channels, blocks in ((64, 1), (128, 2), (256, 3), (512, 1)):
-        levels.append(c3(conv(levels[-1], channels, 3, 2), channels, blocks, shortcut=True))
-    pools = [conv(levels[4], 256)]
-    for _ in range(3):
-        pools.append(net.max_pool(pools[-1], 5, 1))
-    coarse = conv(conv(net.concat(*pools), 512), 256)
-    middle = conv(c3(net.concat(doubled(coarse), levels[3]), 256), 128)
-    heads = [c3(net.concat(doubled(middle), levels[2]), 128)]
-    for skip in (middle, coarse):
-        heads.append(c3(net.concat(conv(heads[-1], skip[1], 3, 2), skip), 2 * skip[1]))
-    for head in heads:
-        net.graph.output(net.graph.op("Sigmoid", net.conv(head, 255, 1, 1, None)[0]))
-    return net.graph
-
-
-# The network, its published frames a second, and whether the target was fitted to it.
-PUBLISHED: list[tuple[Callable[[], nnkit.Graph], float, bool]] = [
-    (resnet50_v2, 86.17, True),
-    (mobilenet_v2, 600.24, True),
-    (yolov8s_cls, 130.5, False),
-    (yolov5s, 23.645, False),
+# From the tuning section of en/example/ai/YOLO_Battle.md in kendryte/k230_canmv_docs, at commit
+# 7d126f4: the KPU's inference rate, with nncase 2.9 and 3 classes (1 for "obb").
+CANMV = [
+    ("yolov5n", "cls", 224, 350),
+    ("yolov5s", "cls", 224, 186),
+    ("yolov5l", "cls", 224, 48),
+    ("yolov8n", "cls", 224, 198),
+    ("yolov8s", "cls", 224, 95),
+    ("yolov8l", "cls", 224, 21),
+    ("yolo11s", "cls", 224, 83),
+    ("yolo11m", "cls", 224, 50),
+    ("yolov5n", "det", 320, 54),
+    ("yolov5s", "det", 320, 38),
+    ("yolov5l", "det", 320, 16),
+    ("yolov8n", "det", 320, 44),
+    ("yolov8s", "det", 320, 25),
+    ("yolov8l", "det", 320, 8),
+    ("yolo11n", "det", 320, 41),
+    ("yolo11m", "det", 320, 14),
+    ("yolov5n", "seg", 320, 18),
+    ("yolov5m", "seg", 320, 12),
+    ("yolov5l", "seg", 320, 9),
+    ("yolov8s", "seg", 320, 22),
+    ("yolov8l", "seg", 320, 7),
+    ("yolo11s", "seg", 320, 21),
+    ("yolo11m", "seg", 320, 12),
+    ("yolov8n", "obb", 320, 44),
+    ("yolov8m", "obb", 320, 13),
+    ("yolo11n", "obb", 320, 40),
+    ("yolo11s", "obb", 320, 24),
+    ("yolo11l", "obb", 320, 12),
+    ("yolov5n", "cls", 640, 53),
+    ("yolov5n", "det", 640, 16),
+    ("yolov8n", "cls", 320, 121),
+    ("yolov8n", "cls", 640, 38),
+    ("yolov8n", "det", 640, 14),
+    ("yolov8n", "obb", 640, 13),
+    ("yolo11n", "det", 640, 12),
+    ("yolo11n", "obb", 640, 12),
+]
+# From the table in kendryte/nncase's README, at commit 99431d9, with ImageNet's and COCO's classes.
+# It does not say what is timed. Its YOLOv5s is taken to end before the boxes are decoded: at 640 it
+# is faster than YOLOv5n is above, with a tenth of the values to decode.
+NNCASE = [
+    ("mobilenetv2", "cls", 224, 600.24),
+    ("resnet50v2", "cls", 224, 86.17),
+    ("yolov8s", "cls", 224, 130.497),
+    ("yolov5s", "maps", 640, 23.645),
+    ("yolov8s", "det", 640, 9.373),
+    ("yolov8n", "pose", 320, 36.066),
+    ("yolov8s", "pose", 640, 5.568),
 ]
 
 
-def main(settings: list[str]) -> int:
-    figures: dict[str, Any] = {k: int(float(v)) for k, v in (s.split("=") for s in settings)}
-    target = dataclasses.replace(nnkit.Target.get("k230"), **figures)
-    missed = False
-    print(f"{'':14}{'GMAC':>6}{'published':>11}{'estimated':>11}{'error':>8}")
-    for build, published, fitted in PUBLISHED:
-        program = nnkit.compile(build(), target=target, precision="int8")
-        fps, gmac = program.estimate().fps, sum(layer.macs for layer in program.layers) / 1e9
-        error = fps / published - 1
-        missed |= fitted and abs(error) > 0.15
-        note = "fitted" if fitted else "not fitted"
-        print(f"{build.__name__:14}{gmac:6.2f}{published:11.1f}{fps:11.1f}{error:+8.0%}  {note}")
-    return int(missed)
+class Published(NamedTuple):
+    model: str
+    task: str
+    side: int
+    fps: float
+    classes: int
+
+    def __str__(self) -> str:
+        return f"{self.model} {self.task} {self.side}"
+
+    def estimate(self) -> nnkit.Simulation:
+        graph = build(self.model, self.task, self.side, self.classes)
+        return nnkit.compile(graph, target="k230", precision="int8").estimate()
+
+
+PUBLISHED = [
+    *(Published(*row, classes=1 if row[1] == "obb" else 3) for row in CANMV),
+    *(Published(*row, classes={"cls": 1000, "pose": 1}.get(row[1], 80)) for row in NNCASE),
+]
+
+# The fitted constants. A share is to be divided by its factor, and the others multiplied.
+CONSTANTS = "CALL_CYCLES ARRAY_SHARE LANE_SHARE DRAM_SHARE SCALAR_OPS SHORT_ROW_CYCLES".split()
+CALL, ARRAY, LANE, DRAM, SCALAR, SHORT_ROW, FIXED, WEIGHTS = range(8)
+Floats = NDArray[np.float64]
+
+
+def parts_of(result: nnkit.Simulation) -> Floats:
+    """Return the seconds of each call, by the constant that they depend on."""
+    parts = np.zeros((result.layers[-1].group + 1, WEIGHTS + 1))
+    for layer in result.layers:
+        call, cycles = parts[layer.group], layer.compute_cycles
+        if layer.engine == "host":
+            call[FIXED] += result.target.host_switch_cycles
+            cycles -= result.target.host_switch_cycles
+            operators = set(layer.op.split("+"))
+            copies = operators & {"Concat", "Slice", "Split"}
+            call[SCALAR if "Softmax" in operators else SHORT_ROW if copies else FIXED] += cycles
+        else:
+            call[{"conv": ARRAY, "dma": SHORT_ROW}.get(layer.engine, LANE)] += cycles
+        call[DRAM] += layer.memory_cycles
+    for lane, index, _, _, cycles in result._timing["events"]:
+        layer = result.layers[index]
+        if lane == "host" and layer.engine != "host":
+            parts[layer.group, CALL] += cycles
+        elif lane == "weights":
+            parts[layer.group, [DRAM, WEIGHTS]] += (-cycles, cycles)
+    return parts / result.target.clock_hz
+
+
+def seconds(parts: Floats, factors: Floats) -> float:
+    """Return a network's time with its constants scaled, as csrc/sim/planned.h adds it up."""
+    scaled = parts[:, : len(factors)] * factors
+    computing = scaled[:, [ARRAY, LANE, SCALAR, SHORT_ROW]].sum(1) + parts[:, FIXED]
+    return float(scaled[:, [CALL, DRAM]].sum() + np.maximum(computing, parts[:, WEIGHTS]).sum())
+
+
+def fit(parts: Sequence[Floats], boards: Floats) -> Floats:
+    """Return the factors with the least squared error of the logarithms, by Gauss-Newton."""
+
+    def misses(logs: Floats) -> Floats:
+        return np.log([seconds(each, np.exp(logs)) for each in parts] / boards)
+
+    logs, nudges = np.zeros(len(CONSTANTS)), 1e-4 * np.eye(len(CONSTANTS))
+    for _ in range(30):
+        now = misses(logs)
+        slopes = np.stack([(misses(logs + nudge) - now) / 1e-4 for nudge in nudges], 1)
+        damped = slopes.T @ slopes + 0.01 * np.eye(len(logs))
+        logs -= np.linalg.solve(damped, slopes.T @ now)
+    return np.exp(logs)
+
+
+def left_out(parts: Sequence[Floats], boards: Floats, key: Callable[[Published], str]) -> Floats:
+    """Return each estimate over its board's time, when fitted to the networks of other keys."""
+    keys, ratios = np.array([*map(key, PUBLISHED)]), np.zeros(len(parts))
+    for each in set(keys):
+        factors = fit([parts[i] for i in np.flatnonzero(keys != each)], boards[keys != each])
+        for i in np.flatnonzero(keys == each):
+            ratios[i] = seconds(parts[i], factors) / boards[i]
+    return ratios
+
+
+def main() -> int:
+    results = [network.estimate() for network in PUBLISHED]
+    parts, boards = [*map(parts_of, results)], np.array([1 / x.fps for x in PUBLISHED])
+    ratios = {
+        "as built": np.array([result.seconds for result in results]) / boards,
+        "no model": left_out(parts, boards, lambda x: x.model),
+        "no family": left_out(parts, boards, lambda x: x.model[:6]),
+    }
+    print(f"{'':22}{'calls':>6}{'board ms':>10}{'estimate':>10}", *(f"{x:>10}" for x in ratios))
+    for i, (network, result) in enumerate(zip(PUBLISHED, results, strict=True)):
+        times = f"{result.npu_calls:6}{1e3 * boards[i]:10.2f}{1e3 * result.seconds:10.2f}"
+        print(f"{network!s:22}{times}", *(f"{each[i]:10.2f}" for each in ratios.values()))
+    errors = {name: np.maximum(each, 1 / each) for name, each in ratios.items()}
+    for name, each in errors.items():
+        print(f"{name}: median error {np.median(each):.2f}x, worst {each.max():.2f}x")
+    for name, factor in zip(CONSTANTS, fit(parts, boards), strict=True):
+        print(f"factor for {name}: {factor:.2f}")
+    held = (errors["as built"], errors["no model"])
+    return int(any(x.max() > WORST_ERROR or np.median(x) > MEDIAN_ERROR for x in held))
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

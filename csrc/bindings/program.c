@@ -1,4 +1,5 @@
 // _core.Program: what a program says of itself, and its file.
+#include "runtime/program.h"
 #include "base/dtype.h"
 #include "bindings/binding.h"
 #include "compiler/attachment.h"
@@ -55,6 +56,10 @@ static PyObject *target(PyObject *self, PyObject *Py_UNUSED(args)) {
   return nnk_py_target_fields(nnk_program_target(program_of(self)));
 }
 
+static PyObject *is_planned(PyObject *self, PyObject *Py_UNUSED(args)) {
+  return PyBool_FromLong(program_of(self)->sizes.planned != 0);
+}
+
 static PyObject *quality(PyObject *self, PyObject *Py_UNUSED(args)) {
   nnk_quality found = nnk_attached_quality(program_of(self));
   return Py_BuildValue("dN", found.psnr, PyBool_FromLong(found.placeholders != 0));
@@ -103,6 +108,7 @@ static PyMethodDef methods[] = {
     {"outputs", outputs, METH_NOARGS},
     {"layers", layers, METH_NOARGS},
     {"target", target, METH_NOARGS},
+    {"is_planned", is_planned, METH_NOARGS},
     {"quality", quality, METH_NOARGS},
     {"graph", graph, METH_NOARGS},
     {"encode", encode, METH_VARARGS},

@@ -1,6 +1,7 @@
 // Simulating and estimating.
 #include "sim/simulate.h"
 #include "bindings/binding.h"
+#include "compiler/planning.h"
 
 static PyObject *layer_costs(const nnk_timing *timing) {
   PyObject *rows = PyList_New(0);
@@ -9,6 +10,13 @@ static PyObject *layer_costs(const nnk_timing *timing) {
     nnk_py_append(&rows, Py_BuildValue("LLL", (long long)cost.compute_cycles,
                                        (long long)cost.memory_cycles, (long long)cost.dram_bytes));
   }
+  return rows;
+}
+
+static PyObject *idle_cycles(const nnk_program *program) {
+  PyObject *rows = PyList_New(0);
+  for (int64_t i = 0; rows && i < program->layers.count; i++)
+    nnk_py_append(&rows, PyLong_FromLongLong(program->layers.items[i].price.idle_cycles));
   return rows;
 }
 
@@ -27,6 +35,7 @@ static PyObject *events(const nnk_timing *timing) {
   for (int64_t i = 0; rows && i < timing->events.count; i++) {
     nnk_event event = timing->events.items[i];
     const char *channel = event.outward ? "dma out" : "dma in";
+    if (event.weights) channel = "weights";
     const char *lane = event.engine == NNK_ENGINE_DMA ? channel : nnk_engine_name(event.engine);
     nnk_py_append(&rows,
                   Py_BuildValue("sLLLL", lane, (long long)event.layer, (long long)event.begin,
@@ -39,11 +48,13 @@ static PyObject *timing_to_python(const nnk_timing *timing, const nnk_program *p
   nnk_bytes trace = nnk_bytes_make((nnk_allocator){0});
   nnk_timing_trace(timing, program, &trace);
   return Py_BuildValue(
-      "{sL sd sL sL sL sL sN sN sN sN}", "cycles", (long long)timing->cycles, "seconds",
-      timing->seconds, "dram_bytes", (long long)timing->dram_bytes, "dram_footprint",
-      (long long)timing->dram_footprint, "scratchpad_peak", (long long)timing->scratchpad_peak,
-      "first_not_finite", (long long)timing->first_not_finite, "layers", layer_costs(timing),
-      "groups", group_costs(timing), "events", events(timing), "trace", nnk_py_take_text(&trace));
+      "{sN sL sN sL sd sL sL sL sL sN sN sN sN}", "idle_cycles", idle_cycles(program), "npu_calls",
+      (long long)timing->npu_calls, "planned", PyBool_FromLong(timing->planned), "cycles",
+      (long long)timing->cycles, "seconds", timing->seconds, "dram_bytes",
+      (long long)timing->dram_bytes, "dram_footprint", (long long)timing->dram_footprint,
+      "scratchpad_peak", (long long)timing->scratchpad_peak, "first_not_finite",
+      (long long)timing->first_not_finite, "layers", layer_costs(timing), "groups",
+      group_costs(timing), "events", events(timing), "trace", nnk_py_take_text(&trace));
 }
 
 static PyObject *time_program(const nnk_program *program, nnk_timing_options options) {
@@ -81,8 +92,60 @@ static PyObject *estimate(PyObject *Py_UNUSED(module), PyObject *object) {
   return time_program(program, (nnk_timing_options){0});
 }
 
+// The layer's strings borrow from `row`.
+static bool read_layer(PyObject *row, nnk_plan *plan) {
+  nnk_plan_layer layer = {.op = "", .precision = "", .reason = "", .rule = ""};
+  nnk_work *work = &layer.work;
+  long long call = 0;
+  int kind = 0, wide = 0;
+  if (!PyArg_ParseTuple(row, "sL(idddddpddddd)", &layer.name, &call, &kind, &work->values,
+                        &work->macs, &work->input_channels, &work->output_channels,
+                        &work->kernel_columns, &wide, &work->cut_row, &work->load_bytes,
+                        &work->store_bytes, &work->weight_bytes, &work->chip_bytes))
+    return false;
+  layer.call = call;
+  work->kind = (nnk_work_kind)kind;
+  work->wide = wide != 0;
+  if (NNK_PUSH(&plan->arena, &plan->layers, layer)) return true;
+  PyErr_NoMemory();
+  return false;
+}
+
+// Times the plan as a program that has layers, and nothing to run.
+static PyObject *time_plan(const nnk_plan *plan, const nnk_target *target) {
+  const nnk_vendor *vendor = NULL;
+  nnk_program *program = NULL;
+  nnk_diag diag;
+  if (nnk_expect_vendor(target, &vendor, &diag) != NNK_OK ||
+      nnk_program_make(plan->arena.allocator, &program, &diag) != NNK_OK)
+    return nnk_py_raise(&diag);
+  program->target = *target;
+  PyObject *result = nnk_attach_plan(program, vendor, plan, &diag) == NNK_OK
+                         ? time_program(program, (nnk_timing_options){0})
+                         : nnk_py_raise(&diag);
+  nnk_program_release(program);
+  return result;
+}
+
+static PyObject *estimate_plan(PyObject *Py_UNUSED(module), PyObject *args) {
+  nnk_target target;
+  PyObject *rows = NULL;
+  nnk_plan plan = {.arena = nnk_arena_make((nnk_allocator){0})};
+  if (!PyArg_ParseTuple(args, "O&O!dd", nnk_py_target, &target, &PyTuple_Type, &rows,
+                        &plan.tensor_bytes, &plan.file_bytes))
+    return NULL;
+  bool read = true;
+  for (Py_ssize_t i = 0; read && i < PyTuple_GET_SIZE(rows); i++)
+    read = read_layer(PyTuple_GET_ITEM(rows, i), &plan);
+  PyObject *result = read ? time_plan(&plan, &target) : NULL;
+  nnk_arena_release(&plan.arena);
+  return result;
+}
+
 int nnk_py_add_simulate(PyObject *module) {
-  static PyMethodDef functions[] = {
-      {"simulate", simulate, METH_VARARGS}, {"estimate", estimate, METH_O}, {0}};
+  static PyMethodDef functions[] = {{"simulate", simulate, METH_VARARGS},
+                                    {"estimate", estimate, METH_O},
+                                    {"estimate_plan", estimate_plan, METH_VARARGS},
+                                    {0}};
   return PyModule_AddFunctions(module, functions);
 }

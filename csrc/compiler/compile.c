@@ -2,6 +2,7 @@
 #include "compiler/attachment.h"
 #include "compiler/compiler.h"
 #include "compiler/dump.h"
+#include "compiler/planning.h"
 #include "passes/pass.h"
 #include "quant/quantize.h"
 #include "runtime/program.h"
@@ -79,16 +80,19 @@ static nnk_status schedule(compilation *c, const nnk_graph *graph, const nnk_tar
   return status;
 }
 
-// The vendor schedules the real chip, so the program that gives its bits is tiled for a CPU.
-static nnk_status schedule_for_vendor(compilation *c, nnk_program **program, nnk_diag *diag) {
+// The vendor schedules the real chip, so the program that gives its bits is tiled for a CPU. Its
+// layers and costs are those of the vendor's plan.
+static nnk_status schedule_for_vendor(compilation *c, const nnk_vendor *vendor,
+                                      nnk_program **program, nnk_diag *diag) {
   nnk_target cpu;
   nnk_graph *emulated = NULL;
   NNK_TRY(nnk_builtin_target("cpu", &cpu, diag));
   NNK_TRY(nnk_graph_as_run(c->graph, &emulated, diag));
   nnk_status status = schedule(c, emulated, &cpu, program, diag);
   nnk_graph_destroy(emulated);
-  if (status == NNK_OK) (*program)->target = c->target;
-  return status;
+  NNK_TRY(status);
+  (*program)->target = c->target;
+  return nnk_plan_program(*program, vendor, c->graph, diag);
 }
 
 static void log_fallbacks(const nnk_env *env, const nnk_program *program) {
@@ -105,7 +109,7 @@ static nnk_status run_pipeline(compilation *c, nnk_program **program, nnk_diag *
   const nnk_vendor *vendor = nnk_vendor_of(&c->target);
   if (vendor && (c->options.quantize || nnk_graph_has_grids(c->graph))) {
     NNK_TRY(quantize_for_vendor(c, vendor, diag));
-    NNK_TRY(schedule_for_vendor(c, program, diag));
+    NNK_TRY(schedule_for_vendor(c, vendor, program, diag));
   } else {
     NNK_TRY(simplify(c, diag));
     NNK_TRY(quantize(c, diag));

@@ -26,9 +26,14 @@ static nnk_status simulate(const nnk_program *program, nnk_timing_options option
   }
   made->timing = timing;
   made->program = program;
-  made->totals =
-      (nnk_simulation_info){timing.cycles,         timing.seconds,         timing.dram_bytes,
-                            timing.dram_footprint, timing.scratchpad_peak, timing.first_not_finite};
+  made->totals = (nnk_simulation_info){.cycles = timing.cycles,
+                                       .seconds = timing.seconds,
+                                       .dram_bytes = timing.dram_bytes,
+                                       .dram_footprint = timing.dram_footprint,
+                                       .scratchpad_peak = timing.scratchpad_peak,
+                                       .first_not_finite = timing.first_not_finite,
+                                       .npu_calls = timing.npu_calls,
+                                       .planned = timing.planned};
   for (size_t i = 0; i < layers; i++) {
     nnk_layer_cost cost = timing.layers[i];
     made->layers[i] =

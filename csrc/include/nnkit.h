@@ -168,6 +168,10 @@ typedef struct nnk_simulation_info {
   int64_t dram_footprint;    // bytes of weights and spilled tensors
   int64_t scratchpad_peak;   // bytes
   int64_t first_not_finite;  // the index of a layer, or -1
+  int64_t npu_calls;         // how often the host hands work to the NPU
+  // Whether the figures are of what the target's vendor would compile, such as a kmodel. The
+  // footprint then has that file and all tensors, the inputs and outputs too.
+  int64_t planned;
 } nnk_simulation_info;
 
 typedef struct nnk_simulated_layer {

@@ -89,6 +89,9 @@ typedef struct nnk_tensor_info {
   size_t bytes;
 } nnk_tensor_info;
 
+// In a quantized program for a target with a vendor, the layers are those that the vendor's
+// compiler would make. A group is then one call of the NPU, and `tile` the size of the whole
+// result. A layer with no integer operand or result may be "float16".
 typedef struct nnk_layer_info {
   const char *name;       // the names of the ONNX nodes in the layer, joined by " + "
   const char *op;         // their operators, joined by "+"

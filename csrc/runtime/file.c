@@ -1,6 +1,7 @@
 // Writing and reading .nnk files; docs/format.md has the layout.
 #include "runtime/file.h"
 
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -32,6 +33,7 @@ typedef struct {  // a record
 
 typedef struct {  // a record
   int64_t macs, group, tile[3];
+  nnk_price price;
 } layer_record;
 
 typedef struct {  // a record
@@ -63,13 +65,14 @@ static void put_ports(nnk_bytes *out, const nnk_tensor_info *ports, int64_t coun
   }
 }
 
-static void put_layer(nnk_bytes *out, const nnk_layer *layer) {
+static void put_layer(nnk_bytes *out, const nnk_layer *layer, bool planned) {
   const nnk_layer_info *info = &layer->info;
   const char *texts[] = {info->name,      info->op,     info->module, info->engine,
                          info->precision, info->reason, layer->rule};
   for (size_t i = 0; i < NNK_COUNT(texts); i++) nnk_put_string(out, texts[i]);
-  layer_record record = {info->macs, info->group, {info->tile[0], info->tile[1], info->tile[2]}};
-  nnk_put_record(out, &record, sizeof record);
+  layer_record record = {
+      info->macs, info->group, {info->tile[0], info->tile[1], info->tile[2]}, layer->price};
+  nnk_put_record(out, &record, planned ? sizeof record : offsetof(layer_record, price));
 }
 
 static void put_stage(nnk_bytes *out, const nnk_stage *stage) {
@@ -99,11 +102,14 @@ void nnk_program_encode(const nnk_program *program, const void *attachment, size
   nnk_bytes_extend(out, sizeof(header));
   nnk_put_string(out, program->target.name);
   nnk_put_record(out, &program->target.has, sizeof program->target.has);
-  nnk_put_record(out, &program->sizes, sizeof program->sizes);
+  // A release refuses records longer than its own, so only a planned program has a plan's members.
+  bool planned = program->sizes.planned != 0;
+  nnk_put_record(out, &program->sizes, planned ? sizeof(nnk_sizes) : offsetof(nnk_sizes, planned));
   put_ports(out, program->inputs.items, program->inputs.count);
   put_ports(out, program->outputs.items, program->outputs.count);
   nnk_put_integer(out, program->layers.count);
-  for (int64_t i = 0; i < program->layers.count; i++) put_layer(out, &program->layers.items[i]);
+  for (int64_t i = 0; i < program->layers.count; i++)
+    put_layer(out, &program->layers.items[i], planned);
   nnk_put_integer(out, program->groups.count);
   for (int64_t i = 0; i < program->groups.count; i++) put_group(out, &program->groups.items[i]);
   nnk_put_blob(out, program->constants, (size_t)program->constant_bytes);
@@ -150,6 +156,7 @@ static nnk_status take_layer(nnk_reader *in, nnk_program *program, nnk_diag *dia
   if (in->failed) return damaged(diag);
   info->macs = record.macs;
   info->group = record.group;
+  layer.price = record.price;
   memcpy(info->tile, record.tile, sizeof info->tile);
   return NNK_PUSH(&program->arena, &program->layers, layer) ? NNK_OK : nnk_out_of_memory(diag);
 }

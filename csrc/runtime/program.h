@@ -132,13 +132,26 @@ typedef struct nnk_group {
   nnk_stage *stages;  // a ring buffer's writers come before its readers
 } nnk_group;
 
+// What a layer of a vendor's plan costs; sim/planned.h says how the parts add up.
+typedef struct nnk_price {  // a record
+  int64_t launch_cycles, load_cycles, weight_cycles, compute_cycles, store_cycles;
+  int64_t dram_bytes, scratchpad_bytes;
+  int64_t idle_cycles;  // of `compute_cycles`, what a full MAC array would save
+} nnk_price;
+#define NNK_MOST_PRICE 0x1p56  // of any member
+
 typedef struct nnk_layer {
   nnk_layer_info info;
   const char *rule;
+  nnk_price price;  // all zeros unless the program is planned
 } nnk_layer;
 
 typedef struct nnk_sizes {  // a record, in bytes
   int64_t ring_buffers, residents, spilled;
+  // Whether the layers are a vendor's plan for the target. The groups are then tiled for a CPU, and
+  // serve only to compute the results.
+  int64_t planned;
+  int64_t planned_footprint;  // in DRAM: the vendor's file, and the most tensors at once
 } nnk_sizes;
 
 struct nnk_program {

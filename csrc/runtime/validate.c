@@ -158,12 +158,35 @@ static nnk_status validate_group(const nnk_program *program, int64_t index, nnk_
   return NNK_OK;
 }
 
+static bool price_valid(const nnk_price *price) {
+  const int64_t amounts[] = {price->launch_cycles,    price->load_cycles,  price->weight_cycles,
+                             price->compute_cycles,   price->store_cycles, price->dram_bytes,
+                             price->scratchpad_bytes, price->idle_cycles};
+  for (size_t i = 0; i < NNK_COUNT(amounts); i++)
+    if (!within(amounts[i], 0, (int64_t)NNK_MOST_PRICE)) return false;
+  return true;
+}
+
+// Its calls are numbered from 0, in order and with no gaps.
+static bool plan_valid(const nnk_program *program) {
+  int64_t call = -1;
+  for (int64_t i = 0; i < program->layers.count; i++) {
+    const nnk_layer *layer = &program->layers.items[i];
+    if (!price_valid(&layer->price) || !within(layer->info.group, nnk_max(call, 0), call + 1))
+      return false;
+    call = layer->info.group;
+  }
+  return within(program->sizes.planned_footprint, 0, (int64_t)NNK_MOST_PRICE);
+}
+
 nnk_status nnk_program_validate(const nnk_program *program, nnk_diag *diag) {
   const nnk_sizes *sizes = &program->sizes;
   if (nnk_target_verify(&program->target, NULL) != NNK_OK ||
       !within(sizes->ring_buffers, 0, MOST_BYTES) || !within(sizes->residents, 0, MOST_BYTES) ||
       !within(sizes->spilled, 0, MOST_BYTES))
     return nnk_fail(diag, NNK_BAD_PROGRAM, "damaged program: its target or sizes are impossible");
+  if (sizes->planned && !plan_valid(program))
+    return nnk_fail(diag, NNK_BAD_PROGRAM, "damaged program: its plan has impossible figures");
   for (int64_t g = 0; g < program->groups.count; g++) NNK_TRY(validate_group(program, g, diag));
   return NNK_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "runtime/ports/screen.h"
 #include "sim/guard.h"
+#include "sim/planned.h"
 #include "sim/timeline.h"
 
 enum { COMMANDS_BETWEEN_PROGRESS = 4096 };
@@ -16,6 +17,7 @@ typedef struct {
   nnk_guard guard;
   nnk_timeline timeline;
   unsigned char *scratchpad, *host_ring_buffers;
+  int64_t commands;
   bool computing, on_npu;
 } simulator;
 
@@ -43,11 +45,11 @@ static void watch(nnk_timing *timing, const nnk_command *command) {
 static nnk_status simulate_command(void *user, const nnk_command *command, nnk_diag *diag) {
   simulator *sim = user;
   nnk_timing *timing = sim->timeline.timing;
-  NNK_TRY(nnk_timeline_add(&sim->timeline, command, diag));
-  if (timing->commands % COMMANDS_BETWEEN_PROGRESS == 0)
+  if (!timing->planned) NNK_TRY(nnk_timeline_add(&sim->timeline, command, diag));
+  if (++sim->commands % COMMANDS_BETWEEN_PROGRESS == 0)
     NNK_TRY(nnk_progress(sim->options->env, "simulating",
-                         command->group - command->program->groups.items, timing->group_count,
-                         diag));
+                         command->group - command->program->groups.items,
+                         command->program->groups.count, diag));
   if (!sim->computing) return NNK_OK;
   if (sim->on_npu) NNK_TRY(nnk_guard_command(&sim->guard, command, diag));
   NNK_TRY(command->stage->kind->run(command, diag));
@@ -71,6 +73,7 @@ static nnk_status make_memories(simulator *sim, const nnk_program *program, nnk_
   NNK_TRY(nnk_program_prepare(program, &memories->shared, diag));
   // The guard keeps an NPU's groups inside the scratchpad; bytes that none names need not exist.
   int64_t used = nnk_max(program->sizes.ring_buffers, program->sizes.residents);
+  bool is_guarded = program->target.has.is_npu && !program->sizes.planned;
   memories->inputs = sim->options->inputs;
   memories->outputs = sim->options->outputs;
   memories->spilled = aligned_memory(&sim->arena, program->sizes.spilled, false);
@@ -78,7 +81,7 @@ static nnk_status make_memories(simulator *sim, const nnk_program *program, nnk_
   memories->workspace = aligned_memory(&sim->arena, program->workspace_bytes, false);
   sim->guard.scratchpad = memories->residents = sim->scratchpad =
       aligned_memory(&sim->arena, used, false);
-  sim->guard.shadow = aligned_memory(&sim->arena, program->target.has.is_npu ? used : 0, true);
+  sim->guard.shadow = aligned_memory(&sim->arena, is_guarded ? used : 0, true);
   sim->host_ring_buffers = aligned_memory(&sim->arena, program->sizes.ring_buffers, false);
   bool made = memories->spilled && memories->own && memories->workspace && sim->scratchpad &&
               sim->guard.shadow && sim->host_ring_buffers;
@@ -103,18 +106,23 @@ static int64_t bytes_on_chip(const nnk_group *group) {
   }
 }
 
+static nnk_status execute_group(simulator *sim, const nnk_group *group, nnk_diag *diag) {
+  sim->executor.memories.ring_buffers = sim->on_npu ? sim->scratchpad : sim->host_ring_buffers;
+  nnk_enter_group(&sim->executor, group);
+  for (int64_t job = 0, jobs = nnk_job_count(&group->tiling); job < jobs; job++)
+    NNK_TRY(nnk_execute_job(&sim->executor, job, 1, diag));
+  return NNK_OK;
+}
+
 static nnk_status simulate_group(simulator *sim, int64_t index, nnk_diag *diag) {
   const nnk_program *program = sim->executor.program;
   const nnk_group *group = &program->groups.items[index];
   nnk_timing *timing = sim->timeline.timing;
   nnk_group_cost *cost = &timing->groups[index];
   sim->on_npu = program->target.has.is_npu && !group->tiling.on_host;
-  sim->executor.memories.ring_buffers = sim->on_npu ? sim->scratchpad : sim->host_ring_buffers;
   NNK_TRY(nnk_guard_group(&sim->guard, &sim->arena, group, diag));
   NNK_TRY(nnk_timeline_enter(&sim->timeline, group, diag));
-  nnk_enter_group(&sim->executor, group);
-  for (int64_t job = 0, jobs = nnk_job_count(&group->tiling); job < jobs; job++)
-    NNK_TRY(nnk_execute_job(&sim->executor, job, 1, diag));
+  NNK_TRY(execute_group(sim, group, diag));
   NNK_TRY(nnk_timeline_leave(&sim->timeline, diag));
   cost->scratchpad_bytes = nnk_saturating_add(group->tiling.on_host ? 0 : bytes_on_chip(group),
                                               nnk_max(group->tiling.waiting_bytes, 0));
@@ -127,18 +135,34 @@ static nnk_status simulate_group(simulator *sim, int64_t index, nnk_diag *diag) 
   return NNK_OK;
 }
 
-static nnk_status simulate(simulator *sim, const nnk_program *program, nnk_diag *diag) {
+static nnk_status simulate_schedule(simulator *sim, const nnk_program *program, nnk_diag *diag) {
   nnk_timing *timing = sim->timeline.timing;
-  nnk_walk *walk = &sim->executor.walk;
   timing->layers = NNK_NEW(&timing->arena, nnk_layer_cost, timing->layer_count);
   timing->groups = NNK_NEW(&timing->arena, nnk_group_cost, timing->group_count);
+  if (!timing->layers || !timing->groups) return nnk_out_of_memory(diag);
+  for (int64_t g = 0; g < program->groups.count; g++) {
+    bool was_on_npu = sim->on_npu;
+    NNK_TRY(simulate_group(sim, g, diag));
+    if (sim->on_npu && !was_on_npu) timing->npu_calls++;
+  }
+  return NNK_OK;
+}
+
+// The commands are a CPU's, so they only compute.
+static nnk_status simulate_plan(simulator *sim, const nnk_program *program, nnk_diag *diag) {
+  for (int64_t g = 0; sim->computing && g < program->groups.count; g++)
+    NNK_TRY(execute_group(sim, &program->groups.items[g], diag));
+  return nnk_time_plan(program, sim->timeline.timing, diag);
+}
+
+static nnk_status simulate(simulator *sim, const nnk_program *program, nnk_diag *diag) {
+  nnk_walk *walk = &sim->executor.walk;
   walk->stages = NNK_NEW(&sim->arena, nnk_stage_state, program->most_stages);
   walk->ring_buffers = NNK_NEW(&sim->arena, nnk_ring_buffer_state, program->most_buffers);
-  if (!timing->layers || !timing->groups || !walk->stages || !walk->ring_buffers)
-    return nnk_out_of_memory(diag);
+  if (!walk->stages || !walk->ring_buffers) return nnk_out_of_memory(diag);
   if (sim->computing) NNK_TRY(make_memories(sim, program, diag));
-  for (int64_t g = 0; g < program->groups.count; g++) NNK_TRY(simulate_group(sim, g, diag));
-  return NNK_OK;
+  return program->sizes.planned ? simulate_plan(sim, program, diag)
+                                : simulate_schedule(sim, program, diag);
 }
 
 nnk_status nnk_time_program(const nnk_program *program, const nnk_timing_options *options,
@@ -146,6 +170,7 @@ nnk_status nnk_time_program(const nnk_program *program, const nnk_timing_options
   nnk_arena empty = nnk_arena_make(program->arena.allocator);
   *timing = (nnk_timing){.arena = empty,
                          .dram_footprint = program->constant_bytes + program->sizes.spilled,
+                         .planned = program->sizes.planned != 0,
                          .first_not_finite = -1,
                          .layer_count = program->layers.count,
                          .group_count = program->groups.count};

@@ -15,6 +15,7 @@ typedef struct nnk_event {
   int64_t layer, begin, end;
   int64_t busy, commands;
   bool outward;  // on the DMA channel that stores and copies on chip, not the one that loads
+  bool weights;  // a plan's load of them, which overlaps its computing
 } nnk_event;
 
 typedef struct nnk_group_cost {
@@ -26,7 +27,9 @@ typedef struct nnk_timing {
   nnk_arena arena;
   int64_t cycles, dram_bytes, commands;
   int64_t scratchpad_peak;
-  int64_t dram_footprint;  // weights and spilled tensors, without inputs and outputs
+  int64_t npu_calls;
+  bool planned;            // the figures are of a vendor's plan
+  int64_t dram_footprint;  // weights and spilled tensors, without inputs and outputs; or as planned
   double seconds;
   int64_t engine_cycles[NNK_ENGINE_COUNT];
   int64_t first_not_finite;  // the first layer to give NaN or Inf, if that was watched; else -1

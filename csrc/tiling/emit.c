@@ -39,9 +39,8 @@ static const char *precision_of(const nnk_lowered_op *op) {
   return nnk_dtype_name(dtype);
 }
 
-// The sources' names, or their operators without repeats in a row.
-static const char *joined(nnk_arena *arena, nnk_origin origin, bool operators,
-                          const char *otherwise) {
+const char *nnk_join_origin(nnk_arena *arena, nnk_origin origin, bool operators,
+                            const char *otherwise) {
   nnk_bytes text = nnk_bytes_make(arena->allocator);
   for (int i = 0; i < origin.count; i++) {
     const nnk_source *source = origin.sources[i];
@@ -61,9 +60,9 @@ static nnk_status emit_layer(nnk_program *program, nnk_lowered_layer *from, nnk_
   const nnk_origin *own = &from->node->origin;
   nnk_engine engine = from->main->on_host ? NNK_ENGINE_HOST : from->main->kind->engine;
   nnk_layer layer = {
-      .info = {.name = joined(arena, from->origin, false,
-                              from->node->name ? from->node->name : "output"),
-               .op = joined(arena, from->origin, true, from->node->op->name),
+      .info = {.name = nnk_join_origin(arena, from->origin, false,
+                                       from->node->name ? from->node->name : "output"),
+               .op = nnk_join_origin(arena, from->origin, true, from->node->op->name),
                .module = nnk_arena_printf(arena, "%s", own->count ? own->sources[0]->module : ""),
                .engine = program->target.has.is_npu ? nnk_engine_name(engine) : "cpu",
                .precision = precision_of(from->main),

@@ -18,3 +18,7 @@ typedef struct nnk_schedule_options {
 // and is still float32. Adding outputs changes no bit of a quantized result.
 nnk_status nnk_schedule(const nnk_graph *graph, const nnk_schedule_options *options,
                         nnk_program **program, nnk_diag *diag);
+
+// A layer's name, or its operators without repeats in a row. NULL when memory runs out.
+const char *nnk_join_origin(nnk_arena *arena, nnk_origin origin, bool operators,
+                            const char *otherwise);

@@ -160,6 +160,7 @@ static void print_simulation(const nnk_program *program, const nnk_simulation *s
   printf("%" PRId64 " cycles, %.3f ms (estimates); %" PRId64 " DRAM bytes; %" PRId64
          " scratchpad bytes\n",
          totals->cycles, 1e3 * totals->seconds, totals->dram_bytes, totals->scratchpad_peak);
+  if (totals->npu_calls) printf("%" PRId64 " NPU calls\n", totals->npu_calls);
   if (totals->first_not_finite >= 0)
     print_line(stdout, "the first layer to give NaN or Inf: ",
                nnk_program_layer(program, (size_t)totals->first_not_finite)->name);

@@ -101,6 +101,7 @@ class Program:
         self,
     ) -> list[tuple[str, str, str, str, tuple[int, int, int], int, str, str, int]]: ...
     def target(self) -> list[tuple[str, Any]]: ...
+    def is_planned(self) -> bool: ...
     def quality(self) -> tuple[float, bool]: ...
     def graph(self) -> Graph: ...  # of a program that was loaded
     def encode(self, graph: Graph | None, strip: bool, /) -> bytes: ...
@@ -127,7 +128,10 @@ class Timing(TypedDict):
     dram_footprint: int
     scratchpad_peak: int
     first_not_finite: int
+    npu_calls: int
+    planned: bool
     layers: list[tuple[int, int, int]]  # compute cycles, memory cycles, DRAM bytes
+    idle_cycles: list[int]  # of the MAC array, in each layer of a plan
     groups: list[tuple[int, int, int]]  # begin, end, scratchpad bytes
     events: list[tuple[str, int, int, int, int]]  # lane, layer, begin, end, busy
     trace: str
@@ -136,6 +140,15 @@ def simulate(
     program: Program, inputs: _Arrays, outputs: _Arrays, watch_finite: bool, /
 ) -> Timing: ...
 def estimate(program: Program, /) -> Timing: ...
+
+# Each layer is its name, its call, and the members of nnk_work.
+def estimate_plan(
+    target: Target,
+    layers: tuple[tuple[str, int, tuple[float, ...]], ...],
+    tensor_bytes: float,
+    file_bytes: float,
+    /,
+) -> Timing: ...
 
 # quantize.c
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nnkit._target import Target
 
 _MOST_LABEL = 36
+_MOST_LISTED = 3  # host layers with the same reason
 _VIEWS = {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
@@ -25,6 +26,9 @@ class Layer:
         reason: Why it is on the host, or "".
         module: Its torch module path, or "".
         group: Layers with the same number run together, depth first.
+
+    A quantized program for the K230 has the layers of its kmodel. A group is then one KPU call or
+    CPU operator, ``tile`` is the whole result, and a layer without integers may be "float16".
     """
 
     name: str
@@ -57,11 +61,32 @@ def tile_text(layer: Layer) -> str:
     return "x".join(map(str, layer.tile))
 
 
-def placement_notes(layers: Sequence[Layer], target: Target) -> list[str]:
-    notes = [f"{label(x)} runs on the host: {x.reason}" for x in layers if x.engine == "host"]
-    if target.is_npu and all(layer.precision == "float32" for layer in layers):
+def _host_notes(layers: Sequence[Layer]) -> list[str]:
+    by_reason: dict[str, list[Layer]] = {}
+    for layer in layers:
+        if layer.engine == "host":
+            by_reason.setdefault(layer.reason, []).append(layer)
+    notes = []
+    for reason, alike in by_reason.items():
+        if len(alike) > _MOST_LISTED:
+            notes.append(f"{label(alike[0])} and {len(alike) - 1} more run on the host: {reason}")
+        else:
+            notes += [f"{label(layer)} runs on the host: {reason}" for layer in alike]
+    return notes
+
+
+def placement_notes(layers: Sequence[Layer], target: Target, *, planned: bool) -> list[str]:
+    """Return notes on where layers run. ``planned`` is whether they are a vendor's."""
+    notes = _host_notes(layers)
+    if planned:
+        return notes
+    is_float = all(layer.precision == "float32" for layer in layers)
+    if target.is_npu and is_float:
         notes.append(
             "float32 on an NPU only checks the tiling; for real costs, compile with "
             'calibration or precision="int8".'
         )
+    if target.compiled_by_nncase:
+        remedy = "a kmodel is quantized" if is_float else "compile the model again for those"
+        notes.append(f"Its layers and cycles are nnkit's own schedule, not a kmodel's: {remedy}.")
     return notes

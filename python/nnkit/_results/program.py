@@ -94,20 +94,19 @@ class Program(Summarized):
         """Execute the commands in a scratchpad of the target's size, checking and timing each.
 
         ``keep`` names ONNX tensors to return in ``.tensors``. ``watch_finite`` finds the first
-        layer that gives NaN or Inf.
+        layer that gives NaN or Inf. A quantized program for the K230 gives its kmodel's results,
+        and the costs foreseen for that.
         """
         arrays, results = self._bind(inputs), new_outputs(self.outputs)
         tensors = self._keep(arrays, keep)
         timing = _core.simulate(
             self._handle, arrays, results, as_flag("watch_finite", watch_finite)
         )
-        outputs = Outputs(results, self._output_names)
-        return make_simulation(timing, self.target, self.layers, outputs, tensors, self._sources)
+        return self._simulation(timing, Outputs(results, self._output_names), tensors)
 
     def estimate(self) -> Simulation:
         """Return a simulation's figures without computing anything."""
-        timing = _core.estimate(self._handle)
-        return make_simulation(timing, self.target, self.layers, Outputs([], ()), {}, self._sources)
+        return self._simulation(_core.estimate(self._handle), Outputs([], ()), {})
 
     def profile(self, inputs: Inputs = None, *, repeats: int = 5) -> Profile:
         """Time each layer on one thread of this machine."""
@@ -132,6 +131,14 @@ class Program(Summarized):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self._handle.encode(self._final, False),)
+
+    def _simulation(
+        self, timing: _core.Timing, outputs: Outputs, tensors: dict[str, Array]
+    ) -> Simulation:
+        ports = (*self.inputs, *self.outputs)
+        return make_simulation(
+            timing, self.target, self.layers, outputs, tensors, self._sources, ports
+        )
 
     def _final_graph(self) -> _core.Graph:
         return self._final or self._handle.graph()
@@ -180,7 +187,7 @@ class Program(Summarized):
             facts,
             [">group", "layer", "op", "engine", "type", "tile", ">MACs"],
             [_row(layer) for layer in self.layers],
-            placement_notes(self.layers, self.target),
+            placement_notes(self.layers, self.target, planned=self._handle.is_planned()),
             expendable=["op"],
         )
 
