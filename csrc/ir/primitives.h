@@ -51,7 +51,7 @@ typedef struct nnk_bounds {
 // ever run: it is neither folded nor written.
 typedef struct nnk_sum_attrs {
   int64_t of_codes;  // the result is the sum of the operands' whole numbers, with no scale
-  int64_t floor_channels, floor_bits, floor_each_tap;  // as in nnk_conv
+  int64_t floor_channels, floor_bits, floor_taps;  // as in nnk_conv
 } nnk_sum_attrs;
 
 // conv(x[N,C,H,W], w[M,C/groups,kh,kw], constant bias[M]?)

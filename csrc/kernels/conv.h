@@ -17,14 +17,14 @@ typedef struct nnk_conv {
   double low, high;  // in the output's stored units; for integers, whole and within the type
   // Lets a float result depend, in its last bits, on the boxes asked for (as Winograd's does).
   int64_t relaxed;
-  // If floor_channels is not 0, the products are summed in segments: one kernel row (or, with
-  // floor_each_tap, one tap) by one run of so many of the group's input channels. Each segment's
+  // If floor_channels is not 0, the products are summed in segments: up to floor_taps taps of
+  // one kernel row, by one run of so many of the group's input channels. Each segment's
   // sum is floored to a multiple of 2^floor_bits, and then they and the bias are added.
   //
   // The operands are integers and the output is NNK_F32. A segment has at most 2048 terms, and
   // floor_bits is at most 16. The result is exact if no product exceeds 2^19 in magnitude. Larger
   // ones may wrap, to the same bits everywhere.
-  int64_t floor_channels, floor_bits, floor_each_tap;
+  int64_t floor_channels, floor_bits, floor_taps;
 } nnk_conv;
 
 bool nnk_conv_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk_format out);

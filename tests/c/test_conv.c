@@ -166,7 +166,7 @@ static problem floored_problem(void) {
   plan->conv.high = INFINITY;
   plan->conv.floor_channels = ONE_OF(24, 24, 24, 1, 5, 100);
   plan->conv.floor_bits = ONE_OF(4, 4, 4, 0, 9, 16);
-  plan->conv.floor_each_tap = one_in(3);
+  plan->conv.floor_taps = ONE_OF(1, 2, 4, 4, 100);
   p.input_limit = 2047;
   p.weight_limit = bytes ? 2048 : 255;
   if (!bytes && one_in(3)) {
@@ -274,7 +274,7 @@ static int64_t floored_sum(const problem *p, int64_t y, int64_t x, int64_t c) {
     int64_t segment = 0;
     for (int64_t tap = 0; tap < conv->window.kernel[0] * columns; tap++) {
       FOR_SPAN(input, inputs) segment += integer_product(p, y, x, c, input, tap);
-      if (!conv->floor_each_tap && tap % columns != columns - 1) continue;
+      if ((tap % columns + 1) % conv->floor_taps != 0 && tap % columns != columns - 1) continue;
       total += nnk_floor_div(segment, unit) * unit;
       segment = 0;
     }
@@ -478,6 +478,7 @@ static int check_long_floored_sums(void) {
                               -INFINITY,
                               INFINITY,
                               .floor_channels = 24,
+                              .floor_taps = 4,
                               .floor_bits = 4},
                              nnk_plain_format(NNK_U8),
                              nnk_plain_format(NNK_I16),
@@ -520,18 +521,18 @@ static int check_floored_overflow(int number) {
 
 static void check_floors_are_validated(void) {
   static const struct {
-    int64_t channels, bits, each_tap;
+    int64_t channels, bits, taps;
     bool valid;
-  } FLOORS[] = {{24, 4, 0, true},         {682, 16, 0, true},  {683, 4, 0, false},
-                {2048, 4, 1, true},       {2049, 4, 1, false}, {-1, 4, 0, false},
-                {INT64_MAX, 4, 0, false}, {24, -1, 0, false},  {24, 17, 0, false},
-                {24, 4, 2, false}};
+  } FLOORS[] = {{24, 4, 4, true},         {682, 16, 4, true},  {683, 4, 4, false},
+                {2048, 4, 1, true},       {2049, 4, 1, false}, {-1, 4, 4, false},
+                {INT64_MAX, 4, 4, false}, {24, -1, 4, false},  {24, 17, 4, false},
+                {24, 4, 0, false}};
   nnk_format words = nnk_plain_format(NNK_I16), reals = nnk_plain_format(NNK_F32);
   nnk_conv conv = {{{3, 3}, {1, 1}, {1, 1}}, 1, 3000, 8, -INFINITY, INFINITY};
   for (size_t i = 0; i < NNK_COUNT(FLOORS); i++) {
     conv.floor_channels = FLOORS[i].channels;
     conv.floor_bits = FLOORS[i].bits;
-    conv.floor_each_tap = FLOORS[i].each_tap;
+    conv.floor_taps = FLOORS[i].taps;
     REQUIRE(nnk_conv_valid(&conv, words, words, reals) == FLOORS[i].valid, "floors %zu", i);
     REQUIRE(!nnk_conv_valid(&conv, reals, reals, reals), "floored floats");
     REQUIRE(!nnk_conv_valid(&conv, words, words, nnk_plain_format(NNK_I64)),

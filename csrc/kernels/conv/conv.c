@@ -26,9 +26,10 @@ static bool is_dimension(int64_t count) { return count >= 1 && count <= NNK_MAX_
 static bool floors_valid(const nnk_conv *conv, nnk_format in, nnk_format weights, nnk_format out) {
   if (conv->floor_channels < 0 || conv->floor_channels > NNK_MAX_DIM) return false;
   if (conv->floor_bits < 0 || conv->floor_bits > NNK_MOST_FLOOR_BITS) return false;
-  if (conv->floor_each_tap != 0 && conv->floor_each_tap != 1) return false;
-  if (!conv->floor_channels) return true;
-  int64_t terms = nnk_segment_taps(conv) * nnk_min(conv->floor_channels, conv->group_inputs);
+  if (!conv->floor_channels) return conv->floor_taps == 0;
+  if (!is_dimension(conv->floor_taps)) return false;
+  int64_t terms =
+      nnk_length(nnk_segment_taps(conv, 0)) * nnk_min(conv->floor_channels, conv->group_inputs);
   return in.dtype != NNK_F32 && out.dtype == NNK_F32 && nnk_weights_fit(weights, 2) &&
          terms <= NNK_MOST_SEGMENT_TERMS;
 }

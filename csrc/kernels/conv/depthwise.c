@@ -95,9 +95,10 @@ static double prepare(nnk_conv_plan *plan) {
 static void pack_segment_starts(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
   const layout *it = layout_of(plan);
   unsigned char *to = (unsigned char *)packed + it->starts + 4 * filter->group;
-  int64_t taps = nnk_segment_taps(&plan->conv);
-  for (int64_t tap = 0; tap < it->taps; tap += taps, to += it->start_bytes)
-    nnk_pack_segment_start(plan, filter, (nnk_segment){{tap, tap + taps}, {0, 1}}, 0, to);
+  for (nnk_span taps = {0}; taps.end < it->taps; to += it->start_bytes) {
+    taps = nnk_segment_taps(&plan->conv, taps.end);
+    nnk_pack_segment_start(plan, filter, (nnk_segment){taps, {0, 1}}, 0, to);
+  }
 }
 
 static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {
@@ -213,7 +214,6 @@ static void sum_floored(const work *w, const nnk_depthwise_args *whole, int64_t 
   const unsigned char *row = NULL;
   part.rows = &row;
   part.row_count = 1;
-  part.taps = nnk_segment_taps(conv);
   part.bias = w->packed + w->it->starts + 4 * first_channel;
   part.to = w->segment;
   nnk_floor_args adding = {.segment = w->segment,
@@ -225,6 +225,7 @@ static void sum_floored(const work *w, const nnk_depthwise_args *whole, int64_t 
                            .mask = nnk_floor_mask(conv)};
   for (int64_t ky = 0; ky < whole->row_count; ky++) {
     for (int64_t kx = 0; kx < whole->taps; kx += part.taps) {
+      part.taps = nnk_length(nnk_segment_taps(conv, kx));
       row = whole->rows[ky] + kx * whole->tap_stride;
       part.weights = whole->weights + ky * whole->weights_row_stride + kx * whole->weights_stride;
       w->it->arithmetic->depthwise(&part);

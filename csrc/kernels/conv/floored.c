@@ -31,7 +31,7 @@ NNK_KEPT_IN_PLAN(layout)
 // ---- Segments. They go by run of channels, and then by tap.
 
 static nnk_segment first_segment(const nnk_conv *conv) {
-  return (nnk_segment){{0, nnk_segment_taps(conv)},
+  return (nnk_segment){nnk_segment_taps(conv, 0),
                        nnk_span_from(0, conv->floor_channels, conv->group_inputs)};
 }
 
@@ -43,7 +43,7 @@ static bool next_segment(const nnk_conv *conv, nnk_segment *segment) {
     segment->channels =
         nnk_span_from(segment->channels.end, conv->floor_channels, conv->group_inputs);
   }
-  segment->taps = (nnk_span){tap, tap + nnk_segment_taps(conv)};
+  segment->taps = nnk_segment_taps(conv, tap);
   return nnk_length(segment->channels) > 0;
 }
 
@@ -53,17 +53,25 @@ typedef struct runs {
   int64_t count, taps, iterations;  // the last two are of one run
 } runs;
 
-static runs runs_of(const nnk_conv *conv, const layout *it, int64_t channels) {
+static runs runs_of(const nnk_conv *conv, const layout *it, int64_t taps, int64_t channels) {
   bool taps_adjoin = channels == conv->group_inputs && conv->window.dilation[1] == 1;
-  int64_t taps = nnk_segment_taps(conv);
   runs found = taps_adjoin ? (runs){.count = 1, .taps = taps} : (runs){.count = taps, .taps = 1};
   found.iterations = nnk_ceil_div(found.taps * channels, it->kernels->words->depth);
   return found;
 }
 
-static int64_t segment_iterations(const nnk_conv *conv, const layout *it, int64_t channels) {
-  runs each = runs_of(conv, it, channels);
-  return each.count * each.iterations;
+static runs runs_in(const nnk_conv *conv, const layout *it, nnk_segment segment) {
+  return runs_of(conv, it, nnk_length(segment.taps), nnk_length(segment.channels));
+}
+
+static int64_t iterations_of(runs each) { return each.count * each.iterations; }
+
+// For one run of channels.
+static int64_t window_iterations(const nnk_conv *conv, const layout *it, int64_t channels) {
+  int64_t columns = conv->window.kernel[1], taps = conv->floor_taps;
+  return conv->window.kernel[0] *
+         (columns / taps * iterations_of(runs_of(conv, it, taps, channels)) +
+          iterations_of(runs_of(conv, it, columns % taps, channels)));
 }
 
 // ---- Planning and packing
@@ -75,9 +83,8 @@ static layout lay_out(const nnk_conv_plan *plan) {
   it.channels = nnk_round_up(conv->group_outputs, it.kernels->lanes);
   int64_t whole = conv->group_inputs / conv->floor_channels;
   int64_t rest = conv->group_inputs % conv->floor_channels;
-  it.iterations =
-      nnk_window_segments(conv) * (whole * segment_iterations(conv, &it, conv->floor_channels) +
-                                   segment_iterations(conv, &it, rest));
+  it.iterations = whole * window_iterations(conv, &it, conv->floor_channels) +
+                  window_iterations(conv, &it, rest);
   it.channel_bytes = nnk_segment_count(conv) * (int64_t)sizeof(int32_t) + it.iterations * it.unit;
   it.wide_biases = 2 * nnk_channel_array_bytes(it.channels);
   it.weights = nnk_conv_then(it.wide_biases, it.channels * (int64_t)sizeof(int64_t));
@@ -119,7 +126,7 @@ static void pack_segment(const nnk_conv_plan *plan, const nnk_filter *filter, nn
                          unsigned char *to, ptrdiff_t stride) {
   const layout *it = layout_of(plan);
   int64_t taps = plan->conv.window.kernel[0] * plan->conv.window.kernel[1];
-  runs each = runs_of(&plan->conv, it, nnk_length(segment.channels));
+  runs each = runs_in(&plan->conv, it, segment);
   for (int64_t run = 0; run < each.count; run++) {
     int64_t first_tap = segment.taps.begin + run * each.taps;
     int64_t iteration = run * each.iterations, filled = 0;
@@ -150,7 +157,7 @@ static void pack(const nnk_conv_plan *plan, const nnk_filter *filter, void *pack
     nnk_pack_segment_start(plan, filter, segment, centre, next + 4 * within_panel);
     next += 4 * width;
     pack_segment(plan, filter, segment, next + within_panel * it->unit, width * it->unit);
-    next += segment_iterations(&plan->conv, it, nnk_length(segment.channels)) * width * it->unit;
+    next += iterations_of(runs_in(&plan->conv, it, segment)) * width * it->unit;
   } while (next_segment(&plan->conv, &segment));
 }
 
@@ -178,7 +185,7 @@ static void list_offsets(const work *w) {
   int32_t *offset = w->offsets;
   nnk_segment segment = first_segment(conv);
   do {
-    runs each = runs_of(conv, w->it, nnk_length(segment.channels));
+    runs each = runs_in(conv, w->it, segment);
     for (int64_t tap = segment.taps.begin; tap < segment.taps.end; tap += each.taps) {
       int64_t ky = tap / patch->x.taps, kx = tap % patch->x.taps;
       int64_t start = ky * patch->y.tap_pitch * nnk_patch_row_bytes(patch) +
@@ -256,8 +263,8 @@ static void sum_panel(const work *w, int64_t first_channel) {
   const int32_t *offsets = w->offsets;
   nnk_segment segment = first_segment(conv);
   do {
-    runs each = runs_of(conv, it, nnk_length(segment.channels));
-    int64_t count = each.count * each.iterations;
+    runs each = runs_in(conv, it, segment);
+    int64_t count = iterations_of(each);
     bool bundles = each.count == 1 || each.iterations % NNK_BUNDLE == 0;
     args.iterations = (nnk_iterations){offsets, count, bundles ? count % NNK_BUNDLE : count};
     args.bias = next;

@@ -29,13 +29,15 @@ typedef struct nnk_segment {
   nnk_span taps, channels;
 } nnk_segment;
 
-static inline int64_t nnk_segment_taps(const nnk_conv *conv) {
-  return conv->floor_each_tap ? 1 : conv->window.kernel[1];
+// Those of the segment that starts at tap `first`.
+static inline nnk_span nnk_segment_taps(const nnk_conv *conv, int64_t first) {
+  int64_t columns = conv->window.kernel[1];
+  return nnk_span_from(first, conv->floor_taps, first - first % columns + columns);
 }
 
 // For each run of channels.
 static inline int64_t nnk_window_segments(const nnk_conv *conv) {
-  return conv->window.kernel[0] * (conv->floor_each_tap ? conv->window.kernel[1] : 1);
+  return conv->window.kernel[0] * nnk_ceil_div(conv->window.kernel[1], conv->floor_taps);
 }
 
 static inline int64_t nnk_segment_count(const nnk_conv *conv) {

@@ -1,0 +1,102 @@
+"""A program for the K230 gives what its kmodel gives on nncase's simulator, for random networks."""
+
+import numpy as np
+import pytest
+
+import nnkit
+from support import psnr
+
+SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
+SETTINGS = [{"precision": "int8"}, {"precision": "int16"}, {"min_psnr": 50}]
+
+
+class Network:
+    """Layers as image models have them. Each method is one kind, from x to its result."""
+
+    def __init__(self, seed):
+        self.random, self.graph = np.random.default_rng(seed), nnkit.Graph()
+        self.op = self.graph.op
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def noise(self, spread, *shape):
+        return self.graph.constant(np.float32(self.random.normal(0, spread, shape)))
+
+    def conv(self, x, outputs=None, size=1, group=1, **window):
+        outputs, depth = outputs or x.shape[1], x.shape[1] // group
+        weights = self.noise(1.3 / size / depth**0.5, outputs, depth, size, size)
+        pads = [size // 2 * window.get("dilations", [1])[0]] * 4
+        return self.op(
+            "Conv", x, weights, self.noise(0.2, outputs), group=group, pads=pads, **window
+        )
+
+    def layer(self, x):
+        window = self.pick({}, {}, {"strides": [2, 2]}, {"dilations": [2, 2]})
+        return self.conv(x, self.pick(4, 8, 28), self.pick(1, 3, 3, 5, 7), **window)
+
+    def grouped(self, x):
+        window = self.pick({}, {}, {"strides": [2, 2]})
+        return self.conv(x, None, self.pick(3, 5), self.pick(2, x.shape[1]), **window)
+
+    def activation(self, x):
+        kind = self.pick("Relu", "LeakyRelu", "Sigmoid", "HardSwish", "HardSigmoid", "Abs")
+        return self.op(kind, x)
+
+    def silu(self, x):
+        return self.op("Mul", x, self.op("Sigmoid", x))
+
+    def by_channel(self, x):
+        return self.op(self.pick("PRelu", "Mul", "Add", "Sub"), x, self.noise(1, x.shape[1], 1, 1))
+
+    def residual(self, x):
+        return self.op(self.pick("Add", "Sub", "Mul"), x, self.conv(x, size=3))
+
+    def joined(self, x):
+        return self.conv(self.op("Concat", x, self.activation(self.conv(x)), axis=1), 8)
+
+    def gated(self, x):
+        means = self.op(self.pick("GlobalAveragePool", "GlobalMaxPool"), x)
+        gate = self.conv(self.op("Relu", self.conv(means, 4)), x.shape[1])
+        return self.op("Mul", x, self.op("Sigmoid", gate))
+
+    def pooled(self, x):
+        kind, window = self.pick("MaxPool", "AveragePool"), {"kernel_shape": [3, 3]}
+        halving = {"kernel_shape": [2, 2], "strides": [2, 2]}
+        return self.op(kind, x, **self.pick(halving, {**window, "pads": [1] * 4}))
+
+    def resized(self, x):
+        scales = self.graph.constant(np.float32([1, 1, 2, 2]))
+        return self.op("Resize", x, None, scales, mode=self.pick("nearest", "linear"))
+
+    def unpooled(self, x):
+        if self.pick(True, False):
+            return self.op("DepthToSpace", self.conv(x, 16), blocksize=2, mode="CRD")
+        size = self.pick(2, 4)
+        weights, pads = self.noise(0.3, x.shape[1], 4, size, size), [size // 2 - 1] * 4
+        return self.op("ConvTranspose", x, weights, strides=[2, 2], pads=pads)
+
+    def on_cpu(self, x):
+        return self.op("Softmax", x, axis=1) if self.pick(True, False) else self.op("Sin", x)
+
+    def build(self, shape):
+        x = self.layer(self.graph.input("x", shape))
+        keeping = ["activation", "silu", "by_channel", "residual", "joined", "gated", "on_cpu"]
+        for _ in range(5):
+            shrinking = ["layer", "layer", "grouped", "pooled"] * (min(x.shape[2:]) > 4)
+            growing = ["resized", "unpooled"] * (max(x.shape[2:]) < 24)
+            x = getattr(self, self.pick(*keeping, *shrinking, *growing))(x)
+        self.graph.output(self.conv(x, 3))
+        return self.graph
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_program_gives_the_kmodels_values(real, seed):
+    network, shape = Network(seed), (1, 3, 18, 20)
+    graph = network.build(shape)
+    x, *samples = np.float32(network.random.uniform(-1, 1, (5, *shape)))
+    settings = {"calibration": samples, **SETTINGS[seed % len(SETTINGS)]}
+    (ours,) = nnkit.compile(graph, target="k230", **settings).run(x)
+    (theirs,) = nnkit.build_kmodel(graph, verify=False, **settings).simulate(x)
+    assert psnr(ours, theirs) > 70
+    assert 20 < psnr(theirs, nnkit.compile(graph).run(x)[0]) < 90
