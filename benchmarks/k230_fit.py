@@ -15,10 +15,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from k230_networks import build
 from numpy.typing import NDArray
 
 import nnkit
+from k230_networks import build
 from nnkit._results.simulation import MEDIAN_ERROR, WORST_ERROR
 
 # The model, its task, the side of its input, and its frames a second, all with uint8 weights and
@@ -99,7 +99,14 @@ PUBLISHED = [
 ]
 
 # The fitted constants. A share is to be divided by its factor, and the others multiplied.
-CONSTANTS = "CALL_CYCLES ARRAY_SHARE LANE_SHARE DRAM_SHARE SCALAR_OPS SHORT_ROW_CYCLES".split()
+CONSTANTS = [
+    "CALL_CYCLES",
+    "ARRAY_SHARE",
+    "LANE_SHARE",
+    "DRAM_SHARE",
+    "SCALAR_OPS",
+    "SHORT_ROW_CYCLES",
+]
 CALL, ARRAY, LANE, DRAM, SCALAR, SHORT_ROW, FIXED, WEIGHTS = range(8)
 Floats = NDArray[np.float64]
 

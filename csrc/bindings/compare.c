@@ -4,6 +4,7 @@
 #include "bindings/quant.h"
 #include "compare/keep.h"
 #include "quant/observe/part.h"
+#include "quant/score.h"
 
 // Borrowed Python functions, as _core.pyi describes them.
 typedef struct callbacks {
@@ -143,10 +144,35 @@ static PyObject *keep(PyObject *Py_UNUSED(module), PyObject *args) {
   return rows;
 }
 
+// Adds two dense float32 arrays of one shape to a tally, which Python keeps as bytes.
+static PyObject *tally(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *before = NULL;
+  Py_ssize_t size = 0;
+  PyArrayObject *got = NULL, *want = NULL;
+  int with_ssim = 0;
+  if (!PyArg_ParseTuple(args, "y#O!O!p", &before, &size, &PyArray_Type, &got, &PyArray_Type, &want,
+                        &with_ssim))
+    return NULL;
+  bool fit = PyArray_SAMESHAPE(got, want) && PyArray_NDIM(want) <= NNK_MAX_RANK &&
+             nnk_py_dtype_of(got) == NNK_F32 && PyArray_ISCARRAY_RO(got) &&
+             nnk_py_dtype_of(want) == NNK_F32 && PyArray_ISCARRAY_RO(want);
+  if (!fit)
+    return PyErr_Format(PyExc_ValueError, "a tally takes dense float32 arrays of one shape");
+  nnk_tally sums = {0};
+  if (size == sizeof sums) memcpy(&sums, before, sizeof sums);
+  nnk_shape shape = {.rank = PyArray_NDIM(want)};
+  for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = PyArray_DIM(want, axis);
+  nnk_tally_add(&sums, PyArray_DATA(got), PyArray_DATA(want), NNK_F32, nnk_shape_elements(&shape));
+  double ssim = with_ssim ? nnk_ssim(PyArray_DATA(got), PyArray_DATA(want), NNK_F32, &shape) : NAN;
+  return Py_BuildValue("y#dddd", (const char *)&sums, (Py_ssize_t)sizeof sums,
+                       nnk_tally_psnr(&sums), nnk_tally_cosine(&sums), sums.max_error, ssim);
+}
+
 int nnk_py_add_compare(PyObject *module) {
   static PyMethodDef functions[] = {
       {"compare", compare, METH_VARARGS},
       {"keep", keep, METH_VARARGS},
+      {"tally", tally, METH_VARARGS},
       {0},
   };
   return PyModule_AddFunctions(module, functions);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/stage.h"
 #include "tiling/schedule.h"
 
 static const char SEPARATOR[] = " + ";
@@ -88,36 +89,60 @@ static claim *first_claim(const claims *all, const claim *node) {
   return low < all->count && compare_names(&all->items[low], node) == 0 ? &all->items[low] : NULL;
 }
 
-// A tiled layer's name also has the moves before it, so its last node says most. One node may have
-// become several convolutions, which pair off in order.
-static int64_t planned_layer_for(const nnk_program *program, const claims *all,
-                                 const nnk_layer_info *tiled, int64_t otherwise) {
-  int64_t found = otherwise;
+// The planned layers for a tiled one, which may have fused several.
+typedef struct heirs {
+  int64_t of_products, of_others;  // of its stages
+} heirs;
+
+static bool computes_on_host(const nnk_plan *plan, int64_t layer) {
+  nnk_work_kind kind = plan->layers.items[layer].work.kind;
+  return kind == NNK_WORK_HOST_VECTOR || kind == NNK_WORK_HOST_SCALAR;
+}
+
+// One node may have become several convolutions, which pair off in order.
+static int64_t take_product(const nnk_plan *plan, const claims *all, claim *first) {
+  for (claim *c = first; c < all->items + all->count && compare_names(c, first) == 0; c++) {
+    if (c->taken || plan->layers.items[c->layer].work.macs <= 0) continue;
+    c->taken = true;
+    return c->layer;
+  }
+  return -1;
+}
+
+// A tiled layer's name also has the moves before it, so its last node says most. But an operator on
+// the host comes first, since errors and NaNs arise there.
+static heirs heirs_of(const nnk_plan *plan, const claims *all, const nnk_layer_info *tiled,
+                      int64_t otherwise) {
+  int64_t product = -1, last = otherwise, on_host = -1;
   for (const char *names = tiled->name; names;) {
     claim node = take_node(&names), *first = first_claim(all, &node);
     if (!first) continue;
-    found = first->layer;
-    const claim *end = all->items + all->count;
-    for (claim *c = first; tiled->macs && c < end && compare_names(c, &node) == 0; c++) {
-      if (c->taken || !program->layers.items[c->layer].info.macs) continue;
-      c->taken = true;
-      return c->layer;
+    last = first->layer;
+    if (tiled->macs && product < 0) {
+      product = take_product(plan, all, first);
+      if (product >= 0) last = product;
+    }
+    for (claim *c = first; c < all->items + all->count && compare_names(c, first) == 0; c++) {
+      if (on_host < 0 && computes_on_host(plan, c->layer)) on_host = c->layer;
     }
   }
-  return found;
+  if (on_host >= 0) last = on_host;
+  return (heirs){product >= 0 ? product : last, last};
 }
 
 static bool move_stages(nnk_program *program, const nnk_plan *plan, const nnk_layer *tiled,
                         int64_t count, nnk_arena *scratch) {
   claims all = {0};
-  int64_t *moved = NNK_NEW(scratch, int64_t, count);
-  if (!moved || !list_claims(program, plan, scratch, &all)) return false;
+  heirs *found = NNK_NEW(scratch, heirs, count);
+  if (!found || !list_claims(program, plan, scratch, &all)) return false;
   for (int64_t i = 0; i < count; i++)
-    moved[i] = planned_layer_for(program, &all, &tiled[i].info, i ? moved[i - 1] : 0);
+    found[i] = heirs_of(plan, &all, &tiled[i].info, i ? found[i - 1].of_others : 0);
   for (int64_t g = 0; g < program->groups.count; g++) {
     const nnk_group *group = &program->groups.items[g];
-    for (int s = 0; s < group->stage_count; s++)
-      group->stages[s].layer = moved[group->stages[s].layer];
+    for (nnk_stage *stage = group->stages; stage < group->stages + group->stage_count; stage++) {
+      heirs to = found[stage->layer];
+      stage->layer = stage->kind->engine == NNK_ENGINE_CONV ? to.of_products : to.of_others;
+    }
   }
   return true;
 }

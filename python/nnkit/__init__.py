@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from nnkit import _core, image, ops
 from nnkit._check import Finding, Report, check
+from nnkit._compare import compare
 from nnkit._compile import compile
 from nnkit._errors import (
     Error,
@@ -23,14 +24,15 @@ from nnkit._inputs.arrays import Outputs, TensorInfo
 from nnkit._inputs.image_spec import ImageSpec
 from nnkit._legalize import legalize
 from nnkit._quantize import quantize
-from nnkit._results.compare import ComparedLayer, ComparedOutput, Comparison, compare
+from nnkit._results.compare import ComparedLayer, ComparedOutput, Comparison
 from nnkit._results.layers import Layer
 from nnkit._results.profile import Profile, ProfiledLayer
 from nnkit._results.program import Program, load
 from nnkit._results.scheme import Scheme, TensorScheme
 from nnkit._results.simulation import SimulatedLayer, Simulation
 from nnkit._target import Target
-from nnkit._vendors.nncase.kmodel import KModel, build_kmodel
+from nnkit._vendors.nncase.build import build_kmodel
+from nnkit._vendors.nncase.kmodel import KModel
 
 __version__ = _core.VERSION
 

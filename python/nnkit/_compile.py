@@ -79,9 +79,21 @@ def compile(
         x is not None for x in (precision, calibration, *tuning.values())
     ):
         quantize = quantize_options(graph, calibration, precision or "auto", min_psnr, tuning)
-    final = graph._handle.copy()
     folder = None if dump_dir is None else bytes(as_path("dump_dir", dump_dir))
-    handle = _core.compile(final, machine, GOALS.index(optimize), folder, quantize)
+    return program_for(graph, machine, quantize, sources, optimize, folder)
+
+
+def program_for(
+    graph: Graph,
+    target: Target,
+    quantize: object,
+    sources: Sources,
+    optimize: str = "time",
+    dump_dir: bytes | None = None,
+) -> Program:
+    """Compile a graph, which is left unchanged. ``quantize`` is from ``quantize_options``."""
+    final = graph._handle.copy()
+    handle = _core.compile(final, target, GOALS.index(optimize), dump_dir, quantize)
     return Program(handle, graph._handle, final, sources)
 
 

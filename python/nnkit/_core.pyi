@@ -187,6 +187,11 @@ def keep(
     compiled: Graph, model: Graph | None, inputs: _Arrays, names: tuple[str, ...], /
 ) -> list[tuple[list[int], str, bytearray]]: ...
 
+# Returns the sums to pass with the next pair, then the PSNR, cosine, largest error and SSIM.
+def tally(
+    sums: bytes, got: NDArray[Any], want: NDArray[Any], with_ssim: bool, /
+) -> tuple[bytes, float, float, float, float]: ...
+
 # ops.c
 
 def strided(

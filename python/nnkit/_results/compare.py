@@ -127,32 +127,25 @@ FAULTS = {
 }
 
 
-def compare(
-    program: Program,
-    model: Model,
-    inputs: Inputs = None,
-    *,
-    samples: Calibration | None = None,
-    constants: Constants | None = None,
-) -> Comparison:
-    """Compare a program with a model, at the outputs and layer by layer.
-
-    A torch model is run by torch. Any other model, and the layers, are run by nnkit as imported.
-    Frame conversions are left out: it is the model's own tensors that are compared.
-
-    Args:
-        inputs: One input, as for ``Program.run``. A generator or a ``DataLoader`` is taken as
-            ``samples``, and so is a list for a model with one input.
-        samples: Many inputs, whose errors are pooled.
-        constants: Those that the program was compiled with.
-    """
-    if not isinstance(program, Program):
-        raise InputError(f"compare takes a Program, then its model; got {type(program).__name__}")
-    program._expect_calibrated()
+def as_samples(inputs: Inputs, samples: Calibration | None, input_count: int) -> Calibration:
+    """Return the samples that the arguments of ``compare`` stand for."""
     if samples is not None and inputs is not None:
         raise InputError("give `inputs` or `samples`, not both")
-    if samples is None:
-        samples = inputs if _are_several(inputs, len(program.inputs)) else [inputs]
+    if samples is not None:
+        return samples
+    several: Calibration = inputs if _are_several(inputs, input_count) else [inputs]
+    return several
+
+
+def compare_program(
+    program: Program,
+    model: Model,
+    inputs: Inputs,
+    samples: Calibration | None,
+    constants: Constants | None,
+) -> Comparison:
+    program._expect_calibrated()
+    samples = as_samples(inputs, samples, len(program.inputs))
     final = program._final_graph()
     source = Samples(with_files_read(samples, final), program.inputs, again=False)
     tensors = model_inputs(final)

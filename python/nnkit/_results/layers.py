@@ -72,7 +72,7 @@ def _host_notes(layers: Sequence[Layer]) -> list[str]:
             notes.append(f"{label(alike[0])} and {len(alike) - 1} more run on the host: {reason}")
         else:
             notes += [f"{label(layer)} runs on the host: {reason}" for layer in alike]
-    return notes
+    return list(dict.fromkeys(notes))
 
 
 def placement_notes(layers: Sequence[Layer], target: Target, *, planned: bool) -> list[str]:

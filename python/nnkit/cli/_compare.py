@@ -2,6 +2,7 @@
 
 nnkit compare model.onnx --calibration samples/ --input unseen/ --plot errors.png
 nnkit compare model.nnk --reference model.onnx --input input.npy --json
+nnkit compare model.kmodel --reference model.onnx --input unseen/
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any
 
 import nnkit
 from nnkit._inputs.listing import listed, read_arrays
-from nnkit.cli import _data, _options, _terminal
+from nnkit.cli import _data, _kmodel_file, _options, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,13 +39,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not (args.input or args.calibration):
         raise nnkit.InputError("there is nothing to compare on; give --input")
-    if _options.is_compiled(args) and not args.reference:
+    is_kmodel = _kmodel_file.is_given(args)
+    if (is_kmodel or _options.is_compiled(args)) and not args.reference:
         raise nnkit.InputError(
             f"{args.model} is compiled; give its ONNX or .pt2 file as --reference"
         )
     samples = listed(args.input or _options.calibration(args))
     _options.sources(args, samples).expect_room([args.plot], dump_dir=args.dump_dir)
-    program = _options.program(args, read_arrays(samples[0]) if samples.are_arrays else None)
+    program: nnkit.Program | nnkit.KModel
+    if is_kmodel:
+        program = _kmodel_file.load(args)
+    else:
+        program = _options.program(args, read_arrays(samples[0]) if samples.are_arrays else None)
     constants = _options.model_options(args)["constants"]
     result = nnkit.compare(
         program, args.reference or args.model, samples=samples, constants=constants

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import nnkit
 from nnkit._files import write_file
 from nnkit._inputs.arrays import Inputs
 from nnkit._inputs.listing import read_arrays
+from nnkit._results.display import printable
 
 
 def read_inputs(paths: list[Path]) -> Inputs:
@@ -37,6 +39,14 @@ def write_outputs(path: Path, outputs: nnkit.Outputs) -> None:
         kinds = ".npy or .npz" if len(arrays) == 1 else ".npz"
         raise nnkit.InputError(f"cannot write {len(arrays)} output(s) to '{path}'; give a {kinds}")
     write_file(path, content.getvalue())
+
+
+def print_extents(infos: Sequence[nnkit.TensorInfo], outputs: nnkit.Outputs) -> None:
+    for info, array in zip(infos, outputs, strict=True):
+        extent = (
+            f", from {float(array.min()):.6g} to {float(array.max()):.6g}" if array.size else ""
+        )
+        print(printable(f"{info}{extent}"))
 
 
 def save_plot(figure: Any, path: Path) -> None:

@@ -23,6 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-verify", action="store_true", help="do not run nncase's simulator")
     parser.add_argument(
+        "--estimate",
+        action="store_true",
+        help="print the calls and CPU operators that nncase emitted; it compiles again for that",
+    )
+    parser.add_argument(
         "--timeout", type=float, default=3600, metavar="SECONDS", help="for nncase (default: 3600)"
     )
     parser.add_argument(
@@ -52,5 +57,7 @@ def run(args: argparse.Namespace) -> int:
     )
     kmodel.save(path)
     _terminal.show(kmodel)
+    if args.estimate:
+        _terminal.show(kmodel.estimate())
     print(f"Wrote {path} ({len(kmodel.data):,} bytes)")
     return 0

@@ -162,7 +162,9 @@ def compile_model(args: argparse.Namespace, example_inputs: Inputs = None) -> nn
 
 def add_program(parser: argparse.ArgumentParser, default_target: str) -> None:
     """Add a model that may be compiled already, and all that compiles it if it is not."""
-    add_model(parser, default_target, "a .nnk file, or an ONNX or .pt2 file to compile first")
+    add_model(
+        parser, default_target, "a .nnk or .kmodel file, or an ONNX or .pt2 file to compile first"
+    )
     add_compilation(parser)
 
 

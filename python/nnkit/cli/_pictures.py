@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.output:
         raise nnkit.InputError("say where the results go with -o")
     program = None
-    for source, destination in zip(pictures, _destinations(args, pictures), strict=True):
+    for source, destination in zip(pictures, destinations(args, pictures), strict=True):
         program, frame = program_and_frame(args, source, program)
         write_result(destination, program, program.run(frame, threads=args.threads))
         print(printable(f"{source} -> {destination}"))
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _destinations(args: argparse.Namespace, pictures: Listing) -> list[Path]:
+def destinations(args: argparse.Namespace, pictures: Listing) -> list[Path]:
     """Return where each picture's result goes: in a folder, it keeps its name and subfolder."""
     output, sources = Path(args.output), _options.sources(args, pictures)
     is_folder = args.output.endswith(("/", "/.")) or not output.suffix or output.is_dir()

@@ -4,6 +4,7 @@ nnkit run model.nnk photo.jpg -o out.png
 nnkit run model.onnx photos/ -o enhanced/ --preprocess rgb --postprocess rgb
 nnkit run model.nnk input.npy -o output.npy
 nnkit run model.onnx input.npy --profile
+nnkit run model.kmodel input.npy -o output.npy
 """
 
 from __future__ import annotations
@@ -12,8 +13,7 @@ import argparse
 from pathlib import Path
 
 from nnkit._inputs.listing import is_array_file
-from nnkit._results.display import printable
-from nnkit.cli import _data, _options, _pictures, _terminal
+from nnkit.cli import _data, _kmodel_file, _options, _pictures, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if _kmodel_file.is_given(args):
+        return _kmodel_file.run(args, _kmodel_file.load(args, "constant"), args.inputs)
     if not any(map(is_array_file, args.inputs)):
         return _pictures.run(args)
     _options.sources(args, args.inputs).expect_room([args.output], dump_dir=args.dump_dir)
@@ -40,11 +42,7 @@ def run(args: argparse.Namespace) -> int:
     outputs = program.run(inputs, threads=args.threads)
     if args.output:
         _pictures.write_result(Path(args.output), program, outputs)
-    for info, array in zip(program.outputs, outputs, strict=True):
-        extent = (
-            f", from {float(array.min()):.6g} to {float(array.max()):.6g}" if array.size else ""
-        )
-        print(printable(f"{info}{extent}"))
+    _data.print_extents(program.outputs, outputs)
     if args.profile:
         _terminal.show(program.profile(inputs))
     return 0

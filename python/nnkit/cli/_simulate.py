@@ -2,6 +2,7 @@
 
 nnkit simulate model.nnk --input input.npy -o output.npy --trace trace.json
 nnkit simulate untrained.onnx --target k230 --precision int8 --json
+nnkit simulate model.kmodel --input input.npy -o output.npy
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from nnkit import _core
 from nnkit._files import expect_kind
 from nnkit._inputs.arrays import Inputs
 from nnkit._inputs.listing import is_array_file
-from nnkit.cli import _data, _options, _pictures, _terminal
+from nnkit.cli import _data, _kmodel_file, _options, _pictures, _terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if _kmodel_file.is_given(args):
+        kmodel = _kmodel_file.load(args, "constant", "json", "plot")
+        if not args.input:
+            raise nnkit.InputError(
+                f"{args.model} does not list its layers, so it has no estimate. Give --input to "
+                "run it, or simulate its ONNX or .pt2 file for the costs"
+            )
+        return _kmodel_file.run(args, kmodel, args.input)
     if args.output and not args.input:
         raise nnkit.InputError("an estimate has no outputs to write; give --input")
     outputs = [args.output, args.trace, args.plot]

@@ -1,12 +1,13 @@
 """Runs nncase on the files in the working folder. It is a script, because nncase aborts to fail.
 
 Its argument says what to do. "compile" makes model.kmodel from nncase-model.onnx, and
-nncase-scheme.json or else nncase-samples.npz. "simulate" makes outputs.npz from model.kmodel and
-inputs.npz.
+nncase-scheme.json or else nncase-samples.npz. "dump" also writes nncase's dumps, to the folder
+dump. "simulate" makes outputs-N.npz from model.kmodel and each inputs-N.npz.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import subprocess
@@ -17,9 +18,11 @@ from typing import Any
 import numpy as np
 
 
-def _compile(nncase: Any) -> None:
+def _compile(nncase: Any, dump: bool = False) -> None:
     options, ptq = nncase.CompileOptions(), nncase.PTQTensorOptions()
     options.target, options.dump_asm = "k230", False
+    if dump:
+        options.dump_ir, options.dump_dir = True, "dump"
     compiler = nncase.Compiler(options)
     compiler.import_onnx(Path("nncase-model.onnx").read_bytes(), nncase.ImportOptions())
     ptq.calibrate_method = "NoClip"
@@ -36,13 +39,16 @@ def _compile(nncase: Any) -> None:
 
 def _simulate(nncase: Any) -> None:
     simulator, kmodel = nncase.Simulator(), Path("model.kmodel").read_bytes()
-    inputs = list(np.load("inputs.npz").values())
     simulator.load_model(kmodel)
-    for index, x in enumerate(inputs):
-        simulator.set_input_tensor(index, nncase.RuntimeTensor.from_numpy(x))
-    simulator.run()
-    outputs = [simulator.get_output_tensor(i).to_numpy() for i in range(simulator.outputs_size)]
-    np.savez("outputs.npz", *outputs)
+    for path in Path().glob("inputs-*.npz"):
+        inputs = list(np.load(path).values())
+        inputs = [x.view(np.int16) if x.dtype == np.uint16 else x for x in inputs]  # it has none
+        for index, x in enumerate(inputs):
+            tensor = nncase.RuntimeTensor.from_numpy(x.reshape(simulator.get_input_shape(index)))
+            simulator.set_input_tensor(index, tensor)
+        simulator.run()
+        outputs = [simulator.get_output_tensor(i).to_numpy() for i in range(simulator.outputs_size)]
+        np.savez(path.name.replace("inputs", "outputs"), *outputs)
 
 
 if __name__ == "__main__":
@@ -52,4 +58,6 @@ if __name__ == "__main__":
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         # Ends this process group once the parent is gone. A thread could not: nncase holds the GIL.
         subprocess.Popen(["/bin/sh", "-c", f"read line; kill -s KILL -- -{os.getpid()}"])
-    {"compile": _compile, "simulate": _simulate}[sys.argv[1]](importlib.import_module("nncase"))
+    dumping = functools.partial(_compile, dump=True)
+    actions: dict[str, Any] = {"compile": _compile, "dump": dumping, "simulate": _simulate}
+    actions[sys.argv[1]](importlib.import_module("nncase"))

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from nnkit._files import heed_signals, work_folder, write_file
 from nnkit._graph import Graph, wrap_graph
 from nnkit._inputs.arrays import Array
 from nnkit._observer import Observer, logger
+from nnkit._vendors.nncase.dumps import Emitted, read_dumps
 
 Sample = Sequence[Array]
 
@@ -136,13 +137,30 @@ class Runner:
             self._run("compile", folder, task)
             return (folder / "model.kmodel").read_bytes()
 
+    def emitted(self, handoff: Handoff) -> Emitted:
+        """Compile with dumps, and read them. That is slower, and aborts on some models."""
+        with work_folder("nnkit-nncase-") as folder:
+            handoff.write(folder)
+            self._run("dump", folder, "nncase")
+            try:
+                return read_dumps(folder / "dump")
+            except (OSError, LookupError, ValueError) as error:
+                raise VendorError(f"nncase's dumps are not like those of 2.11: {error!r}") from None
+
     def simulate(self, kmodel: bytes, sample: Sample, task: str = "nncase") -> list[Array]:
+        return self.simulate_all(kmodel, [sample], task)[0]
+
+    def simulate_all(
+        self, kmodel: bytes, samples: Iterable[Sample], task: str = "nncase"
+    ) -> list[list[Array]]:
         with work_folder("nnkit-nncase-") as folder:
             (folder / "model.kmodel").write_bytes(kmodel)
-            np.savez(folder / "inputs.npz", *sample)
-            self._run("simulate", folder, task)
-            with np.load(folder / "outputs.npz") as outputs:
-                return list(outputs.values())
+            count = 0
+            for count, sample in enumerate(samples, 1):
+                np.savez(folder / f"inputs-{count}.npz", *sample)
+            if count:
+                self._run("simulate", folder, task)
+            return [_arrays_in(folder / f"outputs-{n}.npz") for n in range(1, count + 1)]
 
     def _attempt(
         self, handoff: Handoff, simulate: bool, task: str
@@ -234,6 +252,11 @@ class Runner:
             log=failure.log,
             reproducer=reproducer,
         )
+
+
+def _arrays_in(path: Path) -> list[Array]:
+    with np.load(path) as arrays:
+        return list(arrays.values())
 
 
 def _part_of(handoff: Handoff, part: Graph) -> Handoff:

@@ -1,0 +1,165 @@
+"""From a model to a checked .kmodel, by way of nncase."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterable, Sequence
+from typing import Literal, Unpack
+
+import numpy as np
+
+from nnkit import _core
+from nnkit._arguments import as_flag, as_path
+from nnkit._compile import compile, program_for, sources_of
+from nnkit._errors import InputError, ProgramError, VendorError
+from nnkit._inputs.arrays import Array, Inputs, TensorInfo
+from nnkit._inputs.frames import Specs, load_framed
+from nnkit._inputs.listing import listed
+from nnkit._inputs.model import Constants, Model, Shapes
+from nnkit._inputs.samples import Calibration, Samples
+from nnkit._observer import logger
+from nnkit._quantize import Tuning, calibration_samples, quantize_options
+from nnkit._results.program import Program
+from nnkit._results.tally import Tally
+from nnkit._target import Target, TargetLike
+from nnkit._vendors.nncase.header import read_header
+from nnkit._vendors.nncase.kmodel import Build, Frames, KModel, shaped
+from nnkit._vendors.nncase.runner import Handoff, Runner, Sample, handoff_files
+
+_LEAST_USABLE_PSNR = 30.0
+_AGREEMENT = 0.5  # dB between a program and its kmodel
+_EXACT_PSNR = 100.0  # past this, they differ only in float32's rounding
+
+
+def build_kmodel(
+    model: Model,
+    example_inputs: Inputs = None,
+    *,
+    calibration: Calibration,
+    legalize: bool = True,
+    verify: bool = True,
+    precision: Literal["auto", "int8", "int16"] = "auto",
+    min_psnr: float = 40.0,
+    target: TargetLike = "k230",
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    preprocess: Specs = None,
+    postprocess: Specs = None,
+    timeout: float = 3600.0,
+    dump_dir: str | os.PathLike[str] | None = None,
+    **tuning: Unpack[Tuning],
+) -> KModel:
+    """Compile a model for the real K230, with nncase in a child process.
+
+    The other arguments are as for ``compile``, whose choices nncase is made to follow.
+
+    Args:
+        legalize: False gives nncase the model as it is, to calibrate at 8 bits by itself.
+        verify: Whether to run the result on nncase's simulator, which enforces the chip's limits.
+        timeout: Seconds that nncase may take in all.
+        dump_dir: A folder that gets the files given to nncase.
+
+    Raises:
+        VendorError: nncase is missing, or failed; then it has the node, the log and a reproducer.
+            Or "auto" gave a kmodel that is under both 30 dB and ``min_psnr``.
+    """
+    machine, verify = Target.get(target), as_flag("verify", verify)
+    legalize = as_flag("legalize", legalize)
+    if not machine.compiled_by_nncase:
+        raise InputError(f"the target '{machine.name}' is not compiled by nncase; use \"k230\"")
+    runner = Runner(timeout)
+    graph = load_framed(model, example_inputs, shapes, constants, preprocess, postprocess)
+    calibration = listed(calibration)
+    sources = sources_of(model, graph, target, calibration, tuning, tunes=True)
+    folder = None if dump_dir is None else as_path("dump_dir", dump_dir)
+    sources.expect_room(handoff_files(folder, legalize), make_folders=True)
+    reference = compile(graph)
+    samples = calibration_samples(graph, calibration)
+    chosen = _most_varied(samples)
+    probe = samples.read(chosen)
+    if probe is None:
+        raise InputError("`calibration` has no samples")
+    options = quantize_options(graph, samples, precision, min_psnr, tuning)
+    program = None
+    if legalize:
+        program = program_for(graph, machine, options, sources)
+        onnx, scheme = _core.hand_off(program._final_graph().copy())
+        handoff = Handoff(onnx, [probe], scheme)
+    elif unheeded := [*tuning, *["precision"] * (precision == "int16")]:
+        raise InputError(f"`{unheeded[0]}` needs legalizing: without it, nncase quantizes alone")
+    else:
+        handoff = Handoff(
+            graph.to_onnx(), [probe, *(x for i, x in enumerate(samples) if i != chosen)]
+        )
+    if folder is not None:
+        handoff.write(folder)
+    data, outputs = runner.build(handoff, simulate=verify)
+    frames = Frames(preprocess, postprocess, graph.inputs)
+    build = Build(handoff, machine, program, timeout)
+    inputs = _as_declared(graph.inputs, data)
+    kmodel = KModel(data, None, inputs, graph.outputs, sources, frames, build)
+    if outputs is None:
+        return kmodel
+
+    measured = shaped(outputs, graph.outputs)
+    if program is None:
+        others = (shaped(x, graph.outputs) for x in runner.simulate_all(data, handoff.samples[1:]))
+        psnr = _worst_psnr(reference, zip(handoff.samples, [measured, *others], strict=True))
+        remark = ", on nncase's simulator"
+    else:
+        psnr, remark = _confirmed_psnr(program, reference, samples, probe, measured)
+    is_automatic = legalize and precision == "auto" and tuning.get("scheme") is None
+    _expect_quality(psnr, min_psnr, is_automatic)
+    return dataclasses.replace(kmodel, psnr=psnr, _remark=remark)
+
+
+def _most_varied(samples: Samples) -> int:
+    """Return the index of the sample to verify with: one that shows errors, in any order."""
+    spreads = [sum(float(x.std(dtype=np.float64)) for x in each if x.size) for each in samples]
+    return int(np.argmax(spreads)) if spreads else 0
+
+
+def _as_declared(inputs: tuple[TensorInfo, ...], data: bytes) -> tuple[TensorInfo, ...]:
+    """Return the inputs in the kmodel's own shapes, if its header gives them."""
+    try:
+        pairs = zip(inputs, read_header(data).inputs, strict=True)
+        return tuple(dataclasses.replace(ours, shape=theirs.shape) for ours, theirs in pairs)
+    except (ProgramError, ValueError):
+        return inputs
+
+
+def _worst_psnr(reference: Program, runs: Iterable[tuple[Sample, Sequence[Array]]]) -> float:
+    """Return that of the worst output, over pairs of a sample and its results."""
+    tallies = [Tally() for _ in reference.outputs]
+    for sample, results in runs:
+        for tally, got, want in zip(tallies, results, reference.run(sample), strict=True):
+            tally.add(got, want)
+    return min(tally.psnr for tally in tallies)
+
+
+def _confirmed_psnr(
+    program: Program, reference: Program, samples: Samples, probe: Sample, measured: Sequence[Array]
+) -> tuple[float, str]:
+    """Return the program's PSNR, unless the kmodel's results for ``probe`` say otherwise."""
+    found = _worst_psnr(reference, [(probe, measured)])
+    foreseen = _worst_psnr(reference, [(probe, program.run(probe))])
+    overall = _worst_psnr(reference, ((x, program.run(x)) for x in samples))
+    if abs(min(found, _EXACT_PSNR) - min(foreseen, _EXACT_PSNR)) <= _AGREEMENT:
+        return overall, " on the calibration samples; nncase's simulator confirms it on one"
+    disagreement = (
+        f"on one sample nncase's simulator gives {found:.1f} dB, where nnkit foresaw "
+        f"{foreseen:.1f}; over all of them nnkit foresaw {overall:.1f}"
+    )
+    logger.warning("the kmodel differs from its program: %s", disagreement)
+    return min(found, overall), f", the lower of two figures: {disagreement}"
+
+
+def _expect_quality(psnr: float, min_psnr: float, is_automatic: bool) -> None:
+    if is_automatic and not psnr >= min(min_psnr, _LEAST_USABLE_PSNR):
+        raise VendorError(
+            f"the kmodel reaches only {psnr:.1f} dB on nncase's simulator, short of {min_psnr:g} "
+            'dB. To accept less, lower min_psnr (--min-psnr) or name a precision, such as "int16"'
+        )
+    if not psnr >= min_psnr:
+        logger.warning("the kmodel reaches %.1f dB, short of %g dB", psnr, min_psnr)
