@@ -43,6 +43,10 @@ class Network:
         kind = self.pick("Relu", "LeakyRelu", "Sigmoid", "HardSwish", "HardSigmoid", "Abs")
         return self.op(kind, x)
 
+    def normalized(self, x):
+        x = self.op(self.pick("Relu", "HardSigmoid"), self.conv(x))
+        return self.by_channel(self.by_channel(x))
+
     def silu(self, x):
         return self.op("Mul", x, self.op("Sigmoid", x))
 
@@ -81,9 +85,9 @@ class Network:
 
     def build(self, shape):
         x = self.layer(self.graph.input("x", shape))
-        keeping = ["activation", "silu", "by_channel", "residual", "joined", "gated", "on_cpu"]
+        keeping = ["activation", "silu", "by_channel", "normalized", "residual", "joined", "gated"]
         for _ in range(5):
-            shrinking = ["layer", "layer", "grouped", "pooled"] * (min(x.shape[2:]) > 4)
+            shrinking = ["layer", "layer", "grouped", "pooled", "on_cpu"] * (min(x.shape[2:]) > 4)
             growing = ["resized", "unpooled"] * (max(x.shape[2:]) < 24)
             x = getattr(self, self.pick(*keeping, *shrinking, *growing))(x)
         self.graph.output(self.conv(x, 3))
