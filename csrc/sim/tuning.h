@@ -2,7 +2,7 @@
 // fast it is said to be. A target's own figures, with their provenance, are in target/builtin.c.
 //
 // "Not measured" means that no measurement of the value is on record. After changing one, run
-// benchmarks/speed.py for a CPU, and benchmarks/vela.py and benchmarks/k230_fit.py for an NPU.
+// benchmarks/speed.py for a CPU, and benchmarks/vela.py for an NPU.
 #pragma once
 
 // ---- The cost of a command on a CPU (sim/cost.c)

@@ -25,6 +25,7 @@ _VIEWS = {"", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "GetItem"}  # "" mak
 _TRANSFERS = {"GNNELoad", "GNNELoadW", "GNNEStore"}
 _HOST_COPIES = {"Broadcast", "Concat", "Expand", "Gather", "Pad", "Slice", "Split", "Tile"}
 _HOST_SCALAR = re.compile("Softmax|Reduce|Resize|Norm|Scatter|Gather.|TopK|CumSum|LRN")
+_CHANNEL_PADDING = 32  # a .csv file rounds some counts up
 
 
 class Kind(enum.IntEnum):  # nnk_work_kind
@@ -131,9 +132,9 @@ def _product(step: Step, x: Tensor, weights: Tensor) -> None:
         step.input_channels, step.output_channels, step.kernel_columns = x.row, weights.row, 1
         step.macs = step.result.values * x.row
         return
-    _, step.input_channels, rows, step.kernel_columns = weights.shape
-    groups = max(x.shape[1] // weights.shape[1], 1)
-    step.output_channels = step.result.shape[1] // groups
+    _, padded_channels, rows, step.kernel_columns = weights.shape
+    groups = max(x.shape[1] // padded_channels, 1)
+    step.input_channels, step.output_channels = x.shape[1] // groups, step.result.shape[1] // groups
     taps, is_transposed = rows * step.kernel_columns, step.op == "Conv2DTranspose"
     if is_transposed:
         step.macs = x.values * step.output_channels * taps
@@ -158,10 +159,20 @@ def _kpu_layer(op: str, result: Tensor, loaded: list[Tensor], weights: list[Tens
 
 
 def _unmerged_layers(path: Path) -> list[Step]:
+    """Return them as they run. Fusions share names, and the last one defined is called first."""
     layers: list[Step] = []
+    defined: dict[str, list[list[Step]]] = {}
+    fusion: list[Step] = []
     made: dict[str, tuple[str, Tensor]] = {}
-    for found in filter(None, map(_STATEMENT.match, _lines(path))):
+    for line in _lines(path):
+        if found := re.match(r"  (%\w+) = fusion", line):
+            fusion = []
+            defined.setdefault(found[1], []).append(fusion)
+        if not (found := _STATEMENT.match(line)):
+            continue
         indent, name, op, arguments, result = found.groups()
+        if defined.get(op):
+            layers += defined[op].pop()
         if len(indent) <= 2 or not (tensors := _tensors(result)):
             continue
         operands = [made[x] for x in arguments.split(", ") if x in made]
@@ -169,23 +180,26 @@ def _unmerged_layers(path: Path) -> list[Step]:
         if op not in _TRANSFERS and op not in _VIEWS:
             loaded = [x for maker, x in operands if maker != "GNNELoadW"]
             weights = [x for maker, x in operands if maker == "GNNELoadW"]
-            layers.append(_kpu_layer(op.removeprefix("GNNE"), tensors[0], loaded, weights))
+            fusion.append(_kpu_layer(op.removeprefix("GNNE"), tensors[0], loaded, weights))
     return layers
 
 
 def _claim(unclaimed: list[Step], op: str, sizes: list[int]) -> Step:
-    """Take the layer that a line of a call's .csv file stands for; its sizes are often padded."""
-    values, channels, taps = math.prod(sizes), 0, 0
-    if len(sizes) == 7:  # batch, output and input channels, rows, columns, and the kernel's
-        channels, taps = sizes[2], sizes[5] * sizes[6]
-        values //= channels * taps
-    found = preferring(
-        [step for step in unclaimed if step.op == op],
-        lambda step: values in (step.result.values, step.values),
-        lambda step: taps and step.macs == step.result.values * step.input_channels * taps,
-        lambda step: 0 <= channels - step.input_channels < 24,
-        lambda step: values == step.values,
-    )
+    """Take the first layer that an entry of a call's .csv file may stand for."""
+    alike, values = [step for step in unclaimed if step.op == op], math.prod(sizes)
+    if len(sizes) == 7:
+        _, outputs, inputs, rows, columns, _, kernel_columns = sizes
+        if op == "Pdp0DW":  # its channels are listed as inputs
+            outputs, inputs = inputs, outputs
+        found = preferring(
+            alike,
+            lambda step: step.result.shape[-2:] == (rows, columns),
+            lambda step: step.kernel_columns == kernel_columns,
+            lambda step: 0 <= inputs - step.input_channels < _CHANNEL_PADDING,
+            lambda step: 0 <= outputs - step.result.shape[1] < _CHANNEL_PADDING,
+        )
+    else:
+        found = preferring(alike, lambda step: values in (step.values, step.result.values))
     if found is None:
         return Step(op, Tensor("f16", tuple(sizes)), "float16", Kind.ELEMENTWISE, values)
     unclaimed[:] = [step for step in unclaimed if step is not found]
