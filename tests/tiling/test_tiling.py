@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-import k230_fit
+import k230_networks
 import nnkit
 import vela
 from support import ROOT, assert_close, parse, psnr, reference, se_input
@@ -245,11 +245,11 @@ def test_few_input_channels_do_not_fill_the_array():
     assert macs_a_cycle(3) < 0.4 * 576 < 0.9 * 576 < macs_a_cycle(48) <= 576
 
 
-def test_k230_matches_the_speeds_that_it_was_fitted_to():
-    for build, published, fitted in k230_fit.PUBLISHED:
-        if fitted:
-            fps = nnkit.compile(build(), target="k230", precision="int8").estimate().fps
-            assert fps == pytest.approx(published, rel=0.15)
+@pytest.mark.parametrize(("model", "published"), [("resnet50v2", 86.17), ("mobilenetv2", 600.24)])
+def test_k230_ideal_matches_the_speeds_that_it_was_fitted_to(model, published):
+    graph = k230_networks.build(model, "cls", 224, 1000)
+    fps = nnkit.compile(graph, target="k230-ideal", precision="int8").estimate().fps
+    assert fps == pytest.approx(published, rel=0.15)
 
 
 def test_every_figure_is_in_the_manual():
