@@ -45,6 +45,7 @@ CUTS = {
     "shortcut": (CONV + "r = Relu(a)\n b = Conv(r, w)\n c = Relu(b)\n y = Mul(r, c)", 1, []),
     "operator on the CPU": (CONV + "s = Sin(a)\n y = Conv(s, w)", 2, ["layer_s"]),
     "reshape": (CONV + "r = Relu(a)\n f = Reshape(r, flat)\n y = Softmax(f)", 1, ["layer_y"]),
+    "curve after a reshape": (CONV + "f = Reshape(a, flat)\n y = Sigmoid(f)", 1, []),
     "slice": (CONV + "r = Sigmoid(a)\n y = Slice(r, zero, one, one)", 1, ["layer_y"]),
     "quantized concatenation": (
         CONV + "r = Relu(a)\n b = Conv(r, w)\n j = Concat<axis=1>(r, b)\n y = Conv(j, u)",

@@ -10,6 +10,8 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from nnkit import _core
 from nnkit._arguments import as_path
 from nnkit._compile import compile
@@ -155,8 +157,11 @@ def shaped(arrays: Sequence[Array], infos: Sequence[TensorInfo]) -> Outputs:
     shapes = [tuple(map(int, info.shape)) for info in infos]
     if [x.size for x in arrays] != list(map(math.prod, shapes)):
         raise VendorError(f"nncase gives outputs of {[x.shape for x in arrays]}, not {shapes}")
-    results = (x.reshape(shape) for x, shape in zip(arrays, shapes, strict=True))
-    return Outputs(results, [info.name for info in infos])
+    arrays = [  # nncase has int16 in place of uint16
+        x.view(np.uint16) if info.dtype == np.uint16 else x
+        for x, info in zip(arrays, infos, strict=True)
+    ]
+    return Outputs(map(np.reshape, arrays, shapes), [info.name for info in infos])
 
 
 def _as_frames(
