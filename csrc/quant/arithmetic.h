@@ -14,6 +14,7 @@ typedef struct nnk_arithmetic {
   // Ways of computing some nodes more exactly, at a price. `remedy` gives the hints that way number
   // `index` adds to a node, or 0.
   int remedy_count;
+  uint32_t first_remedies;  // a bit for each that is taken at first, and dropped if it gains little
   uint32_t (*remedy)(const nnk_node *node, int index);
 
   // Each takes a quantized graph, which afterwards is fit only to be run or destroyed.

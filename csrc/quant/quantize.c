@@ -163,6 +163,7 @@ static nnk_status mend(nnk_quantizer *q, double goal, nnk_trial_error *error) {
   if (error->worst <= goal) return NNK_OK;
   if (q->options.precision != NNK_QUANT_AUTO) {
     NNK_TRY(nnk_tighten_headroom(q, goal, naming_budget, error));
+    if (q->options.precision == NNK_QUANT_INT16) NNK_TRY(nnk_try_remedies(q, goal, true, error));
     return nnk_measure_points(q, naming_budget);
   }
   NNK_TRY(nnk_try_remedies(q, goal, false, error));
@@ -192,10 +193,12 @@ static nnk_status reach_quality(nnk_quantizer *q) {
   // The margin is for the mean: one sample need only reach min_psnr.
   q->slack = margin(q) > 0 ? pow(10, margin(q) / 10) : 1 / NNK_LEAST_SAMPLE_SHARE;
   nnk_trial_error error;
+  q->remedies = q->arithmetic ? q->arithmetic->first_remedies : 0;
   NNK_TRY(nnk_best_attempt(q, goal, &error));
   if (q->samples.count == 0) return NNK_OK;
   NNK_TRY(nnk_refine_ranges(q, &error));
   NNK_TRY(mend(q, goal, &error));
+  NNK_TRY(nnk_drop_remedies(q, goal, &error));
   if (q->trial_count < q->samples.count) NNK_TRY(review(q, goal, &error));
   if (is_measurable(q)) {
     q->graph->quality.psnr = psnr_of(error.mean);

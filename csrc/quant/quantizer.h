@@ -215,8 +215,9 @@ nnk_status nnk_measure_points(nnk_quantizer *q, double budget);
 // ---- widen.c: widens the cheapest set of points that brings `*error` down to `goal`.
 nnk_status nnk_widen_points(nnk_quantizer *q, double goal, nnk_trial_error *error);
 
-// ---- remedies.c: these do nothing in nnkit's own arithmetic, or once `goal` is reached.
+// ---- remedies.c: these do nothing in nnkit's own arithmetic.
 nnk_status nnk_tighten_headroom(nnk_quantizer *q, double goal, double budget,
                                 nnk_trial_error *error);
 // Takes those that are worth their time. They are worth more if `generous`.
+nnk_status nnk_drop_remedies(nnk_quantizer *q, double goal, nnk_trial_error *error);
 nnk_status nnk_try_remedies(nnk_quantizer *q, double goal, bool generous, nnk_trial_error *error);

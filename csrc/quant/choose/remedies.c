@@ -107,3 +107,24 @@ nnk_status nnk_try_remedies(nnk_quantizer *q, double goal, bool generous, nnk_tr
   }
   return NNK_OK;
 }
+
+nnk_status nnk_drop_remedies(nnk_quantizer *q, double goal, nnk_trial_error *error) {
+  int count = q->arithmetic ? q->arithmetic->remedy_count : 0;
+  for (int remedy = 0; remedy < count; remedy++) {
+    if (!(q->arithmetic->first_remedies >> remedy & 1) || !has_use(q, remedy)) continue;
+    double with = 0, without = 0;
+    nnk_trial_error plain = *error;
+    uint32_t taken = q->remedies;
+    NNK_TRY(nnk_time_trial(q, &with));
+    q->remedies &= ~(1U << remedy);
+    NNK_TRY(nnk_time_trial(q, &without));
+    if (without < with) NNK_TRY(nnk_run_trial(q, q->trial_count, &plain));
+    double loss = 10 * log10(plain.worst / error->worst);
+    if (without < with && loss < least_gain && (plain.worst <= goal || error->worst > goal)) {
+      *error = plain;
+    } else {
+      q->remedies = taken;
+    }
+  }
+  return NNK_OK;
+}
