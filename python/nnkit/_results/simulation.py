@@ -21,8 +21,8 @@ from nnkit._target import Target
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# The most by which a kmodel's estimate missed a board's time, as a factor, and the median, on
-# networks that were left out of the fit. benchmarks/k230_fit.py measures and checks both.
+# Bounds on the factor by which a kmodel's estimate misses a board's time, at worst and at the
+# median. benchmarks/k230_fit.py checks both, on networks that are left out of the fit.
 WORST_ERROR, MEDIAN_ERROR = 2.0, 1.2
 
 
