@@ -44,6 +44,7 @@ CUTS = {
     "chain": (CONV + "r = Relu(a)\n y = Conv(r, w)", 1, []),
     "shortcut": (CONV + "r = Relu(a)\n b = Conv(r, w)\n c = Relu(b)\n y = Mul(r, c)", 1, []),
     "operator on the CPU": (CONV + "s = Sin(a)\n y = Conv(s, w)", 2, ["layer_s"]),
+    "one step of a chain": (CONV + "s = Sigmoid(a)\n e = Exp(s)\n y = Abs(e)", 2, ["layer_e"]),
     "reshape": (CONV + "r = Relu(a)\n f = Reshape(r, flat)\n y = Softmax(f)", 1, ["layer_y"]),
     "curve after a reshape": (CONV + "f = Reshape(a, flat)\n y = Sigmoid(f)", 1, []),
     "slice": (CONV + "r = Sigmoid(a)\n y = Slice(r, zero, one, one)", 1, ["layer_y"]),
