@@ -100,8 +100,12 @@ nnk_status nnk_attempt_wide(nnk_quantizer *q, double goal, double budget, nnk_tr
   q->options.precision = NNK_QUANT_INT16;
   q->reach = INFINITY;
   NNK_TRY(attempt(q, &wide));
-  NNK_TRY(nnk_tighten_headroom(q, goal, budget, &wide));
   q->options.precision = NNK_QUANT_AUTO;
+  if (q->arithmetic && wide.worst > goal) {  // it can widen the weights too
+    NNK_TRY(nnk_measure_points(q, budget));
+    NNK_TRY(nnk_widen_points(q, goal, &wide));
+  }
+  NNK_TRY(nnk_tighten_headroom(q, goal, budget, &wide));
   if (wide.mean <= tolerable) {
     *error = wide;
     return wide.worst > asked ? nnk_measure_points(q, 0) : NNK_OK;

@@ -49,6 +49,21 @@ static double error_at_level(const nnk_quantizer *q, double level, bool apply) {
   return total;
 }
 
+static nnk_status try_level(nnk_quantizer *q, double level, nnk_trial_error *error) {
+  nnk_format *roomy = NNK_NEW(&q->arena, nnk_format, q->points.count);
+  if (!roomy) return nnk_out_of_memory(q->diag);
+  for (int64_t i = 0; i < q->points.count; i++) roomy[i] = q->points.items[i]->wide;
+  error_at_level(q, level, true);
+  nnk_trial_error tight;
+  NNK_TRY(nnk_run_trial(q, q->trial_count, &tight));
+  double gain = 10 * log10(error->worst / tight.worst);
+  nnk_log(q->env, NNK_LOG_DEBUG, "less headroom gains %.2f dB", gain);
+  if (gain >= least_gain) *error = tight;
+  for (int64_t i = 0; gain < least_gain && i < q->points.count; i++)
+    q->points.items[i]->wide = roomy[i];
+  return NNK_OK;
+}
+
 nnk_status nnk_tighten_headroom(nnk_quantizer *q, double goal, double budget,
                                 nnk_trial_error *error) {
   if (!q->arithmetic || error->worst <= goal) return NNK_OK;
@@ -67,10 +82,7 @@ nnk_status nnk_tighten_headroom(nnk_quantizer *q, double goal, double budget,
       low = level;
     }
   }
-  error_at_level(q, low, true);
-  NNK_TRY(nnk_run_trial(q, q->trial_count, error));
-  nnk_log(q->env, NNK_LOG_DEBUG, "with less headroom: %.2f dB", -10 * log10(error->worst));
-  return NNK_OK;
+  return try_level(q, low, error);
 }
 
 static bool has_use(const nnk_quantizer *q, int remedy) {
