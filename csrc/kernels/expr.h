@@ -26,7 +26,12 @@
   X(GELU, 1, 2) /* the exact form, by erf */                                              \
   X(SIN, 1, 2) X(COS, 1, 2) X(ATAN, 1, 2)                                                 \
   X(TRUNCATE_F16, 1, 1) /* toward zero to a float16; stops at 65504, from infinity too */ \
-  X(THRESHOLD, 2, 1)    /* a >= k0 ? k1 : b */
+  X(THRESHOLD, 2, 1)    /* a >= k0 ? k1 : b */                                            \
+  X(ASIN, 1, 13) X(ACOS, 1, 13) X(SINH, 1, 7) X(COSH, 1, 9) X(ASINH, 1, 23)               \
+  X(ACOSH, 1, 14) X(SOFTSIGN, 1, 6)                                                       \
+  X(ELU, 1, 4)  /* a < 0 ? expm1(a) * k0 : a */                                           \
+  X(CELU, 1, 9) /* a < 0 ? expm1(a / k0) * k0 : a */                                      \
+  X(SELU, 1, 6) /* ELU's result, times k1 */
 // clang-format on
 
 typedef enum nnk_expr_op {

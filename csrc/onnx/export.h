@@ -6,3 +6,12 @@
 // Standard ONNX, QDQ where the graph is quantized, with the graph's tensor and node names.
 // `opset` is 13 or later, or 0 for the earliest from 17 on that can say it all.
 nnk_status nnk_onnx_export(const nnk_graph *graph, int opset, nnk_bytes *out, nnk_diag *diag);
+// The same at opset 0, with an Identity after each result of a Split. Tools that know a tensor by
+// the operator that makes it can then tell those results apart.
+nnk_status nnk_onnx_export_for_scheme(const nnk_graph *graph, nnk_bytes *out, nnk_diag *diag);
+
+// Whether a scatter replaces whole rows of a matrix, and so is written as ScatterND.
+bool nnk_onnx_scatters_rows(const nnk_node *scatter);
+// The first of the slices that are written as one Split with `slice`, or NULL if it is a Slice.
+// The graph's use counts must be up to date.
+const nnk_node *nnk_onnx_split_of(const nnk_node *slice);

@@ -9,6 +9,15 @@ enum { COUNT = 20000 };
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double softplus(double x) { return x > 40 ? x : log1p(exp(x)); }
 static double gelu(double x) { return x == -INFINITY ? 0 : x * erfc(-x / sqrt(2)) / 2; }
+static double softsign(double x) { return x / (fabs(x) + 1); }
+static double elu(double x) { return x < 0 ? expm1(x) * 0.25 : x; }
+static double celu(double x) { return x < 0 ? expm1(x / 0.25) * 0.25 : x; }
+static double selu(double x) { return elu(x) * 0.5; }
+// These overflow where exp(x) or 2 * x does, a little before they must.
+static double early_sinh(double x) { return exp(fabs(x)) > FLT_MAX ? x * INFINITY : sinh(x); }
+static double early_cosh(double x) { return exp(fabs(x)) > FLT_MAX ? INFINITY : cosh(x); }
+static double early_asinh(double x) { return fabs(x) > FLT_MAX / 2 ? x * INFINITY : asinh(x); }
+static double early_acosh(double x) { return x > FLT_MAX / 2 ? INFINITY : acosh(x); }
 static double sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 static double negate(double x) { return -x; }
 static double round_f16(double x) { return nnk_f16_to_f32(nnk_f32_to_f16((float)x)); }
@@ -79,6 +88,16 @@ static const struct oracle {
     {NNK_X_ATAN, 3, atan},
     {NNK_X_TRUNCATE_F16, 0, truncate_f16},
     {NNK_X_THRESHOLD, 0, NULL, threshold},
+    {NNK_X_ASIN, 5, asin},
+    {NNK_X_ACOS, 5, acos},
+    {NNK_X_SINH, 4, early_sinh},
+    {NNK_X_COSH, 3, early_cosh},
+    {NNK_X_ASINH, 5, early_asinh},
+    {NNK_X_ACOSH, 5, early_acosh},
+    {NNK_X_SOFTSIGN, 2, softsign},
+    {NNK_X_ELU, 3, elu},
+    {NNK_X_CELU, 3, celu},
+    {NNK_X_SELU, 3, selu},
 };
 
 static const float SPECIAL[] = {

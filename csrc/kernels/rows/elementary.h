@@ -314,3 +314,28 @@ NNK_INLINE vf32 vf_atan(vf32 x) {
                               -0.0755199343F, 0.0432094261F, -0.0163665209F, 0.00292035984F);
   return vf_with_sign(vf_select(inverted, (float)M_PI_2 - y, y), x);
 }
+
+// ---- Functions of those above, in forms that stay accurate near 0 and 1
+
+NNK_INLINE vf32 vf_asin(vf32 x) { return vf_atan(x / vf_sqrt((1 - x) * (x + 1))); }
+NNK_INLINE vf32 vf_acos(vf32 x) { return vf_atan(vf_sqrt((1 - x) / (x + 1))) * 2; }
+NNK_INLINE vf32 vf_sinh(vf32 x) { return (vf_expm1(x) - vf_expm1(-x)) * 0.5F; }
+
+NNK_INLINE vf32 vf_cosh(vf32 x) {
+  vf32 growth = vf_exp(vf_abs(x));
+  return (growth + 1 / growth) * 0.5F;
+}
+
+NNK_INLINE vf32 vf_asinh(vf32 x) {
+  vf32 size = vf_abs(x), small = 1 / size;
+  return vf_with_sign(vf_log1p(size + size / (small + vf_sqrt(small * small + 1))), x);
+}
+
+NNK_INLINE vf32 vf_acosh(vf32 x) {
+  vf32 excess = x - 1;
+  return vf_log1p(excess + vf_sqrt(excess) * vf_sqrt(x + 1));
+}
+
+NNK_INLINE vf32 vf_exponential_unit(vf32 x, vf32 exponent, float alpha) {
+  return vf_select(vf_less(x, vf_splat(0)), vf_expm1(exponent) * alpha, x);
+}

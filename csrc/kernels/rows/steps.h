@@ -45,6 +45,16 @@
   X(ATAN, 1, vf_atan(a))                                                   \
   X(TRUNCATE_F16, 4, vf_truncate_f16(a))                                   \
   X(THRESHOLD, 4, vf_threshold(a, k0, k1, b))                              \
+  X(ASIN, 1, vf_asin(a))                                                   \
+  X(ACOS, 1, vf_acos(a))                                                   \
+  X(SINH, 1, vf_sinh(a))                                                   \
+  X(COSH, 1, vf_cosh(a))                                                   \
+  X(ASINH, 1, vf_asinh(a))                                                 \
+  X(ACOSH, 1, vf_acosh(a))                                                 \
+  X(SOFTSIGN, 1, a / (vf_abs(a) + 1))                                      \
+  X(ELU, 1, vf_exponential_unit(a, a, k0))                                 \
+  X(CELU, 1, vf_exponential_unit(a, a / k0, k0))                           \
+  X(SELU, 1, vf_exponential_unit(a, a, k0) * k1)                           \
   X(COPY, 4, a)                                                            \
   X(MUL_ADD, 4, a * b + c)                                                 \
   X(MUL_SUB, 4, a * b - c)                                                 \

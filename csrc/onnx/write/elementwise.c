@@ -35,6 +35,16 @@ static const char *const OPERATORS[NNK_EXPR_OP_COUNT] = {
     [NNK_X_SIN] = "Sin",
     [NNK_X_COS] = "Cos",
     [NNK_X_ATAN] = "Atan",
+    [NNK_X_ASIN] = "Asin",
+    [NNK_X_ACOS] = "Acos",
+    [NNK_X_SINH] = "Sinh",
+    [NNK_X_COSH] = "Cosh",
+    [NNK_X_ASINH] = "Asinh",
+    [NNK_X_ACOSH] = "Acosh",
+    [NNK_X_SOFTSIGN] = "Softsign",
+    [NNK_X_ELU] = "Elu",
+    [NNK_X_CELU] = "Celu",
+    [NNK_X_SELU] = "Selu",
 };
 
 static nnk_out_value *apply(nnk_writer *w, nnk_expr_op op, nnk_out_value *const *args) {
@@ -67,6 +77,13 @@ static nnk_out_value *hard_sigmoid(nnk_writer *w, nnk_out_value *x, float alpha,
   nnk_out_value *y = NNK_OUT(w, "HardSigmoid", x);
   nnk_out_float(w, "alpha", alpha);
   nnk_out_float(w, "beta", beta);
+  return y;
+}
+
+static nnk_out_value *exponential_unit(nnk_writer *w, const nnk_expr_step *step, nnk_out_value *x) {
+  nnk_out_value *y = NNK_OUT(w, OPERATORS[step->op], x);
+  nnk_out_float(w, "alpha", step->k0);
+  if (step->op == NNK_X_SELU) nnk_out_float(w, "gamma", step->k1);
   return y;
 }
 
@@ -148,6 +165,10 @@ static nnk_out_value *write_step(nnk_writer *w, const nnk_expr_step *step, const
       return nnk_out_clamped(w, x, (nnk_bounds){step->k0, step->k1});
     case NNK_X_HARD_SIGMOID:
       return hard_sigmoid(w, x, step->k0, step->k1);
+    case NNK_X_ELU:
+    case NNK_X_CELU:
+    case NNK_X_SELU:
+      return exponential_unit(w, step, x);
     case NNK_X_HARD_SWISH:
       return w->opset >= 14 ? apply(w, op, args)
                             : NNK_OUT(w, "Mul", x, hard_sigmoid(w, x, 1.0F / 6, 0.5F));

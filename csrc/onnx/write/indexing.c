@@ -16,9 +16,31 @@ nnk_out_value *nnk_write_gather_elements(nnk_writer *w) {
   return along_axis(w, NNK_OUT(w, "GatherElements", nnk_out_input(w, 0), nnk_out_input(w, 1)));
 }
 
+// Indices with one column, which the scatter's own repeat, or else the scatter's own.
+static const nnk_node *row_numbers(const nnk_node *scatter) {
+  const nnk_node *indices = scatter->inputs[1];
+  return nnk_is(indices, expand) ? indices->inputs[0] : indices;
+}
+
+bool nnk_onnx_scatters_rows(const nnk_node *scatter) {
+  const int64_t *parameters = scatter->attrs.host.parameters;
+  if (scatter->shape.rank != 2 || parameters[0] != 0 || parameters[1] != NNK_COMBINE_REPLACE)
+    return false;
+  const nnk_shape *indices = &scatter->inputs[1]->shape;
+  return indices->dims[1] == scatter->shape.dims[1] &&
+         nnk_shape_equal(indices, &scatter->inputs[2]->shape) &&
+         nnk_shape_equal(&row_numbers(scatter)->shape, &(nnk_shape){2, {indices->dims[0], 1}});
+}
+
+static nnk_out_value *replace_rows(nnk_writer *w) {
+  nnk_out_value *rows = nnk_out_cast(w, w->values[row_numbers(w->node)->id], NNK_I64);
+  return NNK_OUT(w, "ScatterND", nnk_out_input(w, 0), rows, nnk_out_input(w, 2));
+}
+
 nnk_out_value *nnk_write_scatter(nnk_writer *w) {
   static const char *const REDUCTIONS[] = {[NNK_COMBINE_ADD] = "add", "mul", "max", "min"};
   int64_t combine = parameter(w, 1);
+  if (nnk_onnx_scatters_rows(w->node)) return replace_rows(w);
   nnk_out_value *y =
       NNK_OUT(w, "ScatterElements", nnk_out_input(w, 0), nnk_out_input(w, 1), nnk_out_input(w, 2));
   if (combine != NNK_COMBINE_REPLACE) {
@@ -67,6 +89,6 @@ nnk_out_value *nnk_write_top_indices(nnk_writer *w) {
   if (last) return nnk_out_refuse(w, "a top-k whose ties go to the last");
   nnk_out_value *best = along_axis(w, NNK_OUT(w, "TopK", x, nnk_out_sizes(w, &k, 1)));
   nnk_out_int(w, "largest", largest);
-  if (best->producer) best->producer->ignored = nnk_out_new_value(w, x->dtype);
-  return best;
+  nnk_out_value **values_and_indices = nnk_out_results(w, best, 2);
+  return values_and_indices ? values_and_indices[1] : best;
 }

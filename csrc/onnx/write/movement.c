@@ -81,6 +81,8 @@ nnk_out_value *nnk_write_transpose(nnk_writer *w) {
 }
 
 nnk_out_value *nnk_write_slice(nnk_writer *w) {
+  nnk_out_value *part = nnk_out_split_part(w);
+  if (part) return part;
   const nnk_slice_attrs *slice = &w->node->attrs.slice;
   const nnk_shape *whole = &w->node->inputs[0]->shape;
   nnk_dim lists[4][NNK_MAX_RANK] = {{0}};  // starts, ends, axes, steps

@@ -69,7 +69,8 @@ static void note_live(const nnk_writer *w) {
   for (int64_t i = 0; i < w->build.graph->outputs.count; i++) w->output_values[i]->live = true;
   for (int64_t i = w->ops.count - 1; i >= 0; i--) {
     const nnk_out_op *op = w->ops.items[i];
-    for (int k = 0; op->result->live && k < op->input_count; k++)
+    if (!nnk_out_is_live(op)) continue;
+    for (int k = 0; k < op->input_count; k++)
       if (op->inputs[k]) op->inputs[k]->live = true;
   }
 }
@@ -98,15 +99,20 @@ static void name_tensors_of(nnk_writer *w, name_set tensors, const nnk_out_op *o
   for (int k = 0; k < op->input_count; k++)
     if (op->inputs[k] && !op->inputs[k]->name)
       op->inputs[k]->name = claim_like(w, tensors, op->name, "_constant");
-  if (!op->result->name) op->result->name = claim_like(w, tensors, op->name, "_output");
-  if (op->ignored) op->ignored->name = claim_like(w, tensors, op->name, "_unused");
+  for (int k = 0; k < op->result_count; k++) {
+    nnk_out_value *result = op->results[k];
+    if (!result->name)
+      result->name = claim_like(w, tensors, op->name, result->live ? "_output" : "_unused");
+  }
 }
 
 void nnk_out_name_all(nnk_writer *w) {
   const nnk_graph *graph = w->build.graph;
   int64_t op_count = w->ops.count + graph->outputs.count;
   name_set operators = make_set(w, op_count);
-  name_set tensors = make_set(w, 2 * op_count + w->initializers.count + graph->inputs.count);
+  int64_t tensor_count = graph->inputs.count + graph->outputs.count + w->initializers.count;
+  for (int64_t i = 0; i < w->ops.count; i++) tensor_count += w->ops.items[i]->result_count;
+  name_set tensors = make_set(w, tensor_count);
   if (!operators.entries || !tensors.entries) return;
   for (int64_t i = 0; i < graph->inputs.count; i++) {
     w->input_values[i]->name = claim_like(w, tensors, graph->inputs.items[i].name, "");
@@ -121,10 +127,10 @@ void nnk_out_name_all(nnk_writer *w) {
     if (value->live && !value->name) value->name = claim(tensors, node->name);
   }
   for (int64_t i = 0; i < w->ops.count; i++)
-    if (w->ops.items[i]->result->live) name_after_source(operators, w->ops.items[i]);
+    if (nnk_out_is_live(w->ops.items[i])) name_after_source(operators, w->ops.items[i]);
   for (int64_t i = 0; i < w->ops.count; i++) {
     nnk_out_op *op = w->ops.items[i];
-    if (!op->result->live) continue;
+    if (!nnk_out_is_live(op)) continue;
     if (!op->name) name_operator(w, operators, op);
     name_tensors_of(w, tensors, op);
   }

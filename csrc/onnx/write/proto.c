@@ -183,8 +183,7 @@ static void put_operator(nnk_bytes *out, const nnk_writer *w, const nnk_out_op *
   size_t node = open_message(out, GRAPH_NODE);
   for (int i = 0; i < op->input_count; i++)
     put_text(out, NODE_INPUT, op->inputs[i] ? op->inputs[i]->name : "");
-  if (op->ignored) put_text(out, NODE_OUTPUT, op->ignored->name);
-  put_text(out, NODE_OUTPUT, op->result->name);
+  for (int i = 0; i < op->result_count; i++) put_text(out, NODE_OUTPUT, op->results[i]->name);
   put_text(out, NODE_NAME, op->name);
   put_text(out, NODE_TYPE, op->type);
   if (op->attributes_end > op->attributes_begin)
@@ -197,7 +196,7 @@ static void put_graph(nnk_bytes *out, const nnk_writer *w) {
   const nnk_graph *graph = w->build.graph;
   size_t start = open_message(out, MODEL_GRAPH);
   for (int64_t i = 0; i < w->ops.count; i++)
-    if (w->ops.items[i]->result->live) put_operator(out, w, w->ops.items[i]);
+    if (nnk_out_is_live(w->ops.items[i])) put_operator(out, w, w->ops.items[i]);
   put_text(out, GRAPH_NAME, "main");
   for (int64_t i = 0; i < w->initializers.count && out->size <= NNK_MAX_FILE_BYTES; i++) {
     const nnk_out_value *value = w->initializers.items[i];
@@ -208,9 +207,11 @@ static void put_graph(nnk_bytes *out, const nnk_writer *w) {
   for (int64_t i = 0; i < graph->outputs.count; i++)
     put_info(out, GRAPH_OUTPUT, graph, w->output_values[i]);
   for (int64_t i = 0; i < w->ops.count; i++) {
-    const nnk_out_value *value = w->ops.items[i]->result;
-    if (value->live && value->node && !value->is_port)
-      put_info(out, GRAPH_VALUE_INFO, graph, value);
+    for (int k = 0; k < w->ops.items[i]->result_count; k++) {
+      const nnk_out_value *value = w->ops.items[i]->results[k];
+      if (value->live && value->node && !value->is_port)
+        put_info(out, GRAPH_VALUE_INFO, graph, value);
+    }
   }
   close_message(out, start);
 }

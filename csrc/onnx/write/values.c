@@ -27,18 +27,36 @@ nnk_out_value *nnk_out_apply(nnk_writer *w, const char *type, nnk_out_value *con
                              int count) {
   while (count > 1 && !inputs[count - 1]) count--;
   nnk_out_value *result = nnk_out_new_value(w, inputs[0]->dtype);
-  nnk_out_op op = {type,
-                   NULL,
-                   w->node,
-                   duplicate(w, inputs, (size_t)count, sizeof(nnk_out_value *)),
-                   count,
-                   result,
-                   NULL,
-                   w->attributes.size,
-                   w->attributes.size};
+  nnk_out_op op = {.type = type,
+                   .node = w->node,
+                   .inputs = duplicate(w, inputs, (size_t)count, sizeof(nnk_out_value *)),
+                   .input_count = count,
+                   .results = duplicate(w, &result, 1, sizeof(nnk_out_value *)),
+                   .result_count = 1,
+                   .attributes_begin = w->attributes.size,
+                   .attributes_end = w->attributes.size};
   result->producer = duplicate(w, &op, 1, sizeof op);
   check(w, result->producer && NNK_PUSH(&w->build.graph->arena, &w->ops, result->producer));
   return result;
+}
+
+nnk_out_value **nnk_out_results(nnk_writer *w, nnk_out_value *first, int count) {
+  nnk_out_value **results = nnk_out_allocate(w, (size_t)count, sizeof(nnk_out_value *));
+  if (!results) return NULL;
+  nnk_out_op *op = first->producer;
+  for (int i = 0; i < count; i++) {
+    results[i] = i ? nnk_out_new_value(w, first->dtype) : first;
+    results[i]->producer = op;
+  }
+  op->results = results;
+  op->result_count = count;
+  return results;
+}
+
+bool nnk_out_is_live(const nnk_out_op *op) {
+  for (int i = 0; i < op->result_count; i++)
+    if (op->results[i]->live) return true;
+  return false;
 }
 
 void nnk_out_need(nnk_writer *w, int opset, const char *feature) {

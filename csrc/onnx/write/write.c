@@ -41,6 +41,7 @@ static void write_graph(nnk_writer *w) {
   const nnk_graph *graph = w->build.graph;
   size_t pointer = sizeof(nnk_out_value *);
   w->values = nnk_out_allocate(w, (size_t)graph->id_count, pointer);
+  w->parts = nnk_out_allocate(w, (size_t)graph->id_count, pointer);
   w->grids = nnk_out_allocate(w, (size_t)graph->id_count, sizeof *w->grids);
   w->input_values = nnk_out_allocate(w, (size_t)graph->inputs.count, pointer);
   w->output_values = nnk_out_allocate(w, (size_t)graph->outputs.count, pointer);
@@ -55,11 +56,12 @@ static void write_graph(nnk_writer *w) {
 
 // Unless `*needed` is 0, it rises to the opset that the graph needs; above `opset`, nothing is
 // written.
-static nnk_status export_as(const nnk_graph *graph, int opset, int *needed, nnk_bytes *out,
+static nnk_status export_as(const nnk_graph *graph, int opset, bool names_parts, int *needed, nnk_bytes *out,
                             nnk_diag *diag) {
   nnk_writer w = {.build = {.diag = diag},
                   .opset = opset,
                   .needed_opset = *needed,
+                  .names_parts = names_parts,
                   .attributes = nnk_bytes_make(out->allocator)};
   NNK_TRY(nnk_graph_clone(graph, true, &w.build.graph, diag));
   nnk_graph_sweep(w.build.graph);
@@ -74,11 +76,22 @@ static nnk_status export_as(const nnk_graph *graph, int opset, int *needed, nnk_
   return status;
 }
 
+static nnk_status export_as_needed(const nnk_graph *graph, bool names_parts, nnk_bytes *out,
+                                   nnk_diag *diag) {
+  int needed = USUAL_OPSET;
+  NNK_TRY(export_as(graph, USUAL_OPSET, names_parts, &needed, out, diag));
+  return needed > USUAL_OPSET ? export_as(graph, needed, names_parts, &needed, out, diag) : NNK_OK;
+}
+
+nnk_status nnk_onnx_export_for_scheme(const nnk_graph *graph, nnk_bytes *out, nnk_diag *diag) {
+  return export_as_needed(graph, true, out, diag);
+}
+
 nnk_status nnk_onnx_export(const nnk_graph *graph, int opset, nnk_bytes *out, nnk_diag *diag) {
-  if (opset && (opset < FIRST_OPSET || opset > LAST_OPSET))
+  if (!opset) return export_as_needed(graph, false, out, diag);
+  if (opset < FIRST_OPSET || opset > LAST_OPSET)
     return nnk_fail(diag, NNK_BAD_INPUT, "cannot write opset %d: choose one from %d to %d", opset,
                     FIRST_OPSET, LAST_OPSET);
-  int needed = opset ? 0 : USUAL_OPSET;
-  NNK_TRY(export_as(graph, opset ? opset : USUAL_OPSET, &needed, out, diag));
-  return needed > USUAL_OPSET ? export_as(graph, needed, &needed, out, diag) : NNK_OK;
+  int needed = 0;
+  return export_as(graph, opset, false, &needed, out, diag);
 }

@@ -23,7 +23,8 @@ typedef struct nnk_out_op {
   const nnk_node *node;    // what it is part of; NULL for arithmetic on sizes
   nnk_out_value **inputs;  // NULL for one that is omitted
   int input_count;
-  nnk_out_value *result, *ignored;          // an `ignored` output comes first
+  nnk_out_value **results;  // most have one
+  int result_count;
   size_t attributes_begin, attributes_end;  // in the writer's `attributes`
 } nnk_out_op;
 
@@ -31,7 +32,9 @@ typedef struct nnk_writer {
   nnk_builder build;  // over a borrowing copy of the graph, whose arena holds everything here
   int opset;
   int needed_opset;                 // 0 if the opset is fixed
+  bool names_parts;                 // as nnk_onnx_export_for_scheme does
   const nnk_node *node;             // being written
+  nnk_out_value **parts;            // by node id: what a Split gave for a slice, or NULL
   nnk_out_value **values;           // by node id
   nnk_format *grids;                // by node id, inherited ones too
   NNK_LIST(nnk_out_value *) sizes;  // int64[1], by symbol; NULL if no input gives it
@@ -52,6 +55,10 @@ nnk_out_value *nnk_out_apply(nnk_writer *w, const char *type, nnk_out_value *con
 #define NNK_OUT(w, type, ...)                              \
   nnk_out_apply(w, type, (nnk_out_value *[]){__VA_ARGS__}, \
                 (int)NNK_COUNT(((nnk_out_value *[]){__VA_ARGS__})))
+
+// Gives `count` results, of the same type, to the operator that made `first`. May return NULL.
+nnk_out_value **nnk_out_results(nnk_writer *w, nnk_out_value *first, int count);
+bool nnk_out_is_live(const nnk_out_op *op);
 
 // Fails unless the opset is at least this, or may still be raised.
 void nnk_out_need(nnk_writer *w, int opset, const char *feature);
@@ -96,6 +103,9 @@ nnk_out_value *nnk_out_clamped(nnk_writer *w, nnk_out_value *x, nnk_bounds bound
 nnk_out_value *nnk_out_weights(nnk_writer *w, const nnk_node *constant, int dropped_axes);
 nnk_out_value *nnk_out_bias(nnk_writer *w);  // of the layer being written, or NULL if it has none
 nnk_out_value *nnk_out_rounded(nnk_writer *w, nnk_out_value *x, nnk_format grid);
+
+// The slice being written as a result of a Split, or NULL if it is no part of one (split.c).
+nnk_out_value *nnk_out_split_part(nnk_writer *w);
 
 // ---- One function for each primitive, which writes w->node
 

@@ -41,55 +41,19 @@ static nnk_node *modulo(nnk_call *c) {
 
 static nnk_node *inverse(nnk_builder *b, nnk_node *x) { return nnk_over(b, nnk_real(b, 1), x); }
 static nnk_node *one_plus(nnk_builder *b, nnk_node *x) { return nnk_plus(b, x, nnk_real(b, 1)); }
-static nnk_node *one_minus(nnk_builder *b, nnk_node *x) { return nnk_minus(b, nnk_real(b, 1), x); }
-static nnk_node *root(nnk_builder *b, nnk_node *x) { return nnk_unary(b, NNK_X_SQRT, x); }
 
 static nnk_node *reciprocal(nnk_call *c) { return inverse(c->b, c->x); }
-
-// ---- Trigonometric and hyperbolic functions, in forms that stay accurate near 0 and 1
 
 static nnk_node *tangent(nnk_call *c) {
   nnk_node *sine = nnk_unary(c->b, NNK_X_SIN, c->x);
   return nnk_over(c->b, sine, nnk_unary(c->b, NNK_X_COS, c->x));
 }
 
-static nnk_node *arc_sine(nnk_call *c) {
+static nnk_node *area_tangent(nnk_call *c) {
   nnk_builder *b = c->b;
-  nnk_node *below = one_minus(b, c->x), *cosine = root(b, nnk_times(b, below, one_plus(b, c->x)));
-  return nnk_unary(b, NNK_X_ATAN, nnk_over(b, c->x, cosine));
-}
-
-static nnk_node *arc_cosine(nnk_call *c) {
-  nnk_builder *b = c->b;
-  nnk_node *below = one_minus(b, c->x), *half = root(b, nnk_over(b, below, one_plus(b, c->x)));
-  return nnk_scaled(b, nnk_unary(b, NNK_X_ATAN, half), 2);
-}
-
-// (f(x) - f(-x)) / 2, where f is the variant.
-static nnk_node *odd_part(nnk_call *c) {
-  nnk_node *forward = unary(c), *negated = nnk_unary(c->b, NNK_X_NEG, c->x);
-  nnk_node *backward = nnk_unary(c->b, (nnk_expr_op)c->op->variant, negated);
-  return nnk_scaled(c->b, nnk_minus(c->b, forward, backward), 0.5);
-}
-
-static nnk_node *hyperbolic_cosine(nnk_call *c) {
-  nnk_node *growth = nnk_unary(c->b, NNK_X_EXP, nnk_unary(c->b, NNK_X_ABS, c->x));
-  return nnk_scaled(c->b, nnk_plus(c->b, growth, inverse(c->b, growth)), 0.5);
-}
-
-static nnk_node *area_sine(nnk_call *c) {
-  nnk_builder *b = c->b;
-  nnk_node *size = nnk_unary(b, NNK_X_ABS, c->x), *small = inverse(b, size);
-  nnk_node *divisor = nnk_plus(b, small, root(b, one_plus(b, nnk_times(b, small, small))));
-  nnk_node *area = nnk_unary(b, NNK_X_LOG1P, nnk_plus(b, size, nnk_over(b, size, divisor)));
-  return nnk_times(b, area, nnk_unary(b, NNK_X_SIGN, c->x));
-}
-
-static nnk_node *area_cosine(nnk_call *c) {
-  nnk_builder *b = c->b;
-  nnk_node *excess = nnk_binary_with(b, NNK_X_SUB, c->x, 1), *low = root(b, excess);
-  nnk_node *sine = nnk_times(b, low, root(b, one_plus(b, c->x)));
-  return nnk_unary(b, NNK_X_LOG1P, nnk_plus(b, excess, sine));
+  nnk_node *forward = nnk_unary(b, NNK_X_LOG1P, c->x);
+  nnk_node *backward = nnk_unary(b, NNK_X_LOG1P, nnk_unary(b, NNK_X_NEG, c->x));
+  return nnk_scaled(b, nnk_minus(b, forward, backward), 0.5);
 }
 
 // ---- Activations
@@ -116,24 +80,15 @@ static nnk_node *leaky_relu(nnk_call *c) {
   return nnk_binary_with(c->b, NNK_X_PRELU, c->x, nnk_attr_real(c, "alpha", 0.01));
 }
 
-// x, or alpha * (exp(exponent) - 1) where x is negative.
-static nnk_node *exponential_unit(nnk_call *c, nnk_node *exponent, double alpha) {
-  nnk_node *tail = nnk_scaled(c->b, nnk_unary(c->b, NNK_X_EXPM1, exponent), alpha);
-  return nnk_select(c->b, nnk_binary_with(c->b, NNK_X_LESS, c->x, 0), tail, c->x);
-}
-
-static nnk_node *elu(nnk_call *c) {
-  return exponential_unit(c, c->x, nnk_attr_real(c, "alpha", 1));
-}
-
-static nnk_node *celu(nnk_call *c) {
-  double alpha = nnk_attr_real(c, "alpha", 1);
-  return exponential_unit(c, nnk_binary_with(c->b, NNK_X_DIV, c->x, alpha), alpha);
+static nnk_node *exponential_unit(nnk_call *c) {
+  float alpha = (float)nnk_attr_real(c, "alpha", 1);
+  return nnk_unary_with(c->b, (nnk_expr_op)c->op->variant, c->x, alpha, 0);
 }
 
 static nnk_node *selu(nnk_call *c) {
-  nnk_node *unit = exponential_unit(c, c->x, nnk_attr_real(c, "alpha", 1.67326319217681884765625));
-  return nnk_scaled(c->b, unit, nnk_attr_real(c, "gamma", 1.05070102214813232421875));
+  float alpha = (float)nnk_attr_real(c, "alpha", 1.67326319217681884765625);
+  float gamma = (float)nnk_attr_real(c, "gamma", 1.05070102214813232421875);
+  return nnk_unary_with(c->b, NNK_X_SELU, c->x, alpha, gamma);
 }
 
 static nnk_node *gelu(nnk_call *c) {
@@ -162,10 +117,6 @@ static nnk_node *gated_gelu(nnk_call *c) { return nnk_times(c->b, gelu(c), nnk_o
 
 static nnk_node *mish(nnk_call *c) {
   return nnk_times(c->b, c->x, nnk_unary(c->b, NNK_X_TANH, nnk_unary(c->b, NNK_X_SOFTPLUS, c->x)));
-}
-
-static nnk_node *softsign(nnk_call *c) {
-  return nnk_over(c->b, c->x, one_plus(c->b, nnk_unary(c->b, NNK_X_ABS, c->x)));
 }
 
 static nnk_node *thresholded_relu(nnk_call *c) {
@@ -282,23 +233,23 @@ const nnk_operator nnk_elementwise_operators[] = {
     FLOAT_FUNCTION("Sin", 7, "", unary, NNK_X_SIN),
     FLOAT_FUNCTION("Cos", 7, "", unary, NNK_X_COS),
     FLOAT_FUNCTION("Tan", 7, "", tangent),
-    FLOAT_FUNCTION("Asin", 7, "", arc_sine),
-    FLOAT_FUNCTION("Acos", 7, "", arc_cosine),
+    FLOAT_FUNCTION("Asin", 7, "", unary, NNK_X_ASIN),
+    FLOAT_FUNCTION("Acos", 7, "", unary, NNK_X_ACOS),
     FLOAT_FUNCTION("Atan", 7, "", unary, NNK_X_ATAN),
-    FLOAT_FUNCTION("Sinh", 9, "", odd_part, NNK_X_EXPM1),
-    FLOAT_FUNCTION("Cosh", 9, "", hyperbolic_cosine),
+    FLOAT_FUNCTION("Sinh", 9, "", unary, NNK_X_SINH),
+    FLOAT_FUNCTION("Cosh", 9, "", unary, NNK_X_COSH),
     FLOAT_FUNCTION("Tanh", 6, "", unary, NNK_X_TANH),
-    FLOAT_FUNCTION("Asinh", 9, "", area_sine),
-    FLOAT_FUNCTION("Acosh", 9, "", area_cosine),
-    FLOAT_FUNCTION("Atanh", 9, "", odd_part, NNK_X_LOG1P),
+    FLOAT_FUNCTION("Asinh", 9, "", unary, NNK_X_ASINH),
+    FLOAT_FUNCTION("Acosh", 9, "", unary, NNK_X_ACOSH),
+    FLOAT_FUNCTION("Atanh", 9, "", area_tangent),
 
     ARITHMETIC("Relu", 6, 1, 1, relu),
     ARITHMETIC("PRelu", 7, 2, 2, combine_all, NNK_X_PRELU),
     NNK_OPERATOR("Clip", 6, NUMBERS, "min max", "map integer", "", 1, 3, clip),
     FLOAT_FUNCTION("LeakyRelu", 6, "alpha", leaky_relu),
     FLOAT_FUNCTION("ThresholdedRelu", 10, "alpha", thresholded_relu),
-    FLOAT_FUNCTION("Elu", 6, "alpha", elu),
-    FLOAT_FUNCTION("Celu", 12, "alpha", celu),
+    FLOAT_FUNCTION("Elu", 6, "alpha", exponential_unit, NNK_X_ELU),
+    FLOAT_FUNCTION("Celu", 12, "alpha", exponential_unit, NNK_X_CELU),
     FLOAT_FUNCTION("Selu", 6, "alpha gamma", selu),
     FLOAT_FUNCTION("Gelu", 20, "approximate", gelu),
     FLOAT_FUNCTION("com.microsoft.Gelu", 1, "", gelu),
@@ -310,7 +261,7 @@ const nnk_operator nnk_elementwise_operators[] = {
     NNK_OPERATOR("GeGLU", 29, "float", "approximate", "map", "", 2, 2, gated_gelu),
     FLOAT_FUNCTION("Mish", 18, "", mish),
     FLOAT_FUNCTION("Softplus", 1, "", unary, NNK_X_SOFTPLUS),
-    FLOAT_FUNCTION("Softsign", 1, "", softsign),
+    FLOAT_FUNCTION("Softsign", 1, "", unary, NNK_X_SOFTSIGN),
     FLOAT_FUNCTION("Shrink", 9, "bias lambd", shrink),
 
     NNK_OPERATOR("Equal", 7, "any", "", "map integer", "", 2, 2, combine_all, NNK_X_EQUAL),
