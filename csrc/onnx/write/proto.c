@@ -94,10 +94,11 @@ static size_t bytes_of(const nnk_dense *dense) {
   return (size_t)nnk_dense_elements(dense) * nnk_dtype_size(dense->dtype);
 }
 
-static void put_tensor(nnk_bytes *out, int field, const char *name, const nnk_dense *dense) {
+static void put_tensor(nnk_bytes *out, const nnk_writer *w, int field, const char *name,
+                       const nnk_dense *dense) {
   size_t tensor = open_message(out, field);
   for (int axis = 0; axis < dense->rank; axis++) put_int(out, TENSOR_DIMS, dense->shape[axis]);
-  put_int(out, TENSOR_TYPE, dense->dtype);
+  put_int(out, TENSOR_TYPE, nnk_out_stored_type(w, dense->dtype));
   if (name) put_text(out, TENSOR_NAME, name);
   put_bytes(out, TENSOR_RAW_DATA, dense->data, bytes_of(dense));
   close_message(out, tensor);
@@ -145,7 +146,8 @@ void nnk_out_string(nnk_writer *w, const char *name, const char *value) {
 
 void nnk_out_element(nnk_writer *w, const char *name, nnk_dtype dtype, const void *element) {
   size_t start = open_attribute(w, name);
-  put_tensor(&w->attributes, ATTRIBUTE_TENSOR, NULL, &(nnk_dense){(void *)element, dtype, 1, {1}});
+  put_tensor(&w->attributes, w, ATTRIBUTE_TENSOR, NULL,
+             &(nnk_dense){(void *)element, dtype, 1, {1}});
   close_attribute(w, start, ATTRIBUTE_TENSOR);
 }
 
@@ -164,15 +166,14 @@ static void put_dim(nnk_bytes *out, const nnk_graph *graph, nnk_dim dim) {
   close_message(out, start);
 }
 
-static void put_info(nnk_bytes *out, int field, const nnk_graph *graph,
-                     const nnk_out_value *value) {
+static void put_info(nnk_bytes *out, int field, const nnk_writer *w, const nnk_out_value *value) {
   size_t info = open_message(out, field);
   put_text(out, INFO_NAME, value->name);
   size_t type = open_message(out, INFO_TYPE), tensor = open_message(out, TYPE_TENSOR);
-  put_int(out, TYPE_ELEMENT, value->node->dtype);
+  put_int(out, TYPE_ELEMENT, nnk_out_stored_type(w, value->node->dtype));
   size_t shape = open_message(out, TYPE_SHAPE);
   for (int axis = 0; axis < value->node->shape.rank; axis++)
-    put_dim(out, graph, value->node->shape.dims[axis]);
+    put_dim(out, w->build.graph, value->node->shape.dims[axis]);
   close_message(out, shape);
   close_message(out, tensor);
   close_message(out, type);
@@ -200,17 +201,16 @@ static void put_graph(nnk_bytes *out, const nnk_writer *w) {
   put_text(out, GRAPH_NAME, "main");
   for (int64_t i = 0; i < w->initializers.count && out->size <= NNK_MAX_FILE_BYTES; i++) {
     const nnk_out_value *value = w->initializers.items[i];
-    if (value->live) put_tensor(out, GRAPH_INITIALIZER, value->name, value->dense);
+    if (value->live) put_tensor(out, w, GRAPH_INITIALIZER, value->name, value->dense);
   }
   for (int64_t i = 0; i < graph->inputs.count; i++)
-    put_info(out, GRAPH_INPUT, graph, w->input_values[i]);
+    put_info(out, GRAPH_INPUT, w, w->input_values[i]);
   for (int64_t i = 0; i < graph->outputs.count; i++)
-    put_info(out, GRAPH_OUTPUT, graph, w->output_values[i]);
+    put_info(out, GRAPH_OUTPUT, w, w->output_values[i]);
   for (int64_t i = 0; i < w->ops.count; i++) {
     for (int k = 0; k < w->ops.items[i]->result_count; k++) {
       const nnk_out_value *value = w->ops.items[i]->results[k];
-      if (value->live && value->node && !value->is_port)
-        put_info(out, GRAPH_VALUE_INFO, graph, value);
+      if (value->live && value->node && !value->is_port) put_info(out, GRAPH_VALUE_INFO, w, value);
     }
   }
   close_message(out, start);

@@ -20,7 +20,8 @@ static int cut_axis(const nnk_node *node) {
   for (int axis = 0; axis < whole->rank; axis++) {
     if (slice->step[axis] != 1) return NO_AXIS;
     if (slice->start[axis] == 0 && slice->size[axis] == whole->dims[axis]) continue;
-    if (found != NO_AXIS || slice->start[axis] < 0 || slice->size[axis] < 1 || whole->dims[axis] < 1)
+    if (found != NO_AXIS || slice->start[axis] < 0 || slice->size[axis] < 1 ||
+        whole->dims[axis] < 1)
       return NO_AXIS;
     found = axis;
   }
@@ -93,5 +94,5 @@ nnk_out_value *nnk_out_split_part(nnk_writer *w) {
   split s;
   if (!w->parts[w->node->id] && find_split(w->node, &s)) write_split(w, &s);
   nnk_out_value *part = w->parts[w->node->id];
-  return part && w->names_parts ? NNK_OUT(w, "Identity", part) : part;
+  return part && w->is_handoff ? NNK_OUT(w, "Identity", part) : part;
 }

@@ -94,12 +94,26 @@ nnk_out_value *nnk_out_floats(nnk_writer *w, const float *values, int64_t count)
   return vector(w, NNK_F32, values, count);
 }
 
-nnk_out_value *nnk_out_cast(nnk_writer *w, nnk_out_value *x, nnk_dtype dtype) {
+static nnk_out_value *plain_cast(nnk_writer *w, nnk_out_value *x, nnk_dtype dtype) {
   if (x->dtype == dtype) return x;
   nnk_out_value *cast = NNK_OUT(w, "Cast", x);
-  nnk_out_int(w, "to", dtype);
+  nnk_out_int(w, "to", nnk_out_stored_type(w, dtype));
   cast->dtype = dtype;
   return cast;
+}
+
+// Casts between integers wrap, so a uint16 that is stored as int16 goes by way of 32 bits.
+nnk_out_value *nnk_out_cast(nnk_writer *w, nnk_out_value *x, nnk_dtype dtype) {
+  enum { UINT16_VALUES = 1 << 16 };
+  if (x->dtype == dtype) return x;
+  if (nnk_out_stored_type(w, x->dtype) != x->dtype) {
+    nnk_out_value *count = nnk_out_scalar(w, NNK_I32, UINT16_VALUES);
+    x = NNK_OUT(w, "Add", plain_cast(w, x, NNK_I32), count);
+    x = NNK_OUT(w, "Mod", x, count);
+  } else if (nnk_out_stored_type(w, dtype) != dtype) {
+    x = plain_cast(w, x, NNK_I32);
+  }
+  return plain_cast(w, x, dtype);
 }
 
 nnk_out_value *nnk_out_widened(nnk_writer *w, nnk_out_value *x) {

@@ -56,12 +56,12 @@ static void write_graph(nnk_writer *w) {
 
 // Unless `*needed` is 0, it rises to the opset that the graph needs; above `opset`, nothing is
 // written.
-static nnk_status export_as(const nnk_graph *graph, int opset, bool names_parts, int *needed, nnk_bytes *out,
-                            nnk_diag *diag) {
+static nnk_status export_as(const nnk_graph *graph, int opset, bool is_handoff, int *needed,
+                            nnk_bytes *out, nnk_diag *diag) {
   nnk_writer w = {.build = {.diag = diag},
                   .opset = opset,
                   .needed_opset = *needed,
-                  .names_parts = names_parts,
+                  .is_handoff = is_handoff,
                   .attributes = nnk_bytes_make(out->allocator)};
   NNK_TRY(nnk_graph_clone(graph, true, &w.build.graph, diag));
   nnk_graph_sweep(w.build.graph);
@@ -76,14 +76,14 @@ static nnk_status export_as(const nnk_graph *graph, int opset, bool names_parts,
   return status;
 }
 
-static nnk_status export_as_needed(const nnk_graph *graph, bool names_parts, nnk_bytes *out,
+static nnk_status export_as_needed(const nnk_graph *graph, bool is_handoff, nnk_bytes *out,
                                    nnk_diag *diag) {
   int needed = USUAL_OPSET;
-  NNK_TRY(export_as(graph, USUAL_OPSET, names_parts, &needed, out, diag));
-  return needed > USUAL_OPSET ? export_as(graph, needed, names_parts, &needed, out, diag) : NNK_OK;
+  NNK_TRY(export_as(graph, USUAL_OPSET, is_handoff, &needed, out, diag));
+  return needed > USUAL_OPSET ? export_as(graph, needed, is_handoff, &needed, out, diag) : NNK_OK;
 }
 
-nnk_status nnk_onnx_export_for_scheme(const nnk_graph *graph, nnk_bytes *out, nnk_diag *diag) {
+nnk_status nnk_onnx_export_handoff(const nnk_graph *graph, nnk_bytes *out, nnk_diag *diag) {
   return export_as_needed(graph, true, out, diag);
 }
 

@@ -32,7 +32,7 @@ typedef struct nnk_writer {
   nnk_builder build;  // over a borrowing copy of the graph, whose arena holds everything here
   int opset;
   int needed_opset;                 // 0 if the opset is fixed
-  bool names_parts;                 // as nnk_onnx_export_for_scheme does
+  bool is_handoff;                  // see nnk_onnx_export_handoff
   const nnk_node *node;             // being written
   nnk_out_value **parts;            // by node id: what a Split gave for a slice, or NULL
   nnk_out_value **values;           // by node id
@@ -74,6 +74,11 @@ nnk_out_value *nnk_out_filled(nnk_writer *w, nnk_dtype dtype, const nnk_shape *s
 nnk_out_value *nnk_out_cast(nnk_writer *w, nnk_out_value *x, nnk_dtype dtype);
 // As a type that runtimes have arithmetic for: narrow integers and bools become int64.
 nnk_out_value *nnk_out_widened(nnk_writer *w, nnk_out_value *x);
+
+// The type that the file declares.
+static inline nnk_dtype nnk_out_stored_type(const nnk_writer *w, nnk_dtype dtype) {
+  return w->is_handoff && dtype == NNK_U16 ? NNK_I16 : dtype;
+}
 
 static inline nnk_out_value *nnk_out_input(const nnk_writer *w, int i) {
   return w->values[w->node->inputs[i]->id];

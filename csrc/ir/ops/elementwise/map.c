@@ -45,8 +45,9 @@ static void print_step(const nnk_node *node, const nnk_expr_step *step, nnk_byte
     nnk_bytes_printf(text, "%s%c%d", i ? ", " : "(", operand ? '%' : 't',
                      operand ? node->inputs[value]->id : value - NNK_EXPR_MAX_OPERANDS);
   }
-  if (step->op == NNK_X_CLAMP || step->op == NNK_X_HARD_SIGMOID)
+  if (step->op == NNK_X_CLAMP || step->op == NNK_X_HARD_SIGMOID || step->op == NNK_X_SELU)
     nnk_bytes_printf(text, ", %g, %g", step->k0, step->k1);
+  if (step->op == NNK_X_ELU || step->op == NNK_X_CELU) nnk_bytes_printf(text, ", %g", step->k0);
   nnk_bytes_printf(text, ")");
 }
 

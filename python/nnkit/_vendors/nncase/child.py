@@ -37,6 +37,7 @@ def _compile(nncase: Any) -> None:
 def _simulate(nncase: Any) -> None:
     simulator, kmodel = nncase.Simulator(), Path("model.kmodel").read_bytes()
     inputs = list(np.load("inputs.npz").values())
+    inputs = [x.view(np.int16) if x.dtype == np.uint16 else x for x in inputs]  # it has no uint16
     simulator.load_model(kmodel)
     for index, x in enumerate(inputs):
         simulator.set_input_tensor(index, nncase.RuntimeTensor.from_numpy(x))
