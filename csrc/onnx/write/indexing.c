@@ -12,7 +12,19 @@ nnk_out_value *nnk_write_gather(nnk_writer *w) {
   return along_axis(w, NNK_OUT(w, "Gather", nnk_out_input(w, 0), nnk_out_input(w, 1)));
 }
 
+// The values that a TopK gives beside these indices, or NULL.
+static nnk_out_value *top_values(const nnk_writer *w) {
+  const nnk_node *indices = w->node->inputs[1];
+  const nnk_out_op *top = nnk_out_input(w, 1)->producer;
+  bool matches = nnk_is(indices, top_indices) && top && top->result_count == 2 &&
+                 top->inputs[0] == nnk_out_input(w, 0) &&
+                 indices->attrs.host.parameters[0] == parameter(w, 0);
+  return matches ? top->results[0] : NULL;
+}
+
 nnk_out_value *nnk_write_gather_elements(nnk_writer *w) {
+  nnk_out_value *values = top_values(w);
+  if (values) return w->is_handoff ? NNK_OUT(w, "Identity", values) : values;
   return along_axis(w, NNK_OUT(w, "GatherElements", nnk_out_input(w, 0), nnk_out_input(w, 1)));
 }
 
