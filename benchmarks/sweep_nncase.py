@@ -22,11 +22,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-import nnkit
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+
+import nnkit
 from nnkit._vendors.nncase import runner
 
 SHAPE = (1, 4, 8, 12)
@@ -72,6 +73,7 @@ CONSTANTS = {
     "repeats": ints(1, 1, 2, 1),
     "whole": ints(*SHAPE),
     "rows": ints(4, 8, 12),
+    "flat": ints(1, 4, 96),
     "groups": ints(1, 2, 2, 8, 12),
     "halves": ints(2, 2),
     "uneven": ints(3, 4, 5),
@@ -83,11 +85,12 @@ CONSTANTS = {
     "middle": np.uint8(128),
 }
 
-OF_A = """Abs Acos Asin Asinh Atan Atanh Ceil Celu Celu<alpha=2.0> Cos Cosh Dropout Elu Elu<alpha=0.5>
+OF_A = """
+    Abs Acos Asin Asinh Atan Atanh Ceil Celu Celu<alpha=2.0> Cos Cosh Dropout Elu Elu<alpha=0.5>
     Erf Exp Flatten Floor GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Hardmax Identity
-    LeakyRelu LogSoftmax LpNormalization<axis=1> LpNormalization<p=1> LRN<size=3> Neg Relu Round Selu
-    Selu<alpha=1.5,gamma=2.0> Shrink Sigmoid Sign Sin Sinh Softmax Softmax<axis=1> Softplus Softsign
-    Tan Tanh ThresholdedRelu<alpha=0.1> Trilu MeanVarianceNormalization
+    LeakyRelu LogSoftmax LpNormalization<axis=1> LpNormalization<p=1> LRN<size=3> Neg Relu
+    Selu Selu<alpha=1.5,gamma=2.0> Shrink<lambd=0.1> Sigmoid Sign Sin Sinh Softmax Softmax<axis=1>
+    Softplus Softsign Tan Tanh ThresholdedRelu<alpha=0.1> Trilu MeanVarianceNormalization
     DepthToSpace<blocksize=2> DepthToSpace<blocksize=2,mode="CRD"> SpaceToDepth<blocksize=2>
     Transpose<perm=[0,2,3,1]> Transpose<perm=[0,1,3,2]> MaxPool<kernel_shape=[2,2],strides=[2,2]>
     MaxPool<kernel_shape=[3,3],pads=[1,1,1,1]> MaxPool<kernel_shape=[3,3],strides=[2,2],ceil_mode=1>
@@ -127,11 +130,17 @@ CASES = {
     "Div": "y = Div(a, p)",
     "Div/constant": "y = Div(a, two)",
     "Div/broadcast": "c = GlobalAveragePool(p) y = Div(a, c)",
+    "Mul/broadcast": "c = GlobalAveragePool(p) y = Mul(b, c)",
+    "Add/broadcast": "c = ReduceMax<axes=[1]>(p) d = Conv<group=4, pads=[1,1,1,1]>(b, taps) y = Add(c, d)",
+    "MaxPool/pyramid": "c = Sigmoid(a) d = Mul(a, c) e = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(d) "
+    "f = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(e) y = Concat<axis=1>(d, e, f)",
+    "InstanceNormalization/groups": "c = Reshape(a, flat) d = InstanceNormalization(c, gains, shifts) y = Reshape(d, whole)",
     "Sub/constant": "y = Sub(one, a)",
     "Mod": "y = Mod<fmod=1>(a, p)",
     "Pow": "y = Pow(p, a)",
     "Pow/square": "y = Pow(a, two)",
     "PRelu": "y = PRelu(a, slopes)",
+    "Round": "c = Mul(p, two) y = Round(c)",
     "Clip": "y = Clip(a, zero, half)",
     "Cast": "c = Mul(p, two) d = Cast<to=6>(c) y = Cast<to=1>(d)",
     "BatchNormalization": "y = BatchNormalization(a, gains, shifts, shifts, gains)",
@@ -280,7 +289,7 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "w")
     for line in sys.stdin:
         os.chdir(line.strip())
-        with open("log", "w") as log:
+        with Path("log").open("w") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         signal.alarm(60)

@@ -6,8 +6,9 @@
 // Standard ONNX, QDQ where the graph is quantized, with the graph's tensor and node names.
 // `opset` is 13 or later, or 0 for the earliest from 17 on that can say it all.
 nnk_status nnk_onnx_export(const nnk_graph *graph, int opset, nnk_bytes *out, nnk_diag *diag);
-// The same at opset 0, for a vendor's compiler. Each of several results goes through an Identity, so
-// that a scheme can name it by its operator. A uint16 tensor is the int16 one with the same bytes.
+// The same at opset 0, for a vendor's compiler. Each of several results goes through an Identity,
+// so that a scheme can name it by its operator. A uint16 tensor is the int16 one with the same
+// bytes.
 nnk_status nnk_onnx_export_handoff(const nnk_graph *graph, nnk_bytes *out, nnk_diag *diag);
 
 // Whether a scatter replaces whole rows of a matrix, and so is written as ScatterND.
