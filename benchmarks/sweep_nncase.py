@@ -32,6 +32,7 @@ from nnkit._vendors.nncase import runner
 
 SHAPE = (1, 4, 8, 12)
 RIGHT = 30  # dB, from which a kmodel counts as right
+MENDED = 10  # dB more, which are worth any extra steps
 SLACK = 3  # dB that two calibrations of the same samples may differ by
 AMPLE = 45  # dB, past which no difference counts
 VIEWS = {"reshape", "squeeze", "unsqueeze", "flatten", "get_item"}
@@ -103,6 +104,7 @@ OF_A = """
 OF_P = "Acosh Log Reciprocal Sqrt ReduceLogSum<axes=[1]> ReduceProd<axes=[1]>"
 OF_BOTH = """Add Sub Mul Max Min Sum Mean Concat<axis=1> Concat<axis=3>
     Einsum<equation="nchw,ndhw->ncd">"""
+PADDED_MAX = "MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>"
 MASKS = "c = Less(a, zero) d = Less(b, zero)"
 
 CASES = {
@@ -131,10 +133,14 @@ CASES = {
     "Div/constant": "y = Div(a, two)",
     "Div/broadcast": "c = GlobalAveragePool(p) y = Div(a, c)",
     "Mul/broadcast": "c = GlobalAveragePool(p) y = Mul(b, c)",
-    "Add/broadcast": "c = ReduceMax<axes=[1]>(p) d = Conv<group=4, pads=[1,1,1,1]>(b, taps) y = Add(c, d)",
-    "MaxPool/pyramid": "c = Sigmoid(a) d = Mul(a, c) e = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(d) "
-    "f = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(e) y = Concat<axis=1>(d, e, f)",
-    "InstanceNormalization/groups": "c = Reshape(a, flat) d = InstanceNormalization(c, gains, shifts) y = Reshape(d, whole)",
+    "Mul/row": "y = Mul(b, row)",
+    "Add/broadcast": "c = ReduceMax<axes=[1]>(p) d = Conv<group=4, pads=[1,1,1,1]>(b, taps) "
+    "y = Add(c, d)",
+    "MaxPool/pyramid": f"c = Sigmoid(a) d = Mul(a, c) e = {PADDED_MAX}(d) f = {PADDED_MAX}(e) "
+    "y = Concat<axis=1>(d, e, f)",
+    "MaxPool/negative": f"c = Neg(p) y = {PADDED_MAX}(c)",
+    "InstanceNormalization/groups": "c = Reshape(a, flat) "
+    "d = InstanceNormalization(c, gains, shifts) y = Reshape(d, whole)",
     "Sub/constant": "y = Sub(one, a)",
     "Mod": "y = Mod<fmod=1>(a, p)",
     "Pow": "y = Pow(p, a)",
@@ -227,7 +233,8 @@ class Result:
         return f"{self.psnr:.0f} dB, {self.kpu_calls} KPU, [{' '.join(self.cpu_ops)}]"
 
     def is_worse_than(self, alone: Result) -> bool:
-        return alone.psnr >= RIGHT and (
+        is_right = alone.psnr >= max(RIGHT, min(self.psnr, AMPLE + MENDED) - MENDED)
+        return is_right and (
             not self.psnr >= min(alone.psnr - SLACK, AMPLE)
             or self.kpu_calls > alone.kpu_calls
             or len(self.cpu_ops) > len(alone.cpu_ops)
