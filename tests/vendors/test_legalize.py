@@ -57,7 +57,7 @@ def assert_within_limits(model):
         has = {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
         kind, shape = node.op_type, shapes.get(node.input[0] if node.input else "", [])
         assert kind not in ("Tanh", "Gelu", "Mish", "Gemm", "Reciprocal")
-        assert "Normalization" not in kind
+        assert "Normalization" not in kind or (kind, len(shape)) == ("InstanceNormalization", 4)
         if kind in ("AveragePool", "MaxPool"):
             assert max(has["kernel_shape"]) <= 16
             assert max(has.get("dilations", [1])) == 1
@@ -127,13 +127,34 @@ def test_large_or_dilated_pool(op, attributes):
         "y = AveragePool<kernel_shape=[3,4], strides=[4,3], pads=[1,1,1,1], count_include_pad=1,"
         " ceil_mode=1>(x)",
         "q = Pad(x, pads)\n y = AveragePool<kernel_shape=[8,8], strides=[8,8]>(q)",
-        "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)",
         "y = LpPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)",
     ],
 )
 def test_padded_pool(body):
     nodes = legalized(model_of(IMAGE, body, pads=[0, 0, 0, 0, 0, 0, 3, 6]), "pool-padding")
     assert "AveragePool" not in nodes
+
+
+PADDED_MAX = "MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>"
+
+
+@pytest.mark.parametrize(
+    ("before", "pads"),
+    [
+        ("a = Identity(x)", 1),
+        ("a = HardSwish(x)", 0),
+        ("s = Sigmoid(x)\n a = Mul(x, s)", 0),
+        ("a = Clip(x, low)", 0),
+    ],
+)
+def test_padded_maxima_need_a_pad_only_without_a_least_value(before, pads):
+    body = f"{before}\n b = {PADDED_MAX}(a)\n c = {PADDED_MAX}(b)\n y = Concat<axis=1>(a, b, c)"
+    model = model_of(IMAGE, body, low=-0.7)
+    assert legalized(model, "max-padding").count("Pad") == 2 * pads
+    legal = onnx.load_from_string(nnkit.legalize(model).to_onnx())
+    padded = [n.input[0] for n in legal.graph.node if n.op_type == "MaxPool" and not pads]
+    legal.graph.output.extend(onnx.ValueInfoProto(name=name) for name in padded)
+    assert all(y.min() >= 0 for y in reference(legal, se_input(IMAGE) * 4 - 2)[1:])
 
 
 def test_what_nncase_gets_right_is_left_alone():
@@ -227,11 +248,103 @@ def test_tensorflow_nearest_becomes_plain_nearest():
     assert legalized(model, "resize") == ["Resize"]
 
 
+def test_layer_normalization():
+    legalized(model_of(IMAGE, "y = LayerNormalization(x, g)", g=weights(50)), "normalize")
+
+
+@pytest.mark.parametrize("shape", [IMAGE, (1, 4, 100)])
+def test_instance_normalization_stays(shape):
+    model = model_of(shape, "y = InstanceNormalization(x, b, b)", b=weights(4))
+    assert "InstanceNormalization" in legalized(model, None)
+
+
 @pytest.mark.parametrize(
-    "body", ["y = LayerNormalization(x, g)", "y = InstanceNormalization(x, b, b)"]
+    "op", "Asin Acos Sinh Cosh Asinh Acosh Softsign Celu<alpha=2.0> Selu<gamma=3.0>".split()
 )
-def test_normalization(body):
-    legalized(model_of(IMAGE, body, g=weights(50), b=weights(4)), "normalize")
+def test_function_that_nncase_has_stays_whole(op):
+    low, high = (1.0, 3.0) if op == "Acosh" else (-1.0, 1.0)
+    model = model_of(IMAGE, f"a = Clip(x, low, high)\n y = {op}(a)", low=low, high=high)
+    assert legalized(model, None) == ["Clip", op.partition("<")[0]]
+
+
+def test_elu_is_written_as_selu():
+    assert legalized(model_of(IMAGE, "y = Elu<alpha=0.5>(x)"), "activation") == ["Selu"]
+
+
+def test_logic_stays_in_bools():
+    body = "a = Less(x, high)\n b = Greater(x, low)\n c = And(a, b)\n y = Where(c, x, low)"
+    nodes = legalized(model_of(IMAGE, body, low=-1.0, high=1.0), None, 0)
+    assert nodes == ["Less", "Less", "And", "Where"]
+
+
+@pytest.mark.parametrize(
+    ("parts", "kind"),
+    [
+        ("a, b = Split<axis=1, num_outputs=2>(x)", "Split"),
+        ("b, c, a, d = Split<axis=1, num_outputs=4>(x)", "Split"),
+        ("a = Slice(x, two, four, one)\n b = Slice(x, zero, two, one)", "Split"),
+        ("a = Slice(x, one, two, one)\n b = Slice(x, zero, one, one)", "Slice"),
+        ("a = Slice(x, one, four, one)\n b = Slice(x, zero, two, one)", "Slice"),
+    ],
+)
+def test_parts_of_one_axis_are_one_split(parts, kind):
+    body = f"{parts}\n y = Concat<axis=1>(a, b)"
+    nodes = legalized(model_of(IMAGE, body, zero=[0], one=[1], two=[2], four=[4]), None, 0)
+    assert nodes == (["Split"] if kind == "Split" else ["Slice", "Slice"]) + ["Concat"]
+
+
+def test_top_values_need_no_gather():
+    assert legalized(model_of(IMAGE, "y, i = TopK(x, k)", k=[3]), None, 0) == ["TopK"]
+
+
+@pytest.mark.parametrize(
+    ("body", "places", "shape"),
+    [
+        ("y = ScatterND(x, places, u)", [[0, 3], [0, -3]], (2, 37, 50)),
+        ("y = ScatterND(x, places, u)", [[0, 3, 1, 2], [0, 0, -1, 7]], (2,)),
+        ("y = ScatterElements<axis=2>(x, places, u)", [[[[5, -1]], [[0, 9]]]], (1, 2, 1, 2)),
+    ],
+)
+def test_scatter(body, places, shape):
+    nodes = legalized(model_of(IMAGE, body, places=places, u=weights(*shape)), None, 0)
+    assert nodes == ["Reshape", "ScatterND", "Reshape"]
+
+
+def test_scatter_with_a_reduction_is_reported():
+    body = 'y = ScatterND<reduction="add">(x, places, u)'
+    legalized(model_of(IMAGE, body, places=[[0, 1]], u=weights(1, 37, 50)), "scatter")
+
+
+@pytest.mark.parametrize("other", ["GlobalMaxPool(x)", "Identity(row)"])
+def test_convolution_whose_only_reader_broadcasts(other):
+    body = f"c = Conv(x, w)\n r = Relu(c)\n s = {other}\n y = Mul(s, r)"
+    model = model_of((1, 4, 8, 12), body, w=weights(4, 4, 1, 1), row=weights(12))
+    assert legalized(model, "broadcast")[-2:] == ["MaxPool", "Mul"]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_transposes_around_a_reshape(seed):
+    random = np.random.default_rng(seed)
+    first, last = ([0, *random.permutation(3) + 1] for _ in range(2))
+    sizes = [1, 1, 1]
+    for factor in (2, 2, 2, 3, 3):
+        sizes[random.integers(3)] *= factor
+    body = "a = Transpose<perm={}>(x)\n b = Reshape(a, s)\n y = Transpose<perm={}>(b)".format(
+        *(np.array(order).tolist() for order in (first, last))
+    )
+    legalized(model_of([(1, 4, 3, 6), (1, 12, 1, 6)][seed % 2], body, s=[1, *sizes]), None, 0)
+
+
+def test_heads_of_attention_take_one_transpose():
+    body = "a = Transpose<perm=[0,2,3,1]>(x)\n b = Reshape(a, s)\n y = Transpose<perm=[0,2,1,3]>(b)"
+    nodes = legalized(model_of((1, 8, 3, 5), body, s=[1, 15, 2, 4]), None, 0)
+    assert nodes == ["Reshape", "Transpose"]
+
+
+def test_uint16_input_is_reported():
+    graph = nnkit.Graph()
+    graph.output(graph.op("Cast", graph.input("x", IMAGE, "uint16"), to=1))
+    assert faults(graph) == {"uint16"}
 
 
 @pytest.mark.parametrize("op", ["Tanh", "Gelu", "Mish"])
@@ -247,6 +360,15 @@ def test_tanh_form_of_gelu_is_reported_until_it_is_legalized(before):
     model = model_of(IMAGE, body, many=30.0)
     assert "Clip" in legalized(model, "activation")
     assert not faults(nnkit.legalize(model))
+
+
+@pytest.mark.parametrize("cube", ["c = Pow(x, three)", "s = Mul(x, x)\n c = Mul(s, x)"])
+def test_tanh_form_of_gelu_is_found_by_its_arithmetic(cube):
+    body = f"""{cube}\n d = Mul(c, small)\n e = Add(x, d)\n f = Mul(e, root)\n t = Tanh(f)
+        g = Add(t, one)\n h = Mul(x, half)\n y = Mul(h, g)"""
+    numbers = {"three": 3.0, "root": 0.7978846, "one": 1.0, "half": 0.5}
+    assert "Clip" in legalized(model_of(IMAGE, body, small=0.044715, **numbers), "activation")
+    assert "Clip" not in legalized(model_of(IMAGE, body, small=-0.04, **numbers), "activation")
 
 
 @pytest.mark.parametrize("layer", ["MatMul(x, w)", "Gemm(x, w, b)"])
