@@ -4,7 +4,7 @@
 
 Each case is compiled three ways at 8 bits: as it is, after ``legalize``, and by ``build_kmodel``.
 A row gives each kmodel's PSNR, KPU calls and CPU operators. The exit status is 1 if nnkit is worse
-on a case that nncase alone gets right.
+on a case that nncase alone gets right, other than those in ``COSTLIER``.
 """
 
 from __future__ import annotations
@@ -105,7 +105,7 @@ OF_P = "Acosh Log Reciprocal Sqrt ReduceLogSum<axes=[1]> ReduceProd<axes=[1]>"
 OF_BOTH = """Add Sub Mul Max Min Sum Mean Concat<axis=1> Concat<axis=3>
     Einsum<equation="nchw,ndhw->ncd">"""
 PADDED_MAX = "MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>"
-MASKS = "c = Less(a, zero) d = Less(b, zero)"
+MASKS = "c = Less(x, zero) d = Less(x, half)"  # of the input, so that no rounding tips them
 
 CASES = {
     **{op: f"y = {op}(a)" for op in OF_A.split()},
@@ -176,13 +176,26 @@ CASES = {
     "Gather": "y = Gather<axis=1>(a, picks)",
     "GatherElements": "y = GatherElements<axis=3>(a, places)",
     "GatherND": "y = GatherND(a, pairs)",
-    "ScatterND": "c = GatherND(b, pairs) y = ScatterND(a, pairs, c)",
+    "ScatterND": "c = Slice(b, i0, i2, i1) d = Squeeze(c, i0) y = ScatterND(a, pairs, d)",
     "ScatterElements": "c, d = TopK(b, i2) y = ScatterElements<axis=3>(a, d, c)",
     "TopK": "y, c = TopK(a, i3)",
     "OneHot": "c = ArgMax<axis=1, keepdims=0>(a) y = OneHot<axis=1>(c, depth, off_on)",
     "ReverseSequence": "c = Reshape(a, rows) "
     "y = ReverseSequence<batch_axis=0, time_axis=1>(c, lengths)",
     "QuantizeLinear": "c = QuantizeLinear(a, scale, middle) y = DequantizeLinear(c, scale, middle)",
+}
+
+# Where nnkit is as right, but takes more steps.
+COSTLIER = {
+    "DepthToSpace*": "KPU calls replace a transpose of the whole tensor on the CPU",
+    "SpaceToDepth*": "KPU calls replace a transpose of the whole tensor on the CPU",
+    "MaxPool<*=1>": "legalize cannot know that no window at an edge is all negative",
+    "MaxPool<*pads=*": "legalize cannot know that no window at an edge is all negative",
+    "MaxPool/pyramid": "nncase joins the lifted values on the CPU",
+    "ReduceLogSumExp*": "nnkit takes the maximum off first, so that nothing overflows",
+    "Hardmax": "it is imported in several steps",
+    "LRN*": "it is imported in several steps",
+    "OneHot": "it is imported in several steps",
 }
 
 
@@ -232,13 +245,25 @@ class Result:
             return "fails"
         return f"{self.psnr:.0f} dB, {self.kpu_calls} KPU, [{' '.join(self.cpu_ops)}]"
 
-    def is_worse_than(self, alone: Result) -> bool:
-        is_right = alone.psnr >= max(RIGHT, min(self.psnr, AMPLE + MENDED) - MENDED)
-        return is_right and (
-            not self.psnr >= min(alone.psnr - SLACK, AMPLE)
-            or self.kpu_calls > alone.kpu_calls
-            or len(self.cpu_ops) > len(alone.cpu_ops)
-        )
+    def is_right_beside(self, ours: Result) -> bool:
+        return self.psnr >= max(RIGHT, min(ours.psnr, AMPLE + MENDED) - MENDED)
+
+    def is_rougher_than(self, alone: Result) -> bool:
+        return not self.psnr >= min(alone.psnr - SLACK, AMPLE)
+
+    def is_costlier_than(self, alone: Result) -> bool:
+        return self.kpu_calls > alone.kpu_calls or len(self.cpu_ops) > len(alone.cpu_ops)
+
+
+def verdict(name: str, ours: Result, alone: Result) -> str:
+    if not alone.is_right_beside(ours):
+        return ""
+    if ours.is_rougher_than(alone):
+        return "WORSE "
+    if not ours.is_costlier_than(alone):
+        return ""
+    is_known = any(fnmatch.fnmatchcase(name, pattern) for pattern in COSTLIER)
+    return "costlier " if is_known else "WORSE "
 
 
 class Nncase:
@@ -361,8 +386,8 @@ def main() -> int:
             if not any(fnmatch.fnmatchcase(name, pattern) for pattern in arguments.patterns):
                 continue
             alone, *ours = compare(nncase, name)
-            marks = ["WORSE " if result.is_worse_than(alone) else "" for result in ours]
-            worse += any(marks)
+            marks = [verdict(name, result, alone) for result in ours]
+            worse += "WORSE " in marks
             print(f"{name}: {alone} | {marks[0]}{ours[0]} | {marks[1]}{ours[1]}", flush=True)
         nncase.close()
     return int(worse > 0)

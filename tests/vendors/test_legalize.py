@@ -259,7 +259,7 @@ def test_instance_normalization_stays(shape):
 
 
 @pytest.mark.parametrize(
-    "op", "Asin Acos Sinh Cosh Asinh Acosh Softsign Celu<alpha=2.0> Selu<gamma=3.0>".split()
+    "op", ["Asin", "Acos", "Sinh", "Cosh", "Asinh", "Acosh", "Softsign", "Celu<alpha=2.0>", "Selu<gamma=3.0>"]
 )
 def test_function_that_nncase_has_stays_whole(op):
     low, high = (1.0, 3.0) if op == "Acosh" else (-1.0, 1.0)
@@ -336,7 +336,8 @@ def test_transposes_around_a_reshape(seed):
 
 
 def test_heads_of_attention_take_one_transpose():
-    body = "a = Transpose<perm=[0,2,3,1]>(x)\n b = Reshape(a, s)\n y = Transpose<perm=[0,2,1,3]>(b)"
+    body = """a = Transpose<perm=[0,2,3,1]>(x)\n b = Reshape(a, s)
+        y = Transpose<perm=[0,2,1,3]>(b)"""
     nodes = legalized(model_of((1, 8, 3, 5), body, s=[1, 15, 2, 4]), None, 0)
     assert nodes == ["Reshape", "Transpose"]
 

@@ -1,6 +1,6 @@
 """What nncase alone gets right, nnkit gets right as cheaply. These need the real nncase."""
 
-import importlib.util
+import os
 import subprocess
 import sys
 
@@ -10,9 +10,10 @@ import onnx.parser
 import pytest
 
 import nnkit
+from nnkit._vendors.nncase import runner
 from support import ROOT, psnr, reference
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("nncase"), reason="needs nncase")
+pytestmark = pytest.mark.usefixtures("real")
 
 
 def model_of(signature, body, **constants):
@@ -86,6 +87,7 @@ def test_script_with_a_scheme_and_a_star_import(exporter, least, most, tmp_path)
     onnx.save(model, tmp_path / "net.onnx")
     np.save(tmp_path / "x.npy", x)
     (tmp_path / "helpers.py").write_text("import nncase\n")
-    script = f"import nnkit._vendors.nncase.runner as r, os; os.environ.update(r.environment()){SCRIPT}"
-    subprocess.run([sys.executable, "-c", script, exporter], cwd=tmp_path, check=True)
+    environment = {**os.environ, **runner.environment()}
+    command = [sys.executable, "-c", SCRIPT, exporter]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     assert least < psnr(np.load(tmp_path / "y.npy"), reference(model, x)[0]) < most

@@ -150,6 +150,10 @@ def _shaped(arrays: Sequence[Array], infos: Sequence[TensorInfo]) -> Outputs:
     shapes = [tuple(map(int, info.shape)) for info in infos]
     if [x.size for x in arrays] != list(map(math.prod, shapes)):
         raise VendorError(f"nncase gives outputs of {[x.shape for x in arrays]}, not {shapes}")
+    arrays = [  # nncase has int16 in place of uint16
+        x.view(np.uint16) if info.dtype == np.uint16 else x
+        for x, info in zip(arrays, infos, strict=True)
+    ]
     return Outputs(map(np.reshape, arrays, shapes), [info.name for info in infos])
 
 
