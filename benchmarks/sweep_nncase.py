@@ -192,6 +192,7 @@ COSTLIER = {
     "MaxPool<*=1>": "legalize cannot know that no window at an edge is all negative",
     "MaxPool<*pads=*": "legalize cannot know that no window at an edge is all negative",
     "MaxPool/pyramid": "nncase joins the lifted values on the CPU",
+    "Conv/shared": "build_kmodel keeps the range of a part that is much narrower than its Concat",
     "ReduceLogSumExp*": "nnkit takes the maximum off first, so that nothing overflows",
     "Hardmax": "it is imported in several steps",
     "LRN*": "it is imported in several steps",

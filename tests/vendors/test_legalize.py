@@ -259,7 +259,18 @@ def test_instance_normalization_stays(shape):
 
 
 @pytest.mark.parametrize(
-    "op", ["Asin", "Acos", "Sinh", "Cosh", "Asinh", "Acosh", "Softsign", "Celu<alpha=2.0>", "Selu<gamma=3.0>"]
+    "op",
+    [
+        "Asin",
+        "Acos",
+        "Sinh",
+        "Cosh",
+        "Asinh",
+        "Acosh",
+        "Softsign",
+        "Celu<alpha=2.0>",
+        "Selu<gamma=3.0>",
+    ],
 )
 def test_function_that_nncase_has_stays_whole(op):
     low, high = (1.0, 3.0) if op == "Acosh" else (-1.0, 1.0)
@@ -307,7 +318,7 @@ def test_top_values_need_no_gather():
 )
 def test_scatter(body, places, shape):
     nodes = legalized(model_of(IMAGE, body, places=places, u=weights(*shape)), None, 0)
-    assert nodes == ["Reshape", "ScatterND", "Reshape"]
+    assert nodes == ["Reshape", "ScatterND"]  # of the updates
 
 
 def test_scatter_with_a_reduction_is_reported():

@@ -49,6 +49,46 @@ static nnk_out_value *replace_rows(nnk_writer *w) {
   return NNK_OUT(w, "ScatterND", nnk_out_input(w, 0), rows, nnk_out_input(w, 2));
 }
 
+// The index tuples, over the first `depth` axes of `shape`, of constant row numbers.
+static nnk_out_value *tuples_of(nnk_writer *w, const nnk_node *rows, const nnk_shape *shape,
+                                int depth) {
+  int64_t count = rows->shape.dims[0], height = nnk_dim_product(&w->build, shape, 0, depth);
+  int64_t *tuples = nnk_out_allocate(w, (size_t)(count * depth), sizeof *tuples);
+  for (int64_t i = 0; tuples && i < count; i++) {
+    int64_t row = nnk_integer_at(rows, i);
+    if (row < 0) row += height;
+    for (int axis = depth - 1; axis > 0; axis--) {
+      tuples[(i * depth) + axis] = row % shape->dims[axis];
+      row /= shape->dims[axis];
+    }
+    tuples[i * depth] = row;
+  }
+  return nnk_out_tensor(w, (nnk_dense){tuples, NNK_I64, 2, {count, depth}});
+}
+
+nnk_out_value *nnk_out_scatter_in_shape(nnk_writer *w) {
+  const nnk_node *scatter = w->node->inputs[0];
+  const nnk_shape *shape = &w->node->shape;
+  if (!nnk_is(scatter, scatter) || scatter->uses != 1 || scatter->grid.dtype ||
+      !nnk_onnx_scatters_rows(scatter) || !nnk_shape_is_static(shape) || !nnk_shape_elements(shape))
+    return NULL;
+  const nnk_node *matrix = scatter->inputs[0], *rows = row_numbers(scatter);
+  if (!nnk_is(matrix, reshape) || matrix->grid.dtype || !nnk_is(rows, constant) ||
+      !nnk_shape_equal(&matrix->inputs[0]->shape, shape))
+    return NULL;
+  nnk_shape updates = {1, {rows->shape.dims[0]}};
+  for (int depth = shape->rank; depth > 0; depth--) {
+    if (nnk_dim_product(&w->build, shape, 0, depth) != matrix->shape.dims[0]) continue;
+    for (int axis = depth; axis < shape->rank; axis++)
+      updates.dims[updates.rank++] = shape->dims[axis];
+    nnk_out_value *values = w->values[scatter->inputs[2]->id];
+    values = nnk_out_reshaped(w, values, &updates);
+    nnk_out_value *tuples = tuples_of(w, rows, shape, depth);
+    return NNK_OUT(w, "ScatterND", w->values[matrix->inputs[0]->id], tuples, values);
+  }
+  return NULL;
+}
+
 nnk_out_value *nnk_write_scatter(nnk_writer *w) {
   static const char *const REDUCTIONS[] = {[NNK_COMBINE_ADD] = "add", "mul", "max", "min"};
   int64_t combine = parameter(w, 1);

@@ -63,6 +63,8 @@ static int64_t match_shuffle(nnk_writer *w, const nnk_node *reshape, const shuff
 }
 
 nnk_out_value *nnk_write_reshape(nnk_writer *w) {
+  nnk_out_value *scattered = nnk_out_scatter_in_shape(w);
+  if (scattered) return scattered;
   for (const shuffle *s = SHUFFLES; s < SHUFFLES + NNK_COUNT(SHUFFLES); s++) {
     int64_t block = match_shuffle(w, w->node, s);
     if (!block) continue;

@@ -109,6 +109,9 @@ nnk_out_value *nnk_out_weights(nnk_writer *w, const nnk_node *constant, int drop
 nnk_out_value *nnk_out_bias(nnk_writer *w);  // of the layer being written, or NULL if it has none
 nnk_out_value *nnk_out_rounded(nnk_writer *w, nnk_out_value *x, nnk_format grid);
 
+// The reshape being written as a ScatterND, if it ends one that was flattened; or NULL
+// (indexing.c).
+nnk_out_value *nnk_out_scatter_in_shape(nnk_writer *w);
 // The slice being written as a result of a Split, or NULL if it is no part of one (split.c).
 nnk_out_value *nnk_out_split_part(nnk_writer *w);
 
