@@ -94,10 +94,11 @@ static size_t bytes_of(const nnk_dense *dense) {
   return (size_t)nnk_dense_elements(dense) * nnk_dtype_size(dense->dtype);
 }
 
-static void put_tensor(nnk_bytes *out, int field, const char *name, const nnk_dense *dense) {
+static void put_tensor(nnk_bytes *out, const nnk_writer *w, int field, const char *name,
+                       const nnk_dense *dense) {
   size_t tensor = open_message(out, field);
   for (int axis = 0; axis < dense->rank; axis++) put_int(out, TENSOR_DIMS, dense->shape[axis]);
-  put_int(out, TENSOR_TYPE, dense->dtype);
+  put_int(out, TENSOR_TYPE, nnk_out_stored_type(w, dense->dtype));
   if (name) put_text(out, TENSOR_NAME, name);
   put_bytes(out, TENSOR_RAW_DATA, dense->data, bytes_of(dense));
   close_message(out, tensor);
@@ -145,7 +146,8 @@ void nnk_out_string(nnk_writer *w, const char *name, const char *value) {
 
 void nnk_out_element(nnk_writer *w, const char *name, nnk_dtype dtype, const void *element) {
   size_t start = open_attribute(w, name);
-  put_tensor(&w->attributes, ATTRIBUTE_TENSOR, NULL, &(nnk_dense){(void *)element, dtype, 1, {1}});
+  put_tensor(&w->attributes, w, ATTRIBUTE_TENSOR, NULL,
+             &(nnk_dense){(void *)element, dtype, 1, {1}});
   close_attribute(w, start, ATTRIBUTE_TENSOR);
 }
 
@@ -164,15 +166,14 @@ static void put_dim(nnk_bytes *out, const nnk_graph *graph, nnk_dim dim) {
   close_message(out, start);
 }
 
-static void put_info(nnk_bytes *out, int field, const nnk_graph *graph,
-                     const nnk_out_value *value) {
+static void put_info(nnk_bytes *out, int field, const nnk_writer *w, const nnk_out_value *value) {
   size_t info = open_message(out, field);
   put_text(out, INFO_NAME, value->name);
   size_t type = open_message(out, INFO_TYPE), tensor = open_message(out, TYPE_TENSOR);
-  put_int(out, TYPE_ELEMENT, value->node->dtype);
+  put_int(out, TYPE_ELEMENT, nnk_out_stored_type(w, value->node->dtype));
   size_t shape = open_message(out, TYPE_SHAPE);
   for (int axis = 0; axis < value->node->shape.rank; axis++)
-    put_dim(out, graph, value->node->shape.dims[axis]);
+    put_dim(out, w->build.graph, value->node->shape.dims[axis]);
   close_message(out, shape);
   close_message(out, tensor);
   close_message(out, type);
@@ -183,8 +184,7 @@ static void put_operator(nnk_bytes *out, const nnk_writer *w, const nnk_out_op *
   size_t node = open_message(out, GRAPH_NODE);
   for (int i = 0; i < op->input_count; i++)
     put_text(out, NODE_INPUT, op->inputs[i] ? op->inputs[i]->name : "");
-  if (op->ignored) put_text(out, NODE_OUTPUT, op->ignored->name);
-  put_text(out, NODE_OUTPUT, op->result->name);
+  for (int i = 0; i < op->result_count; i++) put_text(out, NODE_OUTPUT, op->results[i]->name);
   put_text(out, NODE_NAME, op->name);
   put_text(out, NODE_TYPE, op->type);
   if (op->attributes_end > op->attributes_begin)
@@ -197,20 +197,21 @@ static void put_graph(nnk_bytes *out, const nnk_writer *w) {
   const nnk_graph *graph = w->build.graph;
   size_t start = open_message(out, MODEL_GRAPH);
   for (int64_t i = 0; i < w->ops.count; i++)
-    if (w->ops.items[i]->result->live) put_operator(out, w, w->ops.items[i]);
+    if (nnk_out_is_live(w->ops.items[i])) put_operator(out, w, w->ops.items[i]);
   put_text(out, GRAPH_NAME, "main");
   for (int64_t i = 0; i < w->initializers.count && out->size <= NNK_MAX_FILE_BYTES; i++) {
     const nnk_out_value *value = w->initializers.items[i];
-    if (value->live) put_tensor(out, GRAPH_INITIALIZER, value->name, value->dense);
+    if (value->live) put_tensor(out, w, GRAPH_INITIALIZER, value->name, value->dense);
   }
   for (int64_t i = 0; i < graph->inputs.count; i++)
-    put_info(out, GRAPH_INPUT, graph, w->input_values[i]);
+    put_info(out, GRAPH_INPUT, w, w->input_values[i]);
   for (int64_t i = 0; i < graph->outputs.count; i++)
-    put_info(out, GRAPH_OUTPUT, graph, w->output_values[i]);
+    put_info(out, GRAPH_OUTPUT, w, w->output_values[i]);
   for (int64_t i = 0; i < w->ops.count; i++) {
-    const nnk_out_value *value = w->ops.items[i]->result;
-    if (value->live && value->node && !value->is_port)
-      put_info(out, GRAPH_VALUE_INFO, graph, value);
+    for (int k = 0; k < w->ops.items[i]->result_count; k++) {
+      const nnk_out_value *value = w->ops.items[i]->results[k];
+      if (value->live && value->node && !value->is_port) put_info(out, GRAPH_VALUE_INFO, w, value);
+    }
   }
   close_message(out, start);
 }
