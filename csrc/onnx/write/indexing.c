@@ -12,13 +12,87 @@ nnk_out_value *nnk_write_gather(nnk_writer *w) {
   return along_axis(w, NNK_OUT(w, "Gather", nnk_out_input(w, 0), nnk_out_input(w, 1)));
 }
 
+// The values that a TopK gives beside these indices, or NULL.
+static nnk_out_value *top_values(const nnk_writer *w) {
+  const nnk_node *indices = w->node->inputs[1];
+  const nnk_out_op *top = nnk_out_input(w, 1)->producer;
+  bool matches = nnk_is(indices, top_indices) && top && top->result_count == 2 &&
+                 top->inputs[0] == nnk_out_input(w, 0) &&
+                 indices->attrs.host.parameters[0] == parameter(w, 0);
+  return matches ? top->results[0] : NULL;
+}
+
 nnk_out_value *nnk_write_gather_elements(nnk_writer *w) {
+  nnk_out_value *values = top_values(w);
+  if (values) return w->is_handoff ? NNK_OUT(w, "Identity", values) : values;
   return along_axis(w, NNK_OUT(w, "GatherElements", nnk_out_input(w, 0), nnk_out_input(w, 1)));
+}
+
+// Indices with one column, which the scatter's own repeat, or else the scatter's own.
+static const nnk_node *row_numbers(const nnk_node *scatter) {
+  const nnk_node *indices = scatter->inputs[1];
+  return nnk_is(indices, expand) ? indices->inputs[0] : indices;
+}
+
+bool nnk_onnx_scatters_rows(const nnk_node *scatter) {
+  const int64_t *parameters = scatter->attrs.host.parameters;
+  if (scatter->shape.rank != 2 || parameters[0] != 0 || parameters[1] != NNK_COMBINE_REPLACE)
+    return false;
+  const nnk_shape *indices = &scatter->inputs[1]->shape;
+  return indices->dims[1] == scatter->shape.dims[1] &&
+         nnk_shape_equal(indices, &scatter->inputs[2]->shape) &&
+         nnk_shape_equal(&row_numbers(scatter)->shape, &(nnk_shape){2, {indices->dims[0], 1}});
+}
+
+static nnk_out_value *replace_rows(nnk_writer *w) {
+  nnk_out_value *rows = nnk_out_cast(w, w->values[row_numbers(w->node)->id], NNK_I64);
+  return NNK_OUT(w, "ScatterND", nnk_out_input(w, 0), rows, nnk_out_input(w, 2));
+}
+
+// The index tuples, over the first `depth` axes of `shape`, of constant row numbers.
+static nnk_out_value *tuples_of(nnk_writer *w, const nnk_node *rows, const nnk_shape *shape,
+                                int depth) {
+  int64_t count = rows->shape.dims[0], height = nnk_dim_product(&w->build, shape, 0, depth);
+  int64_t *tuples = nnk_out_allocate(w, (size_t)(count * depth), sizeof *tuples);
+  for (int64_t i = 0; tuples && i < count; i++) {
+    int64_t row = nnk_integer_at(rows, i);
+    if (row < 0) row += height;
+    for (int axis = depth - 1; axis > 0; axis--) {
+      tuples[(i * depth) + axis] = row % shape->dims[axis];
+      row /= shape->dims[axis];
+    }
+    tuples[i * depth] = row;
+  }
+  return nnk_out_tensor(w, (nnk_dense){tuples, NNK_I64, 2, {count, depth}});
+}
+
+nnk_out_value *nnk_out_scatter_in_shape(nnk_writer *w) {
+  const nnk_node *scatter = w->node->inputs[0];
+  const nnk_shape *shape = &w->node->shape;
+  if (!nnk_is(scatter, scatter) || scatter->uses != 1 || scatter->grid.dtype ||
+      !nnk_onnx_scatters_rows(scatter) || !nnk_shape_is_static(shape) || !nnk_shape_elements(shape))
+    return NULL;
+  const nnk_node *matrix = scatter->inputs[0], *rows = row_numbers(scatter);
+  if (!nnk_is(matrix, reshape) || matrix->grid.dtype || !nnk_is(rows, constant) ||
+      !nnk_shape_equal(&matrix->inputs[0]->shape, shape))
+    return NULL;
+  nnk_shape updates = {1, {rows->shape.dims[0]}};
+  for (int depth = shape->rank; depth > 0; depth--) {
+    if (nnk_dim_product(&w->build, shape, 0, depth) != matrix->shape.dims[0]) continue;
+    for (int axis = depth; axis < shape->rank; axis++)
+      updates.dims[updates.rank++] = shape->dims[axis];
+    nnk_out_value *values = w->values[scatter->inputs[2]->id];
+    values = nnk_out_reshaped(w, values, &updates);
+    nnk_out_value *tuples = tuples_of(w, rows, shape, depth);
+    return NNK_OUT(w, "ScatterND", w->values[matrix->inputs[0]->id], tuples, values);
+  }
+  return NULL;
 }
 
 nnk_out_value *nnk_write_scatter(nnk_writer *w) {
   static const char *const REDUCTIONS[] = {[NNK_COMBINE_ADD] = "add", "mul", "max", "min"};
   int64_t combine = parameter(w, 1);
+  if (nnk_onnx_scatters_rows(w->node)) return replace_rows(w);
   nnk_out_value *y =
       NNK_OUT(w, "ScatterElements", nnk_out_input(w, 0), nnk_out_input(w, 1), nnk_out_input(w, 2));
   if (combine != NNK_COMBINE_REPLACE) {
@@ -67,6 +141,6 @@ nnk_out_value *nnk_write_top_indices(nnk_writer *w) {
   if (last) return nnk_out_refuse(w, "a top-k whose ties go to the last");
   nnk_out_value *best = along_axis(w, NNK_OUT(w, "TopK", x, nnk_out_sizes(w, &k, 1)));
   nnk_out_int(w, "largest", largest);
-  if (best->producer) best->producer->ignored = nnk_out_new_value(w, x->dtype);
-  return best;
+  nnk_out_value **values_and_indices = nnk_out_results(w, best, 2);
+  return values_and_indices ? values_and_indices[1] : best;
 }
