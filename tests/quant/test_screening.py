@@ -52,9 +52,16 @@ def test_a_picture_on_another_scale_is_refused(stem, target, precision, rng, tmp
             call(255 * x)
 
 
+@pytest.mark.parametrize(("gain", "shift"), [(8, 0), (2, -1)], ids=["dark bytes", "-1 to 1"])
+def test_a_picture_that_would_mostly_be_clipped_is_refused(gain, shift, rng):
+    program, x = quantized(rng, "direct")
+    with pytest.raises(nnkit.InputError, match="'x' has values such as"):
+        program.run(gain * x + shift)
+
+
 def test_a_brighter_scene_and_a_hot_pixel_are_clipped(rng):
     program, x = quantized(rng, "direct")
-    x *= 4
+    x *= 1.5
     x.flat[0] = 1e6
     low, high = program.scheme["x"].range
     np.testing.assert_array_equal(program.run(x)[0], program.run(x.clip(low, high))[0])

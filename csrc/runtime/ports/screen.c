@@ -5,9 +5,15 @@
 #include "kernels/rows/rows.h"
 #include "runtime/stage.h"
 
-// An input is on another scale if one value in MOST_FAR_OUT is FAR_OUT times what its grid holds.
-// A brighter scene or a hot pixel is neither, and nor is anything within 0 to 1.
-enum { LOOKS = 257, MOST_FAR_OUT = 8, FAR_OUT = 8 };
+// An input is on another scale if one value in `one_in` is past `times` what its grid holds, and
+// past
+// 1. A somewhat brighter scene or a hot pixel is not, and nor is anything within 0 to 1.
+static const struct {
+  double times;
+  int one_in;
+} excesses[] = {{8, 8}, {2, 2}};
+// So it is if its grid has no negative values, and this many lie a quarter of the range below zero.
+enum { LOOKS = 257, NEGATIVE_ONE_IN = 4 };
 
 static bool rounds(const nnk_group *group, const nnk_stage *stage) {
   nnk_format out = nnk_format_of(group, &stage->out);
@@ -80,26 +86,37 @@ static nnk_status expect_finite(const nnk_tensor_info *port, const void *data, n
   return NNK_OK;
 }
 
+// If one value in `one_in` is outside the bounds, returns the furthest; otherwise 0.
+static double furthest_stray(const nnk_tensor_info *port, const void *data, double low, double high,
+                             int one_in) {
+  int64_t count = element_count(port), looks = nnk_min(count, LOOKS), strays = 0;
+  double furthest = 0;
+  for (int64_t i = 0; i < looks; i++) {
+    double value = nnk_get_real(data, port->dtype, count * i / looks);
+    if (!isfinite(value) || (value >= low && value <= high)) continue;
+    strays++;
+    if (fabs(value) > fabs(furthest)) furthest = value;
+  }
+  return strays >= 2 && strays * one_in >= looks ? furthest : 0;
+}
+
 static nnk_status expect_scale(const nnk_tensor_info *port, const void *data, nnk_format grid,
                                nnk_diag *diag) {
   bool narrow = grid.dtype == NNK_U8;
   double low = ((narrow ? 0 : INT16_MIN) - grid.zero_point) * (double)grid.scale;
   double high = ((narrow ? UINT8_MAX : INT16_MAX) - grid.zero_point) * (double)grid.scale;
-  double far = fmax(FAR_OUT * fmax(-low, high), 1), largest = 0;
-  int64_t count = element_count(port), looks = nnk_min(count, LOOKS), far_out = 0;
-  for (int64_t i = 0; i < looks; i++) {
-    double value = nnk_get_real(data, port->dtype, count * i / looks);
-    if (!isfinite(value) || fabs(value) <= far) continue;
-    far_out++;
-    if (fabs(value) > fabs(largest)) largest = value;
+  double stray = low == 0 ? furthest_stray(port, data, -high / 4, INFINITY, NEGATIVE_ONE_IN) : 0;
+  for (size_t i = 0; stray == 0 && i < NNK_COUNT(excesses); i++) {
+    double far = fmax(excesses[i].times * fmax(-low, high), 1);
+    stray = furthest_stray(port, data, -far, far, excesses[i].one_in);
   }
-  if (far_out < 2 || far_out * MOST_FAR_OUT < looks) return NNK_OK;
+  if (stray == 0) return NNK_OK;
   return nnk_fail_named(diag, port->name, NNK_BAD_INPUT,
                         "input '%s' has values such as %g, far outside the range of %.3g to %.3g "
                         "that the program was quantized for, and would be clipped. Scale it as the "
                         "calibration samples were, such as from 0-255 to 0-1, or calibrate on "
                         "inputs like it",
-                        port->name, largest, low, high);
+                        port->name, stray, low, high);
 }
 
 nnk_status nnk_screen_inputs(const nnk_program *program, const nnk_input_screen *screens,
