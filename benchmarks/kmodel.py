@@ -1,11 +1,13 @@
 """nncase alone and through nnkit, and nnkit's compiler and simulator beside nncase's.
 
   NNKIT_TEST_DATA=FOLDER python benchmarks/kmodel.py zoo [NAME ...]
+  NNKIT_TEST_DATA=FOLDER python benchmarks/kmodel.py alone [NAME ...]
   python benchmarks/kmodel.py speed [NAME ...]
 
-zoo     Calibrates on six photos, and gives the PSNR of the worst output for another photo, on
-        nncase's simulator against onnxruntime. Alone, nncase gets the file with its input size
-        fixed, at uint8 with min-max ranges.
+zoo     Calibrates on six photos, and gives the PSNR of the worst output against onnxruntime for
+        six others. nncase's simulator runs the first of them, and nnkit's program runs all.
+alone   The same for the first photo, where nncase gets the file with its input size fixed, at uint8
+        with min-max ranges.
 speed   Both at 8 bits, with the same samples, min-max ranges and plain rounding. nncase's times
         leave out starting Python and .NET, which is measured on a model of one operator.
 
@@ -29,7 +31,7 @@ import numpy as np
 import onnx
 
 import nnkit
-from nnkit._vendors.nncase.runner import Job, Runner
+from nnkit._vendors.nncase.runner import Handoff, Runner
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from support import DATA, NO_DATA, ZooModel, parse, psnr, reference, zoo
@@ -40,9 +42,12 @@ SAMPLES = 3
 HOUR = 3600
 
 
+def worst(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> float:
+    return min(psnr(x.reshape(y.shape), y) for x, y in zip(got, want, strict=True))
+
+
 def score(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> str:
-    worst = min(psnr(x.reshape(y.shape), y) for x, y in zip(got, want, strict=True))
-    return f"{worst:.1f}" if worst < 90 else "float: not on the NPU"
+    return f"{worst(got, want):.1f}" if worst(got, want) < 90 else "float: not on the NPU"
 
 
 def alone(model: ZooModel, x: np.ndarray) -> str:
@@ -52,27 +57,44 @@ def alone(model: ZooModel, x: np.ndarray) -> str:
     failure = "compiler aborts"
     try:
         samples = [[sample] for sample in model.samples("calibration")]
-        kmodel = runner.compile(Job(fixed.SerializeToString(), samples))
+        kmodel = runner.compile(Handoff(fixed.SerializeToString(), samples))
         failure = "simulator aborts"
         return score(runner.simulate(kmodel, [x]), reference(model.path, x))
     except nnkit.VendorError:
         return failure
 
 
-def through_nnkit(model: ZooModel, x: np.ndarray) -> str:
-    samples = model.samples("calibration")
-    kmodel = nnkit.build_kmodel(model.path, x, calibration=samples, verify=False)
-    return score(kmodel.simulate(x), reference(model.path, x))
+def chosen(names: Sequence[str]) -> list[ZooModel]:
+    if DATA is None:
+        sys.exit(NO_DATA)
+    return [model for model in zoo() if not names or str(model) in names]
+
+
+def alone_rows(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    yield "Model", "nncase alone, dB"
+    for model in chosen(names):
+        yield str(model), alone(model, model.samples("evaluation")[0])
 
 
 def zoo_rows(names: Sequence[str]) -> Iterator[Sequence[str]]:
-    if DATA is None:
-        sys.exit(NO_DATA)
-    yield "Model", "nncase alone, dB", "through nnkit, dB"
-    for model in zoo():
-        if not names or str(model) in names:
-            x = model.samples("evaluation")[0]
-            yield str(model), alone(model, x), through_nnkit(model, x)
+    yield "Model", "kmodel", "program", "agreement", "least", "median", "build CPU s"
+    for model in chosen(names):
+        samples, photos = model.samples("calibration"), model.samples("evaluation")
+        wanted = [reference(model.path, x) for x in photos]
+        given = {"model": model.path, "example_inputs": samples[0], "calibration": samples}
+        program = nnkit.compile(target="k230", **given)
+        scores = [worst(program.run(x), want) for x, want in zip(photos, wanted, strict=True)]
+        kmodel, seconds = timed(functools.partial(nnkit.build_kmodel, verify=False, **given))
+        theirs, ours = kmodel.simulate(photos[0]), program.run(photos[0])
+        agreement = worst(ours, theirs)
+        yield (
+            str(model),
+            score(theirs, wanted[0]),
+            f"{scores[0]:.1f}",
+            "the same bits" if all(map(np.array_equal, ours, theirs)) else f"{agreement:.0f}",
+            *(f"{pick(scores):.1f}" for pick in (min, np.median)),
+            f"{seconds[0]:.0f}",
+        )
 
 
 def timed(call: Callable[[], Any]) -> tuple[Any, np.ndarray]:
@@ -94,7 +116,7 @@ def least_of(count: int, call: Callable[[], Any]) -> tuple[Any, np.ndarray]:
 
 def vendor_seconds(model: bytes, samples: Sequence[np.ndarray]) -> np.ndarray:
     runner = Runner(HOUR)
-    kmodel, compiling = timed(lambda: runner.compile(Job(model, [[x] for x in samples])))
+    kmodel, compiling = timed(lambda: runner.compile(Handoff(model, [[x] for x in samples])))
     return np.array([compiling, timed(lambda: runner.simulate(kmodel, samples[:1]))[1]])
 
 
@@ -119,7 +141,7 @@ def speed_rows(names: Sequence[str]) -> Iterator[Sequence[str]]:
 
 
 def main() -> None:
-    suites = {"zoo": zoo_rows, "speed": speed_rows}
+    suites = {"zoo": zoo_rows, "alone": alone_rows, "speed": speed_rows}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("suite", choices=suites)
     parser.add_argument("names", nargs="*", help="models; the default is all")

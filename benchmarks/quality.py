@@ -95,7 +95,7 @@ def peer_cell(model: ZooModel, method: str, score: Callable[[Run], str]) -> str:
 def nnkit_cells(model: ZooModel, score: Callable[[Run], str]) -> list[str]:
     samples = model.samples("calibration")
     build = functools.partial(
-        nnkit.compile, model.path, samples[0], target="k230", calibration=samples
+        nnkit.compile, model.path, samples[0], target="k230-ideal", calibration=samples
     )
     plain, int8 = build(precision="int8", **PLAIN), build(precision="int8")
     start = time.process_time()

@@ -1,11 +1,10 @@
 #include "base/kinds.h"
 
 #include <ctype.h>
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+
+#include "base/os.h"
 
 static const struct {
   const char *kind, *suffixes;  // each suffix is followed by a space
@@ -24,7 +23,7 @@ static const struct {
 // Traces end in .json too, so a scheme is told by how it starts.
 static bool names_scheme_format(const char *path) {
   char start[256] = {0};
-  FILE *file = fopen(path, "rb");
+  FILE *file = nnk_os_open(path, "rb");
   if (!file) return false;
   size_t size = fread(start, 1, sizeof start - 1, file);
   fclose(file);
@@ -56,9 +55,10 @@ static nnk_status expect_named(const char *path, const char *name, const char *k
 }
 
 nnk_status nnk_expect_kind(const char *path, const char *kind, nnk_diag *diag) {
-  struct stat info;
-  if (stat(path, &info) || !S_ISREG(info.st_mode) || info.st_size == 0) return NNK_OK;
+  nnk_file_info info;
+  if (!nnk_os_file_info(path, &info) || info.kind != NNK_FILE_REGULAR || info.bytes == 0)
+    return NNK_OK;
   NNK_TRY(expect_named(path, path, kind, diag));
-  char real[PATH_MAX];
-  return realpath(path, real) ? expect_named(path, real, kind, diag) : NNK_OK;
+  char real[NNK_PATH_BYTES];
+  return nnk_os_real_path(path, real) ? expect_named(path, real, kind, diag) : NNK_OK;
 }

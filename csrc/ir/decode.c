@@ -149,10 +149,10 @@ static nnk_status take_integer_weights(decoder *d, nnk_node *node) {
   float *values = NNK_NEW(&d->graph->arena, float, count);
   if (!values) return nnk_out_of_memory(d->diag);
   nnk_dense dense = nnk_dense_of(node, values);
-  nnk_lanes lanes = nnk_lanes_of(&dense, node->weights.axis);
+  nnk_around dims = nnk_around_axis(&dense, node->weights.axis);
   for (int64_t i = 0; i < count; i++)
-    values[i] = (float)nnk_get_integer(codes, dtype, i) *
-                node->weights.scales[i / lanes.inner % lanes.size];
+    values[i] =
+        (float)nnk_get_integer(codes, dtype, i) * node->weights.scales[i / dims.inner % dims.size];
   node->data = values;
   return NNK_OK;
 }

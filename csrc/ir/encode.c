@@ -38,13 +38,13 @@ static void put_expression(const nnk_expr *expr, nnk_bytes *out) {
 
 bool nnk_weight_codes(const nnk_node *constant, void *codes) {
   nnk_dense dense = nnk_dense_of(constant, constant->data);
-  nnk_lanes lanes = nnk_lanes_of(&dense, constant->weights.axis);
+  nnk_around dims = nnk_around_axis(&dense, constant->weights.axis);
   bool narrow = constant->weights.bits == 8, exact = true;
   float most = narrow ? INT8_MAX : INT16_MAX;
   const float *values = constant->data;
-  for (int64_t row = 0, i = 0; lanes.inner && row < lanes.outer * lanes.size; row++) {
-    float scale = constant->weights.scales[row % lanes.size];
-    for (int64_t end = i + lanes.inner; i < end; i++) {
+  for (int64_t row = 0, i = 0; dims.inner && row < dims.outer * dims.size; row++) {
+    float scale = constant->weights.scales[row % dims.size];
+    for (int64_t end = i + dims.inner; i < end; i++) {
       float code = fminf(fmaxf(rintf(values[i] / scale), -most - 1), most);
       exact &= code * scale == values[i];
       if (narrow)

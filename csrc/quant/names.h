@@ -17,5 +17,5 @@ void *nnk_name_index_find(const nnk_name_index *sorted,
 // The graph's nodes by the names of their tensors and ports, sorted.
 nnk_status nnk_name_tensors(const nnk_graph *graph, nnk_arena *arena, nnk_name_index *names,
                             nnk_diag *diag);
-// The model's own output: `node`, or what the image stage that ends in it reads.
+// The model's own output: `node`, or what the frame conversion that ends in it reads.
 nnk_node *nnk_inside_output(nnk_node *node);

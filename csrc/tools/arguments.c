@@ -22,7 +22,7 @@ static const char USAGE[] =
     "as NumPy's tofile writes them; a sample's file holds each input in turn.\n"
     "\n"
     "  -o, --output FILE          repeat it for each output of a program\n"
-    "  -t, --target NAME          cpu (the default), k230 or ethos-u65\n"
+    "  -t, --target NAME          cpu (the default), k230, k230-ideal or ethos-u65\n"
     "      --set FIGURE=VALUE     change a figure of the target, such as scratchpad_bytes\n"
     "      --shape NAME=1x3xHxW   fix an input's shape\n"
     "      --constant NAME=VALUE  fix an input to one value\n"

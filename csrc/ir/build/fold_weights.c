@@ -8,28 +8,28 @@ static nnk_dense element_scales(nnk_builder *b, nnk_arena *scratch, const nnk_no
   float *scales = nnk_check_memory(b, NNK_NEW(scratch, float, count));
   nnk_dense dense = nnk_dense_of(x, scales);
   if (!scales || !x->weights.bits) return dense;
-  nnk_lanes lanes = nnk_lanes_of(&dense, x->weights.axis);
-  for (int64_t row = 0; count && row < lanes.outer * lanes.size; row++)
-    nnk_repeat_element(scales + row * lanes.inner, &x->weights.scales[row % lanes.size], NNK_F32,
-                       lanes.inner);
+  nnk_around dims = nnk_around_axis(&dense, x->weights.axis);
+  for (int64_t row = 0; count && row < dims.outer * dims.size; row++)
+    nnk_repeat_element(scales + row * dims.inner, &x->weights.scales[row % dims.size], NNK_F32,
+                       dims.inner);
   return dense;
 }
 
 // One scale for each index along `axis`, or NULL if the scales also vary in some other way.
 static const float *scales_along(nnk_builder *b, const nnk_dense *each, int axis) {
-  nnk_lanes lanes = nnk_lanes_of(each, axis);
-  float *scales = nnk_check_memory(b, NNK_NEW(&b->graph->arena, float, lanes.size)), any = 1;
+  nnk_around dims = nnk_around_axis(each, axis);
+  float *scales = nnk_check_memory(b, NNK_NEW(&b->graph->arena, float, dims.size)), any = 1;
   const float *next = each->data;
   if (!scales || !nnk_dense_elements(each)) return NULL;
-  for (int64_t row = 0; row < lanes.outer * lanes.size; row++) {
-    float *scale = &scales[row % lanes.size];
-    for (int64_t i = 0; i < lanes.inner; i++, next++) {
+  for (int64_t row = 0; row < dims.outer * dims.size; row++) {
+    float *scale = &scales[row % dims.size];
+    for (int64_t i = 0; i < dims.inner; i++, next++) {
       if (*next == 0) continue;
       if (*scale != 0 && *scale != *next) return NULL;
       any = *scale = *next;
     }
   }
-  for (int64_t i = 0; i < lanes.size; i++)
+  for (int64_t i = 0; i < dims.size; i++)
     if (scales[i] == 0) scales[i] = any;
   return scales;
 }

@@ -34,14 +34,14 @@ static inline void copy_block(void *to, int64_t to_index, const void *from, int6
 
 static bool gather_valid(const nnk_host_args *args) {
   if (!indexing_valid(args)) return false;
-  nnk_lanes dims = nnk_lanes_of(args->inputs, args->parameters[0]);
+  nnk_around dims = nnk_around_axis(args->inputs, args->parameters[0]);
   return nnk_dense_elements(args->out) ==
          nnk_saturating_mul(dims.outer * dims.inner, nnk_dense_elements(&args->inputs[1]));
 }
 
 static nnk_status run_gather(const nnk_host_args *args) {
   const nnk_dense *x = args->inputs;
-  nnk_lanes dims = nnk_lanes_of(x, args->parameters[0]);
+  nnk_around dims = nnk_around_axis(x, args->parameters[0]);
   int64_t count = nnk_dense_elements(&args->inputs[1]), position = 0;
   size_t bytes = (size_t)dims.inner * nnk_dtype_size(x->dtype);
   for (int64_t outer = 0; outer < dims.outer; outer++)
@@ -75,7 +75,7 @@ static bool gather_elements_valid(const nnk_host_args *args) {
 
 static nnk_status run_gather_elements(const nnk_host_args *args) {
   const nnk_dense *x = args->inputs;
-  int64_t stride = nnk_lanes_of(x, args->parameters[0]).inner, index = 0, position = 0;
+  int64_t stride = nnk_around_axis(x, args->parameters[0]).inner, index = 0, position = 0;
   size_t bytes = nnk_dtype_size(x->dtype);
   nnk_host_walk walk = walk_indices(args);
   do {
@@ -99,7 +99,7 @@ static nnk_status run_scatter(const nnk_host_args *args) {
   const nnk_dense *x = args->inputs, *updates = x + 2, *out = args->out;
   nnk_combine how = (nnk_combine)args->parameters[1];
   memmove(out->data, x->data, (size_t)nnk_dense_elements(x) * nnk_dtype_size(x->dtype));
-  int64_t stride = nnk_lanes_of(x, args->parameters[0]).inner, position = 0;
+  int64_t stride = nnk_around_axis(x, args->parameters[0]).inner, position = 0;
   int64_t count = nnk_dense_elements(updates);
   nnk_host_walk walk = walk_indices(args);
   for (int64_t i = 0; i < count; i++, nnk_walk_next(&walk)) {

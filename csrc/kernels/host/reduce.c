@@ -69,7 +69,7 @@ static bool scan_valid(const nnk_host_args *args) {
 
 static nnk_status run_scan(const nnk_host_args *args) {
   const nnk_dense *x = args->inputs;
-  nnk_lanes dims = nnk_lanes_of(x, args->parameters[0]);
+  nnk_around dims = nnk_around_axis(x, args->parameters[0]);
   nnk_combine how = (nnk_combine)args->parameters[1];
   bool exclusive = args->parameters[2], reverse = args->parameters[3];
   for (int64_t outer = 0; outer < dims.outer; outer++)

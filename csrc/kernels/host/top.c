@@ -56,7 +56,7 @@ static void select_best(const line *l, int64_t size, int64_t k) {
 enum { BLOCK = 64 };
 
 // The best of each of `width` adjacent lines. Inlined with a constant width, it vectorizes.
-static inline __attribute__((always_inline)) void best_floats(const float *x, nnk_lanes dims,
+static inline __attribute__((always_inline)) void best_floats(const float *x, nnk_around dims,
                                                               int width, const line *order,
                                                               int64_t *out) {
   int32_t flip = order->largest ? 0 : -1, best[BLOCK], where[BLOCK];
@@ -72,7 +72,7 @@ static inline __attribute__((always_inline)) void best_floats(const float *x, nn
   for (int j = 0; j < width; j++) out[j] = where[j];
 }
 
-static void best_of_each_line(const float *x, nnk_lanes dims, const line *order, int64_t *out) {
+static void best_of_each_line(const float *x, nnk_around dims, const line *order, int64_t *out) {
   int64_t j = 0;
   for (; j + BLOCK <= dims.inner; j += BLOCK) best_floats(x + j, dims, BLOCK, order, out + j);
   for (; j < dims.inner; j++) best_floats(x + j, dims, 1, order, out + j);
@@ -88,7 +88,7 @@ static bool top_valid(const nnk_host_args *args) {
 
 static nnk_status run_top(const nnk_host_args *args) {
   const nnk_dense *x = args->inputs;
-  nnk_lanes dims = nnk_lanes_of(x, args->parameters[0]);
+  nnk_around dims = nnk_around_axis(x, args->parameters[0]);
   int64_t k = args->parameters[1];
   line l = {x, .stride = dims.inner, .largest = args->parameters[2], .last = args->parameters[3]};
   for (int64_t outer = 0; outer < dims.outer; outer++) {

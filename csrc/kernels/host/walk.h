@@ -24,13 +24,13 @@ static inline int64_t nnk_dense_elements(const nnk_dense *x) {
 }
 
 // A tensor seen as [outer, size, inner] about one axis.
-typedef struct nnk_lanes {
+typedef struct nnk_around {
   int64_t outer, size, inner;
-} nnk_lanes;
+} nnk_around;
 
-static inline nnk_lanes nnk_lanes_of(const nnk_dense *x, int64_t axis) {
-  return (nnk_lanes){nnk_dense_span(x, 0, (int)axis), x->shape[axis],
-                     nnk_dense_span(x, (int)axis + 1, x->rank)};
+static inline nnk_around nnk_around_axis(const nnk_dense *x, int64_t axis) {
+  return (nnk_around){nnk_dense_span(x, 0, (int)axis), x->shape[axis],
+                      nnk_dense_span(x, (int)axis + 1, x->rank)};
 }
 
 // Each of `arrays` broadcasts against `over`, as in NumPy.

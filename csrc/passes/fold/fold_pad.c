@@ -6,7 +6,7 @@ static nnk_status fold_pad(nnk_rewriter *rw, nnk_node *conv) {
   const nnk_node *padded = conv->inputs[0];
   if (!nnk_is(padded, pad) || nnk_has_grid(padded)) return NNK_OK;
   if (padded->keep_float != conv->keep_float) {
-    return nnk_decline(rw, padded, "only one of it and its reader belongs to an image stage");
+    return nnk_decline(rw, padded, "only one of it and its reader belongs to a frame conversion");
   }
   const nnk_pad_attrs *pad = &padded->attrs.pad;
   if (pad->mode != NNK_PAD_CONSTANT || pad->value != 0) {

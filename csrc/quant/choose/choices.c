@@ -12,7 +12,7 @@ typedef struct match {
   nnk_node *last, *layer;  // among the nodes that came from an ONNX node of that name
 } match;
 
-// Image stages are left out, so that a scheme names the same tensors with them and without.
+// Frame conversions are left out, so that a scheme names the same tensors with them and without.
 static bool is_listed(const nnk_node *node) { return !nnk_is_known(node) && !node->keep_float; }
 
 // A tensor that the model has no name for goes by its origin and its place among the results.

@@ -10,7 +10,7 @@ enum { MOST_TRIAL_SAMPLES = 32, MOST_KEPT_VALUES = 1 << 16 };
 
 static const double trial_work = 1e11;
 
-// Judges the last float32 tensors: those before any cast, arg-max or image stage at the end.
+// Judges the last float32 tensors: those before any cast, arg-max or frame conversion at the end.
 nnk_status nnk_find_judged(nnk_quantizer *q) {
   int64_t affordable = (int64_t)fmin(fmax(trial_work / (q->work + 1), 2), MOST_TRIAL_SAMPLES);
   q->trial_count = nnk_min(affordable, q->samples.count);

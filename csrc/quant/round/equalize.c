@@ -14,22 +14,22 @@
 static const double free_threshold = 0.9, costly_threshold = 0.35;
 static const double most_gain = 4096;
 
-// A channel of a source.
-typedef struct strand {
+// Its gain is that of every channel that it passes into.
+typedef struct source_channel {
   nnk_range reach;
   double gain;
   bool pinned;  // something on its way cannot take a gain
-} strand;
+} source_channel;
 
 // A channel of any member.
-typedef struct lane {
-  strand *strand;
+typedef struct channel {
+  source_channel *source;
   const nnk_channel *seen;
-} lane;
+} channel;
 
 typedef struct member {
   nnk_node *node;
-  lane *lanes;
+  channel *channels;
   int64_t count;
   bool is_source, costs_a_step;
   struct member *grid_owner;  // the nearest rounded member, itself included
@@ -42,8 +42,8 @@ typedef struct member {
 typedef struct equalizer {
   nnk_quantizer *q;
   nnk_arena arena;
-  member **members;  // by node id
-  strand unscaled;   // for channels that come from no source
+  member **members;         // by node id
+  source_channel unscaled;  // for channels that come from no source
 } equalizer;
 
 static member *leader_of(member *m) {
@@ -52,15 +52,15 @@ static member *leader_of(member *m) {
 }
 
 static void pin(const member *m) {
-  for (int64_t c = 0; m && c < m->count; c++) m->lanes[c].strand->pinned = true;
+  for (int64_t c = 0; m && c < m->count; c++) m->channels[c].source->pinned = true;
 }
 
 static member *add_member(equalizer *e, nnk_node *node) {
   member *m = NNK_NEW(&e->arena, member, 1);
   int64_t count = node->shape.dims[nnk_notes_of(e->q, node)->axis];
-  lane *lanes = NNK_NEW(&e->arena, lane, count);
-  if (!m || !lanes) return NULL;
-  *m = (member){.node = node, .lanes = lanes, .count = count, .grid_owner = m, .leader = m};
+  channel *channels = NNK_NEW(&e->arena, channel, count);
+  if (!m || !channels) return NULL;
+  *m = (member){.node = node, .channels = channels, .count = count, .grid_owner = m, .leader = m};
   return e->members[node->id] = m;
 }
 
@@ -72,16 +72,16 @@ static nnk_status add_source(equalizer *e, nnk_node *node) {
     return NNK_OK;
   }
   member *m = add_member(e, node);
-  strand *strands = m ? NNK_NEW(&e->arena, strand, m->count) : NULL;
-  if (!strands) return nnk_out_of_memory(e->q->diag);
+  source_channel *sources = m ? NNK_NEW(&e->arena, source_channel, m->count) : NULL;
+  if (!sources) return nnk_out_of_memory(e->q->diag);
   m->is_source = true;
   m->costs_a_step = costs_a_step;
   for (int64_t c = 0; c < m->count; c++) {
     const nnk_channel *seen = notes->channels ? &notes->channels[c] : NULL;
-    strands[c] = (strand){.gain = 1, .pinned = !seen && !notes->choice.gains};
-    m->lanes[c] = (lane){&strands[c], seen};
+    sources[c] = (source_channel){.gain = 1, .pinned = !seen && !notes->choice.gains};
+    m->channels[c] = (channel){&sources[c], seen};
     if (seen)
-      strands[c].reach = nnk_channel_range(seen, (nnk_coverage){e->q->reach, .unseen = true});
+      sources[c].reach = nnk_channel_range(seen, (nnk_coverage){e->q->reach, .unseen = true});
   }
   return NNK_OK;
 }
@@ -100,18 +100,19 @@ static nnk_status add_passage(equalizer *e, nnk_node *node) {
   bool sliced = nnk_is(node, slice), joined = nnk_is(node, concat);
   int64_t start = sliced ? node->attrs.slice.start[notes->axis] : 0;
   int64_t step = sliced ? node->attrs.slice.step[notes->axis] : 1;
-  lane *to = m->lanes;
+  channel *to = m->channels;
   for (int i = 0; i < node->input_count; i++) {
     member *from = passed_input(e, node, i);
     int64_t count = joined ? node->inputs[i]->shape.dims[notes->axis] : m->count;
     for (int64_t c = 0; c < count; c++) {
-      *to++ = from ? from->lanes[start + c * step] : (lane){&e->unscaled};
+      *to++ = from ? from->channels[start + c * step] : (channel){&e->unscaled};
     }
     if (!from) continue;
     leader_of(from)->leader = leader_of(m);
     if (!notes->rounded) m->grid_owner = from->grid_owner;
   }
-  for (int64_t c = 0; notes->channels && c < m->count; c++) m->lanes[c].seen = &notes->channels[c];
+  for (int64_t c = 0; notes->channels && c < m->count; c++)
+    m->channels[c].seen = &notes->channels[c];
   return NNK_OK;
 }
 
@@ -155,9 +156,9 @@ static nnk_status find_families(equalizer *e) {
 
 // ---- The noise that a family's readers get
 
-static double gain_at(const member *m, int64_t c) { return m->lanes[c].strand->gain; }
+static double gain_at(const member *m, int64_t c) { return m->channels[c].source->gain; }
 
-static nnk_range seen_range(const equalizer *e, const lane *l) {
+static nnk_range seen_range(const equalizer *e, const channel *l) {
   return l->seen ? nnk_channel_range(l->seen, (nnk_coverage){e->q->reach, .unseen = true})
                  : (nnk_range){0, 0};
 }
@@ -166,7 +167,7 @@ static void find_steps(const equalizer *e, member *family) {
   FOR_MEMBERS(m, family) {
     nnk_range range = {0, 0};
     for (int64_t c = 0; c < m->count; c++) {
-      nnk_range seen = seen_range(e, &m->lanes[c]);
+      nnk_range seen = seen_range(e, &m->channels[c]);
       double gain = gain_at(m, c);
       range = nnk_range_union(range, (nnk_range){seen.low * gain, seen.high * gain});
     }
@@ -195,7 +196,7 @@ static double layer_noise(const equalizer *e, const member *m, const nnk_node *l
     double squares = 0, largest = 0, power = 0;
     for (int64_t c = 0; c < layout.inputs; c++) {
       double gain = gain_at(m, first + c), inverse = 1 / gain;
-      const nnk_channel *seen = m->lanes[first + c].seen;
+      const nnk_channel *seen = m->channels[first + c].seen;
       power += seen ? seen->power * gain * gain : 0;
       for (int64_t t = 0; t < layout.taps; t++) {
         double weight = weights[(c * layout.taps + t) * layout.column_stride] * inverse;
@@ -239,7 +240,7 @@ static nnk_status allow_for_quiet_channels(equalizer *e, const member *source) {
   nnk_range all = {0, 0};
   int64_t count = 0;
   for (int64_t c = 0; c < source->count; c++) {
-    nnk_range reach = source->lanes[c].strand->reach;
+    nnk_range reach = source->channels[c].source->reach;
     all = nnk_range_union(all, reach);
     if (nnk_width(reach) > 0) widths[count++] = nnk_width(reach);
   }
@@ -247,14 +248,14 @@ static nnk_status allow_for_quiet_channels(equalizer *e, const member *source) {
   qsort(widths, (size_t)count, sizeof *widths, by_size);
   double share = widths[(count - 1) / 2] / 4 / nnk_width(all);
   for (int64_t c = 0; c < source->count; c++) {
-    nnk_range *reach = &source->lanes[c].strand->reach;
+    nnk_range *reach = &source->channels[c].source->reach;
     if (nnk_width(*reach) == 0) *reach = all;
     *reach = nnk_range_union(*reach, (nnk_range){all.low * share, all.high * share});
   }
   return NNK_OK;
 }
 
-static double gain_to_fill(const strand *s, nnk_range room) {
+static double gain_to_fill(const source_channel *s, nnk_range room) {
   if (s->pinned || nnk_width(s->reach) == 0) return 1;
   double gain = most_gain;
   if (s->reach.low < 0) gain = fmin(gain, room.low / s->reach.low);
@@ -266,7 +267,7 @@ static double gain_to_fill(const strand *s, nnk_range room) {
 static void set_gains(member *family, nnk_range room, double strength) {
   FOR_MEMBERS(m, family) {
     for (int64_t c = 0; m->is_source && c < m->count; c++) {
-      m->lanes[c].strand->gain = (float)pow(gain_to_fill(m->lanes[c].strand, room), strength);
+      m->channels[c].source->gain = (float)pow(gain_to_fill(m->channels[c].source, room), strength);
     }
   }
 }
@@ -276,8 +277,8 @@ static nnk_range choose_room(const equalizer *e, member *family) {
   nnk_range all = {0, 0};
   FOR_MEMBERS(m, family) {
     for (int64_t c = 0; c < m->count; c++) {
-      const lane *l = &m->lanes[c];
-      all = nnk_range_union(all, l->strand->reach);
+      const channel *l = &m->channels[c];
+      all = nnk_range_union(all, l->source->reach);
       all = nnk_range_union(all, seen_range(e, l));
     }
   }
@@ -336,7 +337,7 @@ static bool take_chosen_gains(const equalizer *e, member *family) {
     chosen |= choice->gains || nnk_choice_has_range(choice);
     if (!m->is_source || !choice->gains) continue;
     for (int64_t c = 0; (int64_t)choice->gain_count == m->count && c < m->count; c++) {
-      if (!m->lanes[c].strand->pinned) m->lanes[c].strand->gain = choice->gains[c];
+      if (!m->channels[c].source->pinned) m->channels[c].source->gain = choice->gains[c];
     }
   }
   return chosen;
@@ -372,7 +373,7 @@ static nnk_status find_gains(equalizer *e) {
 
 nnk_status nnk_equalize(nnk_quantizer *q) {
   equalizer e = {.q = q, .arena = nnk_arena_make(q->arena.allocator)};
-  e.unscaled = (strand){.gain = 1, .pinned = true};
+  e.unscaled = (source_channel){.gain = 1, .pinned = true};
   nnk_status status = find_gains(&e);
   nnk_arena_release(&e.arena);
   NNK_TRY(status);

@@ -96,9 +96,9 @@ nnk_resample nnk_resample_of(const nnk_node *node) {
 // A tensor is [outer, rows, middle, columns, channels]; this is its image at one outer and middle.
 static nnk_tile image_of(const nnk_resample_attrs *r, const nnk_dense *x, int64_t outer,
                          int64_t middle) {
-  nnk_lanes rows = nnk_lanes_of(x, r->axes[0]);
-  nnk_lanes columns =
-      r->axis_count == 2 ? nnk_lanes_of(x, r->axes[1]) : (nnk_lanes){1, 1, rows.inner};
+  nnk_around rows = nnk_around_axis(x, r->axes[0]);
+  nnk_around columns =
+      r->axis_count == 2 ? nnk_around_axis(x, r->axes[1]) : (nnk_around){1, 1, rows.inner};
   float *data =
       (float *)x->data + outer * rows.size * rows.inner + middle * columns.size * columns.inner;
   ptrdiff_t size = sizeof(float);

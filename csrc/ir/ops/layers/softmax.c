@@ -9,20 +9,20 @@ static nnk_status infer(nnk_graph *graph, nnk_node *node, nnk_diag *diag) {
   return nnk_expect_axis(node, node->attrs.along.axis, diag);
 }
 
-static void softmax_line(const float *x, float *out, nnk_lanes lanes, bool logarithm) {
-  int64_t end = lanes.size * lanes.inner;
+static void softmax_line(const float *x, float *out, nnk_around dims, bool logarithm) {
+  int64_t end = dims.size * dims.inner;
   double most = -INFINITY, sum = 0;
-  for (int64_t i = 0; i < end; i += lanes.inner) most = fmax(most, x[i]);
-  for (int64_t i = 0; i < end; i += lanes.inner) sum += exp(x[i] - most);
-  for (int64_t i = 0; i < end; i += lanes.inner)
+  for (int64_t i = 0; i < end; i += dims.inner) most = fmax(most, x[i]);
+  for (int64_t i = 0; i < end; i += dims.inner) sum += exp(x[i] - most);
+  for (int64_t i = 0; i < end; i += dims.inner)
     out[i] = (float)(logarithm ? x[i] - most - log(sum) : exp(x[i] - most) / sum);
 }
 
 static nnk_status evaluate(const nnk_evaluation *e) {
-  nnk_lanes lanes = nnk_lanes_of(e->out, e->node->attrs.along.axis);
-  for (int64_t line = 0; line < lanes.outer * lanes.inner; line++) {
-    int64_t start = line / lanes.inner * lanes.size * lanes.inner + line % lanes.inner;
-    softmax_line((const float *)e->inputs->data + start, (float *)e->out->data + start, lanes,
+  nnk_around dims = nnk_around_axis(e->out, e->node->attrs.along.axis);
+  for (int64_t line = 0; line < dims.outer * dims.inner; line++) {
+    int64_t start = line / dims.inner * dims.size * dims.inner + line % dims.inner;
+    softmax_line((const float *)e->inputs->data + start, (float *)e->out->data + start, dims,
                  e->node->attrs.along.logarithm);
   }
   return NNK_OK;
