@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "passes/match.h"
+#include "quant/layer.h"
+#include "runtime/ports/screen.h"
 #include "runtime/stage.h"
 #include "tiling/schedule.h"
 
@@ -161,10 +164,11 @@ nnk_status nnk_attach_plan(nnk_program *program, const nnk_vendor *vendor, const
   const nnk_layer *tiled = program->layers.items;
   int64_t tiled_count = program->layers.count;
   memset(&program->layers, 0, sizeof program->layers);
-  bool made = true;
+  program->input_ranges = NNK_NEW(&program->arena, nnk_input_range, program->inputs.count);
+  bool made = program->input_ranges != NULL;
   for (int64_t i = 0; made && i < plan->layers.count; i++)
     made = add_layer(program, vendor, plan, i);
-  if (!plan->layers.count && tiled_count) made = add_idle_layer(program, tiled[0]);
+  if (made && !plan->layers.count && tiled_count) made = add_idle_layer(program, tiled[0]);
   nnk_arena scratch = nnk_arena_make(program->arena.allocator);
   made = made && move_stages(program, plan, tiled, tiled_count, &scratch);
   nnk_arena_release(&scratch);
@@ -174,6 +178,24 @@ nnk_status nnk_attach_plan(nnk_program *program, const nnk_vendor *vendor, const
   return made ? NNK_OK : nnk_out_of_memory(diag);
 }
 
+static bool hands_on_values(const nnk_node *node) {
+  bool copies = nnk_is(node, cast) || (nnk_is(node, map) && node->expr->step_count == 0);
+  return node->input_count == 1 && (copies || nnk_moves_values(node));
+}
+
+static nnk_status note_input_ranges(nnk_program *program, const nnk_graph *graph, nnk_diag *diag) {
+  nnk_input_range *by_id = NNK_NEW(&program->arena, nnk_input_range, graph->id_count);
+  if (!by_id) return nnk_out_of_memory(diag);
+  for (const nnk_node *node = graph->last; node; node = node->previous) {
+    if (nnk_has_grid(node)) by_id[node->id] = nnk_range_held(node->grid);
+    if (hands_on_values(node) && by_id[node->id].low < by_id[node->id].high)
+      by_id[node->inputs[0]->id] = by_id[node->id];
+  }
+  for (int64_t i = 0; i < graph->inputs.count; i++)
+    program->input_ranges[i] = by_id[graph->inputs.items[i].node->id];
+  return NNK_OK;
+}
+
 nnk_status nnk_plan_program(nnk_program *program, const nnk_vendor *vendor, const nnk_graph *graph,
                             nnk_diag *diag) {
   nnk_graph *copy = NULL;
@@ -181,6 +203,7 @@ nnk_status nnk_plan_program(nnk_program *program, const nnk_vendor *vendor, cons
   nnk_plan plan = {.arena = nnk_arena_make(program->arena.allocator)};
   nnk_status status = vendor->plan(copy, &program->target, &plan, diag);
   if (status == NNK_OK) status = nnk_attach_plan(program, vendor, &plan, diag);
+  if (status == NNK_OK) status = note_input_ranges(program, graph, diag);
   nnk_arena_release(&plan.arena);
   nnk_graph_destroy(copy);
   return status;

@@ -193,7 +193,7 @@ static nnk_status reach_quality(nnk_quantizer *q) {
   // The margin is for the mean: one sample need only reach min_psnr.
   q->slack = margin(q) > 0 ? pow(10, margin(q) / 10) : 1 / NNK_LEAST_SAMPLE_SHARE;
   nnk_trial_error error;
-  q->remedies = q->arithmetic ? q->arithmetic->first_remedies : 0;
+  q->remedies = q->arithmetic && q->samples.count > 0 ? q->arithmetic->first_remedies : 0;
   NNK_TRY(nnk_best_attempt(q, goal, &error));
   if (q->samples.count == 0) return NNK_OK;
   NNK_TRY(nnk_refine_ranges(q, &error));

@@ -31,3 +31,7 @@ nnk_status nnk_graph_choices(const nnk_graph *graph, nnk_arena *arena, nnk_choic
 // For other nodes, low is above high.
 nnk_status nnk_measure_ranges(const nnk_graph *graph, const nnk_samples *samples,
                               const nnk_env *env, float *low, float *high, nnk_diag *diag);
+
+// Runs the graph on every sample, for the errors that a run would raise.
+nnk_status nnk_rehearse(const nnk_graph *graph, const nnk_samples *samples, const nnk_env *env,
+                        nnk_diag *diag);

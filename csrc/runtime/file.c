@@ -107,6 +107,8 @@ void nnk_program_encode(const nnk_program *program, const void *attachment, size
   nnk_put_record(out, &program->sizes, planned ? sizeof(nnk_sizes) : offsetof(nnk_sizes, planned));
   put_ports(out, program->inputs.items, program->inputs.count);
   put_ports(out, program->outputs.items, program->outputs.count);
+  for (int64_t i = 0; planned && i < program->inputs.count; i++)
+    nnk_put_record(out, &program->input_ranges[i], sizeof(nnk_input_range));
   nnk_put_integer(out, program->layers.count);
   for (int64_t i = 0; i < program->layers.count; i++)
     put_layer(out, &program->layers.items[i], planned);
@@ -141,6 +143,14 @@ static nnk_status take_ports(nnk_reader *in, nnk_program *program, bool output, 
     nnk_tensor_info port = {name, (nnk_dtype)record.dtype, (int)record.rank, record.shape};
     NNK_TRY(nnk_program_add_port(program, output, port, diag));
   }
+  return NNK_OK;
+}
+
+static nnk_status take_input_ranges(nnk_reader *in, nnk_program *program, nnk_diag *diag) {
+  program->input_ranges = NNK_NEW(&program->arena, nnk_input_range, program->inputs.count);
+  if (!program->input_ranges) return nnk_out_of_memory(diag);
+  for (int64_t i = 0; i < program->inputs.count; i++)
+    nnk_take_record(in, &program->input_ranges[i], sizeof(nnk_input_range));
   return NNK_OK;
 }
 
@@ -227,6 +237,7 @@ static nnk_status take_program(nnk_reader *in, nnk_program *program, nnk_diag *d
   nnk_take_record(in, &program->sizes, sizeof program->sizes);
   NNK_TRY(take_ports(in, program, false, diag));
   NNK_TRY(take_ports(in, program, true, diag));
+  if (program->sizes.planned) NNK_TRY(take_input_ranges(in, program, diag));
   for (int64_t left = nnk_take_count(in); left > 0; left--) NNK_TRY(take_layer(in, program, diag));
   for (int64_t left = nnk_take_count(in); left > 0; left--) NNK_TRY(take_group(in, program, diag));
   size_t size = 0;

@@ -154,11 +154,17 @@ typedef struct nnk_sizes {  // a record, in bytes
   int64_t planned_footprint;  // in DRAM: the vendor's file, and the most tensors at once
 } nnk_sizes;
 
+// What a quantized input can hold; both are 0 if that is not known.
+typedef struct nnk_input_range {  // a record
+  double low, high;
+} nnk_input_range;
+
 struct nnk_program {
   nnk_arena arena;  // holds the program itself
   nnk_target target;
   nnk_sizes sizes;
   NNK_LIST(nnk_tensor_info) inputs, outputs;
+  nnk_input_range *input_ranges;  // of a planned program, whose stages do not show them
   NNK_LIST(nnk_layer) layers;
   NNK_LIST(nnk_group) groups;
   unsigned char *constants;

@@ -28,7 +28,7 @@ def samples(rng):
 
 @pytest.fixture
 def program(model, samples):
-    return nnkit.compile(model, calibration=samples, precision="int8", target="k230")
+    return nnkit.compile(model, calibration=samples, precision="int8", target="k230-ideal")
 
 
 @pytest.mark.parametrize("count", [1, 3])

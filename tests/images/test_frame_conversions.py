@@ -147,7 +147,7 @@ def test_frames_and_tensors_are_told_apart(frame):
         (lambda: nnkit.compile(halving("2,3,8,12"), preprocess=RGB), "one picture at a time"),
         (lambda: nnkit.compile(model, postprocess={"out": RGB}), "no output 'out'.*'y'"),
         (lambda: nnkit.compile(model, preprocess={0: RGB}), "by name"),
-        (lambda: nnkit.compare(model, nnkit.compile(model), x), "a Program, then its model"),
+        (lambda: nnkit.compare(model, nnkit.compile(model), x), "a KModel, then its model"),
     ):
         with pytest.raises(nnkit.InputError, match=advice):
             call()

@@ -358,7 +358,10 @@ def test_a_lossy_format_keeps_what_quantizing_kept(name, folder):
 def test_calibrating_and_comparing_on_a_folder(folder):
     spec = ImageSpec("nv12", size=(48, 64))
     graph = nnkit.quantize(ENHANCER, calibration=folder, preprocess=spec, postprocess=spec)
-    program, frame = nnkit.compile(graph, target="k230"), image.read(folder / "plain.png", spec)
+    program, frame = (
+        nnkit.compile(graph, target="k230-ideal"),
+        image.read(folder / "plain.png", spec),
+    )
     (got,) = program.simulate(frame).outputs
     np.testing.assert_array_equal(nnkit.compile(graph).run(frame)[0], got)
     want = image.to_frame(reference(ENHANCER, image.to_tensor(frame, spec))[0], spec)

@@ -55,7 +55,7 @@ def convolve(x, x_grid, weights, bias, out_scale=1.0, weight_bits=8):
     return sums.astype(F) * (sum_scales / float(out_scale)).astype(F)
 
 
-@pytest.mark.parametrize("target", ["cpu", "k230"])
+@pytest.mark.parametrize("target", ["cpu", "k230-ideal"])
 @pytest.mark.parametrize(("precision", "weight_bits"), [("int8", 8), ("int16", 8), ("int8", 16)])
 def test_a_residual_gated_block_has_the_documented_bits(precision, weight_bits, target, rng):
     model = net(

@@ -37,7 +37,7 @@ def target():
     try:
         return nnkit.Target.get("k230-ideal")
     except nnkit.Error:
-        return nnkit.Target.get("k230")
+        return nnkit.Target.get("k230-ideal")
 
 
 @pytest.mark.skipif(DATA is None, reason=NO_DATA)

@@ -56,7 +56,9 @@ def test_the_parts_of_a_concat_share_its_grid(rng):
 
 def test_uneven_channels_are_evened_out_for_free(rng):
     model, samples = three_layers(rng, uneven=100), pictures(rng, 12)
-    evened, uneven = (int8(model, samples[:8], equalize=on, target="k230") for on in (True, False))
+    evened, uneven = (
+        int8(model, samples[:8], equalize=on, target="k230-ideal") for on in (True, False)
+    )
     assert closeness(evened, model, samples[8:]) > closeness(uneven, model, samples[8:]) + 15
     assert evened.estimate().cycles == uneven.estimate().cycles
 
@@ -159,13 +161,13 @@ def test_attention_keeps_small_probabilities_and_survives_a_mask(rng):
         mask=np.where(np.arange(600) < 590, 0, -1e9),
     )
     samples = [rng.normal(size=(1, 600, 8)).astype("f") for _ in range(3)]
-    program = int8(model, samples, target="k230")
+    program = int8(model, samples, target="k230-ideal")
     assert program.scheme["p"].bits == 16
     assert all(layer.engine != "host" for layer in program.layers)
     assert closeness(program, model, samples) > 45
 
 
-@pytest.mark.parametrize("target", ["cpu", "k230", "ethos-u65"])
+@pytest.mark.parametrize("target", ["cpu", "k230-ideal", "ethos-u65"])
 def test_auto_reaches_the_goal_within_the_targets_rules(target, rng):
     model, samples = three_layers(rng), pictures(rng, 24)
     narrow = int8(model, samples[:16], target=target)
@@ -177,7 +179,7 @@ def test_auto_reaches_the_goal_within_the_targets_rules(target, rng):
 
 def test_auto_widens_only_what_hurts(rng):
     model, samples = three_layers(rng, uneven=30), pictures(rng, 8)
-    options = {"calibration": samples, "equalize": False, "target": "k230"}
+    options = {"calibration": samples, "equalize": False, "target": "k230-ideal"}
     assert rounded(nnkit.compile(model, min_psnr=32, **options)) == {"x": 8, "a": 16, "b": 8}
     assert set(rounded(nnkit.compile(model, min_psnr=5, **options)).values()) == {8}
 
@@ -187,14 +189,14 @@ def test_auto_widens_weights_where_they_are_the_trouble(rng):
     weights[:, 0] *= 300  # on a channel that is always black
     model = net(IMAGE, "y = Conv(x, w)", w=weights)
     samples = [x * np.float32([0, 1, 1])[:, None, None] for x in pictures(rng, 4)]
-    program = nnkit.compile(model, calibration=samples, target="k230")
+    program = nnkit.compile(model, calibration=samples, target="k230-ideal")
     assert [layer.precision for layer in program.layers if layer.macs] == ["int8w16"]
     assert closeness(program, model, samples) > 50
 
 
 def test_a_target_without_sixteen_bits_gets_none(rng):
     target = dataclasses.replace(
-        nnkit.Target.get("k230"), int16_activations=False, int16_weights=False
+        nnkit.Target.get("k230-ideal"), int16_activations=False, int16_weights=False
     )
     model, samples = three_layers(rng), pictures(rng, 2)
     program = nnkit.compile(model, calibration=samples, min_psnr=90, target=target)
@@ -258,8 +260,11 @@ def test_a_wish_that_a_quantized_model_ignores_is_reported(call, wish, rng, capl
 
 def test_an_uncalibrated_program_has_the_costs_of_a_calibrated_one(rng):
     model, samples = three_layers(rng), pictures(rng, 2)
-    blind = nnkit.compile(model, precision="int8", target="k230")
-    assert blind.estimate().cycles == int8(model, samples, target="k230", **PLAIN).estimate().cycles
+    blind = nnkit.compile(model, precision="int8", target="k230-ideal")
+    assert (
+        blind.estimate().cycles
+        == int8(model, samples, target="k230-ideal", **PLAIN).estimate().cycles
+    )
     with pytest.raises(nnkit.InputError, match="calibration"):
         blind.run(samples[0])
 
@@ -327,10 +332,10 @@ def test_odd_models_quantize_and_give_the_same_bits_everywhere(name, precision, 
         ones=np.ones(32),
     )
     samples = pictures(rng, 3)
-    graph = nnkit.quantize(model, calibration=samples, precision=precision, target="k230")
+    graph = nnkit.quantize(model, calibration=samples, precision=precision, target="k230-ideal")
     program = nnkit.compile(graph)
     assert closeness(program, model, samples) > 38
-    small = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=4096)
+    small = dataclasses.replace(nnkit.Target.get("k230-ideal"), scratchpad_bytes=4096)
     simulated = nnkit.compile(graph, target=small).simulate(samples[0])
     np.testing.assert_array_equal(simulated.outputs[0], program.run(samples[0])[0])
 
@@ -410,7 +415,7 @@ def test_random_models_keep_their_function_and_their_scheme(seed):
 @pytest.mark.parametrize("model", zoo("enhance"), ids=str)
 def test_pretrained_enhancers_reach_40_db_on_unseen_photos(model):
     samples = model.samples("calibration")
-    program = nnkit.compile(model.path, samples[0], calibration=samples, target="k230")
+    program = nnkit.compile(model.path, samples[0], calibration=samples, target="k230-ideal")
     scores = [
         model.picture_psnr(program.run(x)[0], reference(model.path, x)[0])
         for x in model.samples("evaluation")

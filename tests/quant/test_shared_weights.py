@@ -57,7 +57,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("target", ["cpu", "k230"])
+@pytest.mark.parametrize("target", ["cpu", "k230-ideal"])
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 @pytest.mark.parametrize("name", MODELS)
 def test_shared_weights_are_stored_once(name, precision, target, rng, tmp_path):
@@ -74,6 +74,14 @@ def test_shared_weights_are_stored_once(name, precision, target, rng, tmp_path):
         assert psnr(got[0], want[0]) > 35
     else:
         assert_close(got, want, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["lstm", "gemm", "conv"])
+def test_the_k230_stores_shared_weights_once_too(name, rng, tmp_path):
+    model, x = MODELS[name](rng)
+    program = nnkit.compile(model, target="k230", calibration=[x], precision="int8")
+    program.save(tmp_path / "model.nnk", strip=True)
+    assert (tmp_path / "model.nnk").stat().st_size < 0.8 * model.ByteSize()
 
 
 def test_a_float_layer_keeps_exact_weights_beside_quantized_ones(rng):

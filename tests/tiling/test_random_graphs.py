@@ -20,7 +20,7 @@ GOALS = ("time", "traffic", "memory")
 def small_npu(seed):
     rng = np.random.default_rng(seed)
     return dataclasses.replace(
-        nnkit.Target.get("k230"),
+        nnkit.Target.get("k230-ideal"),
         scratchpad_bytes=int(2 ** rng.uniform(10, 17)),
         max_pool_width=int(rng.integers(2, 9)),
         max_pool_area=int(rng.integers(2, 30)),
@@ -59,7 +59,7 @@ def test_float_matches_onnxruntime(seed):
     divided = nnkit.compile(model, target=slow_cpu(seed))
     assert_close(divided.run(inputs, threads=2 + seed % 6), want, 3e-4)
     assert_same_bits(divided.run(inputs, threads=2 + seed % 6), divided.run(inputs, threads=1))
-    for target in ("k230", "ethos-u65", small_npu(seed)):
+    for target in ("k230-ideal", "ethos-u65", small_npu(seed)):
         assert_close(simulated(model, inputs, target, seed), want, 3e-4)
 
 
@@ -70,7 +70,7 @@ def test_quantized_bits_do_not_depend_on_the_tiling(seed):
     graph = nnkit.quantize(
         model, calibration=[inputs], precision=precision, min_psnr=1, rounding="nearest"
     )
-    untiled = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=2**28)
+    untiled = dataclasses.replace(nnkit.Target.get("k230-ideal"), scratchpad_bytes=2**28)
     want = nnkit.compile(graph, target=untiled).run(inputs)
     assert_same_bits(nnkit.compile(graph).run(inputs, threads=2), want)
     divided = nnkit.compile(graph, target=slow_cpu(seed))

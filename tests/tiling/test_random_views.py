@@ -81,5 +81,5 @@ def test_layers_read_nested_views(seed):
     program = nnkit.compile(model)
     program.run({name: x + 1 for name, x in inputs.items()})  # must leave nothing behind
     assert_close(program.run(inputs, threads=2), want, 3e-4)
-    small = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=6000)
+    small = dataclasses.replace(nnkit.Target.get("k230-ideal"), scratchpad_bytes=6000)
     assert_close(nnkit.compile(model, target=small).simulate(inputs).outputs, want, 3e-4)

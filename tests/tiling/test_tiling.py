@@ -13,7 +13,7 @@ import nnkit
 import vela
 from support import ROOT, assert_close, parse, psnr, reference, se_input
 
-K230 = nnkit.Target.get("k230")
+K230 = nnkit.Target.get("k230-ideal")
 SE_SHAPES = [(1, 32, 1, 1), (1, 32, 16, 17), (2, 20, 97, 131), (1, 8, 3, 70001), (1, 8, 540, 960)]
 
 
@@ -35,9 +35,9 @@ def one_layer(op, shape, *constants, **attributes):
 def test_se_block_matches_torch_at_any_size(se_block, shape):
     block, x = se_block(shape[1]), se_input(shape)
     want = block(torch.from_numpy(x)).numpy()
-    assert_close(nnkit.compile(block, x, target="k230").simulate(x).outputs, [want], 2e-5)
+    assert_close(nnkit.compile(block, x, target="k230-ideal").simulate(x).outputs, [want], 2e-5)
     graph = nnkit.quantize(block, x, calibration=[x], precision="int8")
-    program = nnkit.compile(graph, target="k230")
+    program = nnkit.compile(graph, target="k230-ideal")
     result = program.simulate(x)
     np.testing.assert_array_equal(result.outputs[0], nnkit.compile(graph).run(x)[0])
     assert psnr(result.outputs[0], want) > 46 and on_npu(program)
@@ -49,7 +49,7 @@ def test_a_global_pool_counts_every_pixel_once_past_32_bits():
     x[..., -1, :] = x[..., -1] = 0
     model = one_layer("GlobalAveragePool", x.shape)
     for options in ({}, {"calibration": [x], "precision": "int8"}):
-        (mean,) = nnkit.compile(model, target="k230", **options).simulate(x).outputs
+        (mean,) = nnkit.compile(model, target="k230-ideal", **options).simulate(x).outputs
         assert mean.item() == pytest.approx(x.mean(dtype=np.float64), abs=2e-5)
 
 
@@ -93,7 +93,7 @@ def test_a_fallback_gives_the_rule_with_its_numbers(target, reason, rng):
     assert_close(program.simulate(x).outputs, reference(model, x), 1e-5)
 
 
-@pytest.mark.parametrize("target", ["cpu", "k230"])
+@pytest.mark.parametrize("target", ["cpu", "k230-ideal"])
 @pytest.mark.parametrize("parts", ["fixed, varying", "varying, fixed"])
 @pytest.mark.parametrize("start", [0, 2, 4])
 def test_weights_cut_from_a_concatenation_are_not_its_constant_part(target, parts, start, rng):
@@ -113,7 +113,7 @@ def test_weights_cut_from_a_concatenation_are_not_its_constant_part(target, part
     assert_close(nnkit.compile(model, target=target).run(inputs), reference(model, inputs), 1e-5)
 
 
-@pytest.mark.parametrize("target", ["cpu", "k230"])
+@pytest.mark.parametrize("target", ["cpu", "k230-ideal"])
 def test_float_weights_that_many_layers_read_are_stored_once(target, rng, tmp_path):
     weights, x = rng.standard_normal((384, 384), "f") / 20, rng.standard_normal((2, 384), "f")
     g = nnkit.Graph()
@@ -175,7 +175,10 @@ def enhancer_at(height, width, **options):
 
 def test_neither_the_program_nor_its_trace_grows_with_the_image(tmp_path):
     sizes = []
-    for program in (enhancer_at(540, 960, target="k230"), enhancer_at(4320, 7680, target="k230")):
+    for program in (
+        enhancer_at(540, 960, target="k230-ideal"),
+        enhancer_at(4320, 7680, target="k230-ideal"),
+    ):
         program.save(tmp_path / "model.nnk", strip=True)
         program.estimate().save_trace(tmp_path / "trace.json")
         sizes.append((tmp_path / "model.nnk").stat().st_size)
@@ -225,7 +228,7 @@ def test_each_goal_wins_at_its_own_measure(exported, name):
 
 
 def test_transfers_overlap_compute_and_nothing_beats_the_hardware(exported):
-    program = nnkit.compile(exported("se_enhancer")[0], target="k230", precision="int8")
+    program = nnkit.compile(exported("se_enhancer")[0], target="k230-ideal", precision="int8")
     result = program.estimate()
     computing = sum(x.macs for x in program.layers) / (K230.array_inputs * K230.array_outputs)
     moving = result.dram_bytes / K230.dram_bytes_per_second * K230.clock_hz
@@ -239,7 +242,7 @@ def test_transfers_overlap_compute_and_nothing_beats_the_hardware(exported):
 def test_few_input_channels_do_not_fill_the_array():
     def macs_a_cycle(channels):
         model = one_layer("Conv", (1, channels, 64, 64), np.ones((48, channels, 3, 3), np.float32))
-        (layer,) = nnkit.compile(model, target="k230", precision="int8").estimate().layers
+        (layer,) = nnkit.compile(model, target="k230-ideal", precision="int8").estimate().layers
         return layer.macs / layer.compute_cycles
 
     assert macs_a_cycle(3) < 0.4 * 576 < 0.9 * 576 < macs_a_cycle(48) <= 576

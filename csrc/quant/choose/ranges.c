@@ -1,12 +1,26 @@
 // The 8- and 16-bit grids of each activation point.
 #include <math.h>
 
+#include "passes/match.h"
 #include "quant/quantizer.h"
 
 // Two of sixteen bits are a small price for never clipping an input that calibration lacked.
 static const double wide_headroom = 4;
 static const double clip_weights[] = {256, 32, 4, 1};  // to try, the most cautious first
 static const nnk_range placeholder = {-8, 8};
+
+// The magnitude that no input can drive a node past.
+static double most_possible(nnk_node *node) {
+  if (nnk_bounds_of(node)) return fmax(-nnk_bounds_of(node)->low, nnk_bounds_of(node)->high);
+  if (!nnk_is(node, map) || node->expr->step_count == 0) return INFINITY;
+  const nnk_expr_step *last = &node->expr->steps[node->expr->step_count - 1];
+  if (last->op == NNK_X_CLAMP) return fmaxf(-last->k0, last->k1);
+  return last->op == NNK_X_SIGMOID || last->op == NNK_X_HARD_SIGMOID ? 1 : INFINITY;
+}
+
+static nnk_range within(nnk_range range, double magnitude) {
+  return (nnk_range){fmax(range.low, -magnitude), fmin(range.high, magnitude)};
+}
 
 static bool is_second_factor(const nnk_quantizer *q, const nnk_quant_point *point) {
   const nnk_node *node = point->node, *reader = nnk_notes_of(q, node)->reader;
@@ -43,6 +57,7 @@ static bool set_plain_range(nnk_quantizer *q, nnk_quant_point *point) {
   nnk_range roomy = {range.low * wide_headroom, range.high * wide_headroom};
   roomy = nnk_range_union(roomy,
                           nnk_node_range(q, point->node, (nnk_coverage){INFINITY, .unseen = true}));
+  if (q->arithmetic) roomy = within(roomy, most_possible(point->node));  // levels are scarce there
   bool probability = nnk_is(point->node, softmax) && !point->node->attrs.along.logarithm;
   point->wide = nnk_grid_over(probability ? (nnk_range){0, 1} : roomy, 16);
   if (q->options.ranges == NNK_RANGES_AUTO) {

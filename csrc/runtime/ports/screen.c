@@ -44,6 +44,13 @@ static int64_t input_behind(const nnk_group *group, int index) {
   return -1;
 }
 
+nnk_input_range nnk_range_held(nnk_format grid) {
+  bool narrow = grid.dtype == NNK_U8;
+  return (nnk_input_range){
+      ((narrow ? 0 : INT16_MIN) - grid.zero_point) * (double)grid.scale,
+      ((narrow ? UINT8_MAX : INT16_MAX) - grid.zero_point) * (double)grid.scale};
+}
+
 nnk_input_screen *nnk_input_screens(const nnk_program *program, nnk_arena *arena) {
   nnk_input_screen *screens = NNK_NEW(arena, nnk_input_screen, program->inputs.count);
   if (!screens) return NULL;
@@ -56,14 +63,16 @@ nnk_input_screen *nnk_input_screens(const nnk_program *program, nnk_arena *arena
       quantized = true;
       int64_t input = input_behind(group, s);
       if (input < 0) continue;
-      screens[input].rounded_to = nnk_format_of(group, &stage->out);
+      screens[input].range = nnk_range_held(nnk_format_of(group, &stage->out));
       screens[input].watched_by_loads |=
           stage->kind == &nnk_stage_copy &&
           nnk_buffer_of(group, &stage->operands[0])->memory == NNK_INPUT;
     }
   }
-  for (int64_t i = 0; i < program->inputs.count; i++)
+  for (int64_t i = 0; i < program->inputs.count; i++) {
     screens[i].must_be_finite = quantized && nnk_dtype_is_float(program->inputs.items[i].dtype);
+    if (program->input_ranges) screens[i].range = program->input_ranges[i];
+  }
   return screens;
 }
 
@@ -100,11 +109,9 @@ static double furthest_stray(const nnk_tensor_info *port, const void *data, doub
   return strays >= 2 && strays * one_in >= looks ? furthest : 0;
 }
 
-static nnk_status expect_scale(const nnk_tensor_info *port, const void *data, nnk_format grid,
+static nnk_status expect_scale(const nnk_tensor_info *port, const void *data, nnk_input_range range,
                                nnk_diag *diag) {
-  bool narrow = grid.dtype == NNK_U8;
-  double low = ((narrow ? 0 : INT16_MIN) - grid.zero_point) * (double)grid.scale;
-  double high = ((narrow ? UINT8_MAX : INT16_MAX) - grid.zero_point) * (double)grid.scale;
+  double low = range.low, high = range.high;
   double stray = low == 0 ? furthest_stray(port, data, -high / 4, INFINITY, NEGATIVE_ONE_IN) : 0;
   for (size_t i = 0; stray == 0 && i < NNK_COUNT(excesses); i++) {
     double far = fmax(excesses[i].times * fmax(-low, high), 1);
@@ -126,8 +133,8 @@ nnk_status nnk_screen_inputs(const nnk_program *program, const nnk_input_screen 
     if (!screens[i].must_be_finite) continue;
     if (thorough || !screens[i].watched_by_loads)
       NNK_TRY(expect_finite(port, inputs[i].data, program->isa, diag));
-    if (screens[i].rounded_to.dtype != NNK_NO_DTYPE)
-      NNK_TRY(expect_scale(port, inputs[i].data, screens[i].rounded_to, diag));
+    if (screens[i].range.low < screens[i].range.high)
+      NNK_TRY(expect_scale(port, inputs[i].data, screens[i].range, diag));
   }
   return NNK_OK;
 }

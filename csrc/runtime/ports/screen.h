@@ -8,8 +8,10 @@
 typedef struct nnk_input_screen {
   bool must_be_finite;
   bool watched_by_loads;  // so it need be searched only if a load has seen NaN or Inf
-  nnk_format rounded_to;  // if the program starts by rounding it
+  nnk_input_range range;  // if the program starts by rounding it
 } nnk_input_screen;
+
+nnk_input_range nnk_range_held(nnk_format grid);
 
 // Returns one for each input, or NULL when memory runs out.
 nnk_input_screen *nnk_input_screens(const nnk_program *program, nnk_arena *arena);

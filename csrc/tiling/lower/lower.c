@@ -120,7 +120,7 @@ static void note_images(const nnk_graph *graph, nnk_value *values) {
 }
 
 nnk_status nnk_lower(const nnk_graph *graph, nnk_lowered *lowered, nnk_diag *diag) {
-  nnk_lowering lw = {.lowered = lowered, .diag = diag};
+  nnk_lowering lw = {.lowered = lowered, .graph = graph, .diag = diag};
   lw.values = nnk_lowering_new(&lw, graph->id_count, sizeof *lw.values);
   lw.wholes = (nnk_value **)nnk_lowering_new(&lw, graph->id_count, sizeof(nnk_value *));
   if (!lw.values || !lw.wholes) return lw.status;

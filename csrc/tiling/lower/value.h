@@ -18,6 +18,7 @@ typedef struct nnk_value {
 
 typedef struct nnk_lowering {
   nnk_lowered *lowered;
+  const nnk_graph *graph;
   nnk_value *values;   // by node id
   nnk_value **wholes;  // by node id: quantized weights as integers, once a layer has read them
   const nnk_node *node;
