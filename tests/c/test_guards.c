@@ -19,7 +19,7 @@ static nnk_program *compile_enhancer(void) {
   nnk_graph *graph = NULL;
   nnk_program *program = NULL;
   nnk_diag diag = {0};
-  REQUIRE(!nnk_builtin_target("k230", &target, &diag), "%s", diag.message);
+  REQUIRE(!nnk_builtin_target("k230-ideal", &target, &diag), "%s", diag.message);
   target.has.scratchpad_bytes = SCRATCHPAD;
   nnk_compile_options options = {.size = sizeof options, .target = &target};
   REQUIRE(!nnk_graph_load(&model, NULL, &graph, &diag) &&

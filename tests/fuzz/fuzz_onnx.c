@@ -33,7 +33,7 @@ static void export_and_import(const nnk_graph *graph, const nnk_env *env) {
 }
 
 static nnk_target target_of(size_t variant) {
-  static const char *const NAMES[] = {"cpu", "k230", "ethos-u65"};
+  static const char *const NAMES[] = {"cpu", "k230", "k230-ideal", "ethos-u65"};
   nnk_target target;
   nnk_builtin_target(NAMES[variant % NNK_COUNT(NAMES)], &target, NULL);
   if (variant % 5 > 1) target.has.scratchpad_bytes = INT64_C(1) << (2 * (variant % 5) + 6);

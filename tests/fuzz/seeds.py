@@ -19,9 +19,11 @@ from random_graphs import random_model
 from support import parse
 
 MOST_ONNX_BYTES, MOST_PROGRAM_BYTES, MOST_INPUT_ELEMENTS = 8_000, 40_000, 3_000
-SMALL_NPU = dataclasses.replace(nnkit.Target.get("k230"), scratchpad_bytes=4096, max_pool_area=4)
+SMALL_NPU = dataclasses.replace(
+    nnkit.Target.get("k230-ideal"), scratchpad_bytes=4096, max_pool_area=4
+)
 SLOW_CPU = dataclasses.replace(nnkit.Target.get("cpu"), dram_bytes_per_second=1e5, launch_cycles=1)
-TARGETS = ("cpu", SMALL_NPU, "ethos-u65", SLOW_CPU, SMALL_NPU, "cpu")
+TARGETS = ("cpu", SMALL_NPU, "ethos-u65", SLOW_CPU, SMALL_NPU, "k230")
 PRECISIONS = ("float32", "int8", "int8", "int16", "float32")
 
 

@@ -39,7 +39,7 @@ def main():
     folder.mkdir()
     graph, spec = every_stage(rng), nnkit.ImageSpec("nv12")
     graph.save(folder / "model.onnx")
-    npu = dataclasses.replace(nnkit.Target.get("k230"), name="small", scratchpad_bytes=4096)
+    npu = dataclasses.replace(nnkit.Target.get("k230-ideal"), name="small", scratchpad_bytes=4096)
     lines = (f"{key} = {value!r}\n" for key, value in dataclasses.asdict(npu).items())
     (folder / "target.toml").write_text("".join(lines).lower())
 

@@ -49,7 +49,7 @@ def environment() -> dict[str, str]:
     return {
         "DOTNET_ROOT": str(_dotnet_root()),
         "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
-        # With fewer workers its solver lacks the strategy that ends the search, and runs for minutes.
+        # With few workers, its solver can search for minutes.
         "SOLVE_PROCESSOR_COUNT": os.environ.get("SOLVE_PROCESSOR_COUNT", "8"),
         "PATH": os.pathsep.join([*os.get_exec_path(), packages]),
     }
