@@ -15,6 +15,7 @@ typedef struct nnk_arithmetic {
   // `index` adds to a node, or 0.
   int remedy_count;
   uint32_t first_remedies;  // a bit for each that is taken at first, and dropped if it gains little
+  uint32_t blind_remedies;  // those that a scheme gets, if there are no samples to try them on
   uint32_t (*remedy)(const nnk_node *node, int index);
 
   // Each takes a quantized graph, which afterwards is fit only to be run or destroyed.

@@ -188,12 +188,18 @@ static nnk_status review(nnk_quantizer *q, double goal, nnk_trial_error *error) 
   }
 }
 
+static uint32_t starting_remedies(const nnk_quantizer *q) {
+  if (!q->arithmetic) return 0;
+  if (q->samples.count > 0) return q->arithmetic->first_remedies;
+  return q->options.precision == NNK_QUANT_AUTO ? q->arithmetic->blind_remedies : 0;
+}
+
 static nnk_status reach_quality(nnk_quantizer *q) {
   double goal = pow(10, -(q->options.min_psnr + margin(q)) / 10);
   // The margin is for the mean: one sample need only reach min_psnr.
   q->slack = margin(q) > 0 ? pow(10, margin(q) / 10) : 1 / NNK_LEAST_SAMPLE_SHARE;
   nnk_trial_error error;
-  q->remedies = q->arithmetic && q->samples.count > 0 ? q->arithmetic->first_remedies : 0;
+  q->remedies = starting_remedies(q);
   NNK_TRY(nnk_best_attempt(q, goal, &error));
   if (q->samples.count == 0) return NNK_OK;
   NNK_TRY(nnk_refine_ranges(q, &error));
