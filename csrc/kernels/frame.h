@@ -12,6 +12,9 @@ typedef struct nnk_frame {
   double mean[3], std[3];
   int64_t tensor_size[2];  // for information: resizing to or from it is done separately
   int64_t checks_range;    // see nnk_frame_check_range
+  // The tensor holds the stored components as they are, with chroma repeated and without alpha.
+  // The rest of the spec is then for information: the graph does that conversion itself.
+  int64_t unconverted;
 } nnk_frame;
 
 // A size of 0 in `spec` is the tensor's. Says what is wrong with a spec that cannot be used.

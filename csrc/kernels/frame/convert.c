@@ -189,6 +189,7 @@ void nnk_frame_decode(const nnk_frame *frame, nnk_frame_memory memory, nnk_isa i
       read_frame(&c, y, &stored, planes);
       for (int64_t i = box->c.begin; i < box->c.end; i++) {
         mix(&c, reals.of[i], planes, c.colors.weights[i], nnk_length(c.x));
+        if (frame->unconverted) continue;
         nnk_mix scale = {1,
                          {reals.of[i]},
                          {(float)(1 / frame->std[i])},
@@ -210,6 +211,7 @@ static void encode_run(const converter *c, const nnk_tile *tensor, int64_t y, li
   read_tile(c->rows, tensor, y, c->x, pixels, planes);
   for (int i = 0; i < frame->channels; i++) {
     nnk_mix scale = {1, {planes[i]}, {(float)frame->std[i]}, (float)frame->mean[i], 0, 255};
+    if (frame->unconverted) scale = (nnk_mix){1, {planes[i]}, {1}, 0, 0, 255};
     c->rows->mix(pixels->of[i], &scale, nnk_length(c->x));
     planes[i] = pixels->of[i];
   }
@@ -265,7 +267,7 @@ static float far_value(const nnk_frame *frame, int channel, const float *values,
 
 nnk_status nnk_frame_check_range(const nnk_frame *frame, nnk_isa isa, const nnk_tile *tensor,
                                  nnk_diag *diag) {
-  if (!frame->checks_range) return NNK_OK;
+  if (!frame->checks_range || frame->unconverted) return NNK_OK;
   const nnk_box *box = &tensor->box;
   for (int64_t y = nnk_round_up(box->y.begin, ROW_STEP); y < box->y.end; y += ROW_STEP) {
     for (int64_t at = box->x.begin; at < box->x.end; at += NNK_FRAME_RUN) {

@@ -58,6 +58,8 @@ nnk_status nnk_frame_check(const nnk_frame *frame, nnk_diag *diag) {
                     "a picture's tensor has 3 channels, or 1 for luma, but this has %lld; is the "
                     "spec's layout right?",
                     (long long)frame->channels);
+  if (frame->unconverted && frame->channels != nnk_min(FORMATS[frame->format].components, 3))
+    return nnk_fail(diag, NNK_BAD_INPUT, "an unconverted frame's tensor has the frame's channels");
   for (int c = 0; c < 3; c++)
     if (!(fabs(frame->mean[c]) < 1e15 && fabs(frame->std[c]) < 1e15 && fabs(frame->std[c]) > 1e-15))
       return nnk_fail(diag, NNK_BAD_INPUT,
@@ -200,7 +202,10 @@ static affine to_rgb(int64_t channels, bool reversed, const double *scales) {
 
 static const double WHOLE[] = {1, 1, 1}, BITS_565[] = {31.0 / 255, 63.0 / 255, 31.0 / 255};
 
+static const nnk_color_map UNCHANGED = {{{1}, {0, 1}, {0, 0, 1}, {[3] = 255}}};
+
 nnk_color_map nnk_decoding_map(const nnk_frame *frame) {
+  if (frame->unconverted) return UNCHANGED;
   standard s = standard_of(frame);
   bool reversed = FORMATS[frame->format].reversed;
   affine rgb = to_rgb(FORMATS[frame->format].components, reversed,
@@ -220,6 +225,7 @@ nnk_color_map nnk_decoding_map(const nnk_frame *frame) {
 }
 
 nnk_color_map nnk_encoding_map(const nnk_frame *frame) {
+  if (frame->unconverted) return UNCHANGED;
   standard s = standard_of(frame);
   bool reversed = FORMATS[frame->format].reversed;
   affine stored = from_rgb(&s, FORMATS[frame->format].components, reversed,

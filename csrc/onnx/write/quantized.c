@@ -11,6 +11,25 @@ nnk_out_value *nnk_out_rounded(nnk_writer *w, nnk_out_value *x, nnk_format grid)
                  zero_point);
 }
 
+// Bytes, in the shape of the node in hand, which reads or makes them.
+static nnk_out_value *reshaped(nnk_writer *w, nnk_out_value *bytes) {
+  const nnk_shape *shape = &w->node->shape;
+  bytes->dtype = NNK_U8;
+  if (nnk_shape_equal(&w->node->inputs[0]->shape, shape)) return bytes;
+  return NNK_OUT(w, "Reshape", bytes, nnk_out_sizes(w, shape->dims, shape->rank));
+}
+
+nnk_out_value *nnk_write_dequantize(nnk_writer *w) {
+  nnk_out_value *scale = nnk_out_scalar(w, NNK_F32, w->node->grid.scale);
+  nnk_out_value *zero_point = nnk_out_scalar(w, NNK_U8, w->node->grid.zero_point);
+  return NNK_OUT(w, "DequantizeLinear", reshaped(w, nnk_out_input(w, 0)), scale, zero_point);
+}
+
+nnk_out_value *nnk_write_quantize(nnk_writer *w) {
+  nnk_out_value *scale = nnk_out_scalar(w, NNK_F32, 1), *zero_point = nnk_out_scalar(w, NNK_U8, 0);
+  return reshaped(w, NNK_OUT(w, "QuantizeLinear", nnk_out_input(w, 0), scale, zero_point));
+}
+
 static nnk_out_value *dequantized(nnk_writer *w, nnk_dense codes, const float *scales, int axis) {
   int64_t channels = codes.shape[axis];
   void *zeros = nnk_out_allocate(w, (size_t)channels, nnk_dtype_size(codes.dtype));

@@ -1,3 +1,4 @@
+#include "ir/ops/codes.h"
 #include "onnx/write/writer.h"
 
 enum { FIRST_OPSET = 13, USUAL_OPSET = 17, LAST_OPSET = 25 };
@@ -7,12 +8,15 @@ static nnk_out_value *write_primitive(nnk_writer *w) {
   if (nnk_is(w->node, name)) return nnk_write_##name(w);
   NNK_OPS(X)
 #undef X
+  if (nnk_is(w->node, dequantize)) return nnk_write_dequantize(w);
+  if (nnk_is(w->node, quantize)) return nnk_write_quantize(w);
   return nnk_out_refuse(w, w->node->op->name);
 }
 
 // An inherited grid is written again, since runtimes look for DequantizeLinear right before a
 // layer.
 static nnk_format grid_to_write(const nnk_writer *w, const nnk_node *node) {
+  if (nnk_is(node, dequantize)) return (nnk_format){NNK_NO_DTYPE};
   if (node->grid.dtype || !node->op->keeps_grid || !node->op->keeps_grid(node)) return node->grid;
   nnk_format grid = w->grids[node->inputs[0]->id];
   for (int i = 1; i < node->input_count; i++)
