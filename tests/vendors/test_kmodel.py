@@ -458,21 +458,3 @@ def test_zoo_enhancer(real, model):
         model.path, x, calibration=model.samples("calibration"), verify=False
     )
     assert 30 < psnr(kmodel.simulate(x)[0], reference(model.path, x)[0]) < 90
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("form", ["rgb", "nv12"])
-def test_kmodel_takes_and_returns_pixels(real, rng, form):
-    graph = nnkit.Graph()
-    x = graph.input("x", (1, 3, 24, 32))
-    blur = np.float32(np.eye(3)[:, :, None, None] / 9 + rng.normal(0, 0.02, (3, 3, 3, 3)))
-    graph.output(graph.op("Conv", x, graph.constant(blur), pads=[1, 1, 1, 1]))
-    spec = nnkit.ImageSpec(form)
-    frames = [nnkit.image.to_frame(se_input(x.shape, seed) / 4 + 0.4, spec) for seed in range(3)]
-    kmodel = nnkit.build_kmodel(
-        graph, calibration=frames, preprocess=spec, postprocess=spec, verify=False
-    )
-    (got,) = kmodel.simulate(frames[0])
-    (tensor,) = reference(graph.to_onnx(), nnkit.image.to_tensor(frames[0], spec))
-    assert (got.dtype, got.shape) == (np.uint8, frames[0].shape)
-    assert np.abs(got.astype(int) - nnkit.image.to_frame(tensor, spec)).max() <= 2

@@ -208,7 +208,35 @@ nnk_out_value *nnk_write_map(nnk_writer *w) {
   return NNK_OUT(w, "Expand", y, nnk_out_sizes(w, node->shape.dims, node->shape.rank));
 }
 
+static bool is_clamped_to_bytes(const nnk_node *x) {
+  if (!nnk_is(x, map) || x->expr->step_count == 0) return false;
+  const nnk_expr_step *last = &x->expr->steps[x->expr->step_count - 1];
+  return last->op == NNK_X_CLAMP && last->k0 >= 0 && last->k1 <= UINT8_MAX;
+}
+
+static bool rounds_pixels(const nnk_node *x) {
+  return nnk_is(x, map) && x->keep_float && x->input_count == 1 && x->expr->step_count == 1 &&
+         x->expr->steps[0].op == NNK_X_ROUND && is_clamped_to_bytes(x->inputs[0]);
+}
+
+// The end of a frame's conversion, cast(reshape(transpose(round(x)))) with or without those moves,
+// as a QuantizeLinear. An NPU runs that, where Round and Cast go to its CPU. NULL for any other
+// cast.
+static nnk_out_value *write_pixels(nnk_writer *w) {
+  if (w->node->dtype != NNK_U8 || w->is_handoff) return NULL;
+  const nnk_node *moved = w->node->inputs[0];
+  if (nnk_is(moved, reshape)) moved = moved->inputs[0];
+  const nnk_node *rounded = nnk_is(moved, transpose) ? moved->inputs[0] : moved;
+  if (!rounds_pixels(rounded)) return NULL;
+  nnk_out_value *x = w->values[rounded->inputs[0]->id];
+  if (moved != rounded)
+    x = nnk_out_transposed(w, x, moved->attrs.transpose.order, moved->shape.rank);
+  return nnk_out_bytes(w, x, &moved->shape);
+}
+
 nnk_out_value *nnk_write_cast(nnk_writer *w) {
+  nnk_out_value *pixels = write_pixels(w);
+  if (pixels) return pixels;
   return nnk_out_cast(w, nnk_out_input(w, 0), w->node->dtype);
 }
 

@@ -11,23 +11,28 @@ nnk_out_value *nnk_out_rounded(nnk_writer *w, nnk_out_value *x, nnk_format grid)
                  zero_point);
 }
 
-// Bytes, in the shape of the node in hand, which reads or makes them.
-static nnk_out_value *reshaped(nnk_writer *w, nnk_out_value *bytes) {
+// From a shape to that of the node being written.
+static nnk_out_value *reshaped(nnk_writer *w, nnk_out_value *bytes, const nnk_shape *from) {
   const nnk_shape *shape = &w->node->shape;
   bytes->dtype = NNK_U8;
-  if (nnk_shape_equal(&w->node->inputs[0]->shape, shape)) return bytes;
+  if (nnk_shape_equal(from, shape)) return bytes;
   return NNK_OUT(w, "Reshape", bytes, nnk_out_sizes(w, shape->dims, shape->rank));
 }
 
+nnk_out_value *nnk_out_bytes(nnk_writer *w, nnk_out_value *x, const nnk_shape *shape) {
+  nnk_out_value *scale = nnk_out_scalar(w, NNK_F32, 1), *zero_point = nnk_out_scalar(w, NNK_U8, 0);
+  return reshaped(w, NNK_OUT(w, "QuantizeLinear", x, scale, zero_point), shape);
+}
+
 nnk_out_value *nnk_write_dequantize(nnk_writer *w) {
+  nnk_out_value *bytes = reshaped(w, nnk_out_input(w, 0), &w->node->inputs[0]->shape);
   nnk_out_value *scale = nnk_out_scalar(w, NNK_F32, w->node->grid.scale);
   nnk_out_value *zero_point = nnk_out_scalar(w, NNK_U8, w->node->grid.zero_point);
-  return NNK_OUT(w, "DequantizeLinear", reshaped(w, nnk_out_input(w, 0)), scale, zero_point);
+  return NNK_OUT(w, "DequantizeLinear", bytes, scale, zero_point);
 }
 
 nnk_out_value *nnk_write_quantize(nnk_writer *w) {
-  nnk_out_value *scale = nnk_out_scalar(w, NNK_F32, 1), *zero_point = nnk_out_scalar(w, NNK_U8, 0);
-  return reshaped(w, NNK_OUT(w, "QuantizeLinear", nnk_out_input(w, 0), scale, zero_point));
+  return nnk_out_bytes(w, nnk_out_input(w, 0), &w->node->inputs[0]->shape);
 }
 
 static nnk_out_value *dequantized(nnk_writer *w, nnk_dense codes, const float *scales, int axis) {

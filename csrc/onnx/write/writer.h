@@ -108,6 +108,8 @@ nnk_out_value *nnk_out_clamped(nnk_writer *w, nnk_out_value *x, nnk_bounds bound
 nnk_out_value *nnk_out_weights(nnk_writer *w, const nnk_node *constant, int dropped_axes);
 nnk_out_value *nnk_out_bias(nnk_writer *w);  // of the layer being written, or NULL if it has none
 nnk_out_value *nnk_out_rounded(nnk_writer *w, nnk_out_value *x, nnk_format grid);
+// x, which has `shape`, rounded and saturated to uint8, in the shape of the node being written.
+nnk_out_value *nnk_out_bytes(nnk_writer *w, nnk_out_value *x, const nnk_shape *shape);
 nnk_out_value *nnk_write_dequantize(nnk_writer *w);
 nnk_out_value *nnk_write_quantize(nnk_writer *w);
 

@@ -11,6 +11,7 @@ typedef struct ranges {
 
 static void widen_range(void *user, const nnk_node *node, const void *data) {
   const ranges *r = user;
+  if (node->dtype != NNK_F32) return;
   const float *values = data;
   float low = r->low[node->id], high = r->high[node->id];
   for (int64_t i = nnk_shape_elements(&node->shape) - 1; i >= 0; i--) {
@@ -29,6 +30,7 @@ static nnk_status measure(nnk_probe *probe, const nnk_samples *samples, const nn
     r->low[node->id] = INFINITY;
     r->high[node->id] = -INFINITY;
     probe->watched[node->id] = node->dtype == NNK_F32 && !nnk_is_known(node);
+    probe->watched[node->id] |= nnk_is(node, encode_frame);  // it refuses what would turn white
   }
   NNK_TRY(nnk_probe_compile(probe, env, diag));
   for (int64_t index = 0;; index++) {
