@@ -45,7 +45,12 @@ nnk_status nnk_compare_compiled(const nnk_program *program, const nnk_graph *com
                                 const nnk_graph *model, const nnk_compare_options *options,
                                 const nnk_env *env, nnk_comparison **comparison, nnk_diag *diag) {
   nnk_graph *as_run = NULL;
-  NNK_TRY(nnk_graph_as_run(compiled, &as_run, diag));
+  unsigned apart = NNK_INPUT_FRAMES | NNK_OUTPUT_FRAMES;
+  NNK_FOR_NODES(node, model) {  // it may have the conversions too
+    if (nnk_is(node, decode_frame)) apart &= ~(unsigned)NNK_INPUT_FRAMES;
+    if (nnk_is(node, encode_frame)) apart &= ~(unsigned)NNK_OUTPUT_FRAMES;
+  }
+  NNK_TRY(nnk_graph_with_frames_apart(compiled, apart, &as_run, diag));
   nnk_status status = nnk_compare_graphs(program, as_run, model, options, env, comparison, diag);
   nnk_graph_destroy(as_run);
   return status;
@@ -54,7 +59,7 @@ nnk_status nnk_compare_compiled(const nnk_program *program, const nnk_graph *com
 nnk_status nnk_keep_compiled(const nnk_graph *compiled, const nnk_keep_options *options,
                              const nnk_env *env, nnk_diag *diag) {
   nnk_graph *as_run = NULL;
-  NNK_TRY(nnk_graph_as_run(compiled, &as_run, diag));
+  NNK_TRY(nnk_graph_with_frames_apart(compiled, NNK_OUTPUT_FRAMES, &as_run, diag));
   nnk_status status = nnk_keep_tensors(as_run, options, env, diag);
   nnk_graph_destroy(as_run);
   return status;

@@ -133,6 +133,26 @@ def test_a_stored_program_knows_its_frames(form, tmp_path):
     np.testing.assert_array_equal(loaded.run(frames[0])[0], program.run(frames[0])[0])
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        ImageSpec("planar"),
+        ImageSpec("rgb"),
+        ImageSpec("bgr", **IMAGENET),
+        ImageSpec("nv12"),
+        ImageSpec("rgb", size=(40, 40), fit="letterbox"),
+    ],
+    ids=["planar", "rgb", "imagenet", "nv12", "letterbox"],
+)
+def test_compare_and_keep_see_the_models_own_tensors(spec):
+    frames, model = frames_for(spec), blur()
+    program, exact = both(model, spec, spec, frames)
+    assert 45 < nnkit.compare(program, model, frames[0]).psnr < 100
+    name = model.outputs[0].name
+    got, want = (each.simulate(frames[0], keep=[name]).tensors[name] for each in (program, exact))
+    assert psnr(got, want) > 45
+
+
 def test_a_result_that_would_turn_white_is_refused():
     spec = ImageSpec("rgb", std=1)
     with pytest.raises(nnkit.InputError, match="would turn white"):
