@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nnkit
-from support import psnr
+from nets import kernel, net
+from support import psnr, reference
 
 SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
 SETTINGS = [{"precision": "int8"}, {"precision": "int16"}, {"min_psnr": 50}]
@@ -104,3 +105,11 @@ def test_program_gives_the_kmodels_values(real, seed):
     (theirs,) = nnkit.build_kmodel(graph, verify=False, **settings).simulate(x)
     assert psnr(ours, theirs) > 70
     assert 20 < psnr(theirs, nnkit.compile(graph).run(x)[0]) < 90
+
+
+def test_a_large_transposed_convolution_keeps_its_last_column(real, rng):
+    body = "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w)"
+    model = net("(float[1,2,127,128] x) => (float[] y)", body, w=kernel(rng, 2, 3, 4, 4))
+    x = rng.random((1, 2, 127, 128), np.float32)
+    (got,) = nnkit.build_kmodel(model, calibration=[x], precision="int8", verify=False).simulate(x)
+    assert psnr(got[..., -1], reference(model, x)[0][..., -1]) > 40

@@ -14,10 +14,10 @@ def model(rng):
     return net(
         "(float[1,3,40,36] x) => (float[] y)",
         f"""a = Conv {SAME} (x, w)  m = GlobalAveragePool(a)  g = Sigmoid(m)  s = Mul(a, g)
-        peak = ReduceMax<axes=[1]>(s)  t = Mul(s, peak)  y = ConvTranspose<strides=[2,2]>(t, u)""",
-        opset=17,
+        peak = ReduceMax(s, axes)  t = Mul(s, peak)  y = ConvTranspose<strides=[2,2]>(t, u)""",
         w=kernel(rng, 4, 3, 3, 3),
         u=kernel(rng, 4, 3, 2, 2),
+        axes=np.array([1]),
     )
 
 
