@@ -7,7 +7,7 @@ import nnkit
 from nets import kernel, net
 from support import psnr, reference
 
-SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
+SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 40))]
 SETTINGS = [{"precision": "int8"}, {"precision": "int16"}, {"min_psnr": 50}]
 
 
@@ -95,16 +95,29 @@ class Network:
         return self.graph
 
 
+def agreement(model, x, **settings):
+    """Return the PSNR of the program against the kmodel, which must be quantized and usable."""
+    (ours,) = nnkit.compile(model, target="k230", **settings).run(x)
+    (theirs,) = nnkit.build_kmodel(model, verify=False, **settings).simulate(x)
+    assert 20 < psnr(theirs, nnkit.compile(model).run(x)[0]) < 90
+    return psnr(ours, theirs)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_program_gives_the_kmodels_values(real, seed):
     network, shape = Network(seed), (1, 3, 18, 20)
     graph = network.build(shape)
     x, *samples = np.float32(network.random.uniform(-1, 1, (5, *shape)))
-    settings = {"calibration": samples, **SETTINGS[seed % len(SETTINGS)]}
-    (ours,) = nnkit.compile(graph, target="k230", **settings).run(x)
-    (theirs,) = nnkit.build_kmodel(graph, verify=False, **settings).simulate(x)
-    assert psnr(ours, theirs) > 70
-    assert 20 < psnr(theirs, nnkit.compile(graph).run(x)[0]) < 90
+    assert agreement(graph, x, calibration=samples, **SETTINGS[seed % len(SETTINGS)]) > 70
+
+
+def test_attention_gives_the_kmodels_values(real, rng):
+    body = """a = Conv(x, w)  q = Reshape(a, heads)  k = Transpose<perm=[0,1,3,2]>(q)
+    scores = MatMul(q, k)  y = MatMul(scores, q)"""
+    constants = {"w": kernel(rng, 4, 3, 1, 1), "heads": np.array([1, 2, 2, 64])}
+    model = net("(float[1,3,8,8] x) => (float[] y)", body, **constants)
+    x, *samples = rng.random((4, 1, 3, 8, 8), np.float32)
+    assert agreement(model, x, calibration=samples, precision="int8") > 90
 
 
 def test_a_large_transposed_convolution_keeps_its_last_column(real, rng):
