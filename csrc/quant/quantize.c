@@ -149,10 +149,14 @@ static nnk_status judge(nnk_quantizer *q, const nnk_trial_error *error) {
 }
 
 // "auto" aims above min_psnr, because unseen inputs fare worse than the samples, and the more so
-// the fewer those are.
+// the fewer those are. An error that is measured on a few class scores is also much down to luck.
 static double margin(const nnk_quantizer *q) {
   if (q->options.precision != NNK_QUANT_AUTO || q->samples.count == 0) return 0;
-  return 2 + 6 / sqrt((double)q->samples.count) + nnk_luck(q);
+  double values = 1;
+  for (int64_t i = 0; i < q->judged.count; i++) {
+    values += (double)(q->judged.items[i].count * q->trial_count);
+  }
+  return 2 + 6 / sqrt((double)q->samples.count) + 40 / sqrt(values);
 }
 
 static nnk_status mend(nnk_quantizer *q, double goal, nnk_trial_error *error) {

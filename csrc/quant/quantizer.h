@@ -186,9 +186,6 @@ void nnk_choose_cautious_ranges(nnk_quantizer *q);
 nnk_status nnk_refine_ranges(nnk_quantizer *q, nnk_trial_error *error);
 
 // ---- trial.c
-
-// The dB of a trial that may be down to luck: many for a few class scores, and none for pictures.
-double nnk_luck(const nnk_quantizer *q);
 nnk_status nnk_find_judged(nnk_quantizer *q);
 // Chooses the trial samples from the sorted ones, and records what the float graph gives for them.
 nnk_status nnk_plan_trials(nnk_quantizer *q);

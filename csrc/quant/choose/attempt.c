@@ -95,8 +95,6 @@ nnk_status nnk_attempt_wide(nnk_quantizer *q, double goal, double budget, nnk_tr
   if (!mix) return nnk_out_of_memory(q->diag);
   double asked = pow(10, -q->options.min_psnr / 10), reach = q->reach;
   double tolerable = error->mean <= asked ? fmin(3 * error->mean, asked) : 3 * error->mean;
-  // In a vendor's arithmetic, the mix has kept the luckiest of many remedies.
-  if (q->arithmetic) tolerable *= pow(10, nnk_luck(q) / 10);
   nnk_trial_error wide = {0};
   restore(q);
   q->options.precision = NNK_QUANT_INT16;

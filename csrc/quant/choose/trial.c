@@ -247,10 +247,3 @@ nnk_status nnk_time_trial(nnk_quantizer *q, double *cycles) {
   nnk_graph_destroy(graph);
   return status;
 }
-
-double nnk_luck(const nnk_quantizer *q) {
-  double values = 1;
-  for (int64_t i = 0; i < q->judged.count; i++)
-    values += (double)(q->judged.items[i].count * q->trial_count);
-  return 40 / sqrt(values);
-}
