@@ -120,6 +120,20 @@ def test_attention_gives_the_kmodels_values(real, rng):
     assert agreement(model, x, calibration=samples, precision="int8") > 90
 
 
+def test_one_resized_pixel_gives_the_kmodels_values(real, rng):
+    body = """m = GlobalAveragePool(x)  a = Conv(m, w)
+    r = Resize<mode="linear", coordinate_transformation_mode="align_corners">(a, , , sizes)
+    c = Concat<axis=1>(r, x)  y = Conv(c, u)"""
+    constants = {
+        "w": kernel(rng, 4, 3, 1, 1),
+        "u": kernel(rng, 4, 7, 1, 1),
+        "sizes": np.array([1, 4, 9, 9]),
+    }
+    model = net("(float[1,3,9,9] x) => (float[] y)", body, **constants)
+    x, *samples = rng.random((4, 1, 3, 9, 9), np.float32)
+    assert agreement(model, x, calibration=samples, precision="int8") > 90
+
+
 def test_a_large_transposed_convolution_keeps_its_last_column(real, rng):
     body = "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w)"
     model = net("(float[1,2,127,128] x) => (float[] y)", body, w=kernel(rng, 2, 3, 4, 4))
