@@ -11,7 +11,7 @@ import pytest
 
 import nnkit
 from random_graphs import random_model
-from support import assert_close, reference
+from support import assert_close, psnr, reference
 
 SEEDS = range(int(os.environ.get("NNKIT_RANDOM_GRAPHS", "300")))
 GOALS = ("time", "traffic", "memory")
@@ -77,3 +77,14 @@ def test_quantized_bits_do_not_depend_on_the_tiling(seed):
     assert_same_bits(divided.run(inputs, threads=2 + seed % 6), want)
     for target in ("ethos-u65", small_npu(seed)):
         assert_same_bits(simulated(graph, inputs, target, seed), want)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_k230_takes_any_graph(seed):
+    model, inputs = random_model(seed)
+    precision = ("int8", "int16", "auto")[seed % 3]
+    options = {"calibration": [inputs], "precision": precision, "min_psnr": 25}
+    ours = nnkit.compile(model, target="k230", **options).simulate(inputs).outputs
+    plain = nnkit.compile(model, **options).run(inputs)
+    for got, other, want in zip(ours, plain, reference(model, inputs), strict=True):
+        assert np.ptp(want) < 1e-3 or psnr(got, want) > min(psnr(other, want) - 8, 25)
