@@ -203,7 +203,7 @@ def test_the_command_line_compares(program, model, samples, tmp_path, monkeypatc
     program.save("model.nnk")
     want = nnkit.compare(program, model, samples).psnr
     for command in (
-        "model.onnx --calibration samples --precision int8",
+        "model.onnx -t k230-ideal --calibration samples --precision int8",
         "model.nnk --reference model.onnx --input samples",
     ):
         assert main(["compare", *command.split(), "--json"]) == 0

@@ -119,7 +119,7 @@ def test_trace_and_plot_show_the_plan(tmp_path):
 def test_the_first_nan_and_the_profile_name_the_users_layers():
     program = compiled(CONV + "r = Relu(x)\n s = Sqrt(x)\n y = Div(a, s)", calibration=SAMPLES)
     assert program.simulate(SAMPLES[0] + 1, watch_finite=True).first_not_finite is None
-    first = program.simulate(-SAMPLES[0], watch_finite=True).first_not_finite
+    first = program.simulate(SAMPLES[0] - 0.2, watch_finite=True).first_not_finite
     assert "layer_s" in first.name
     times = {layer.name: layer.seconds for layer in program.profile(SAMPLES[0]).layers}
     assert times["layer_a"] > 0

@@ -1,4 +1,4 @@
-#include "ir/ops/codes.h"
+#include "ir/codes.h"
 #include "onnx/write/writer.h"
 
 enum { FIRST_OPSET = 13, USUAL_OPSET = 17, LAST_OPSET = 25 };

@@ -1,6 +1,6 @@
 // dequantize and quantize: ONNX's operators at the ends of a graph that goes to a vendor's
 // compiler.
-#include "ir/ops/codes.h"
+#include "ir/codes.h"
 
 #include "ir/ops/common.h"
 
