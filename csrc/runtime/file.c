@@ -107,8 +107,10 @@ void nnk_program_encode(const nnk_program *program, const void *attachment, size
   nnk_put_record(out, &program->sizes, planned ? sizeof(nnk_sizes) : offsetof(nnk_sizes, planned));
   put_ports(out, program->inputs.items, program->inputs.count);
   put_ports(out, program->outputs.items, program->outputs.count);
-  for (int64_t i = 0; planned && i < program->inputs.count; i++)
-    nnk_put_record(out, &program->input_ranges[i], sizeof(nnk_input_range));
+  for (int64_t i = 0; planned && i < program->inputs.count; i++) {
+    nnk_input_range range = program->input_ranges ? program->input_ranges[i] : (nnk_input_range){0};
+    nnk_put_record(out, &range, sizeof range);
+  }
   nnk_put_integer(out, program->layers.count);
   for (int64_t i = 0; i < program->layers.count; i++)
     put_layer(out, &program->layers.items[i], planned);
