@@ -1,5 +1,6 @@
 // Writing and reading .nnk files; docs/format.md has the layout.
 #include "runtime/file.h"
+#include "base/hash.h"
 
 #include <stddef.h>
 #include <stdio.h>
@@ -40,19 +41,8 @@ typedef struct {  // a record
   int64_t dtype, rank, shape[NNK_MAX_RANK];
 } port_record;
 
-// Each round is one-to-one in the state and in the word, so damage to one word always shows.
 static uint64_t checksum(const unsigned char *data, size_t size) {
-  uint64_t state = size;
-  for (size_t at = 0; at < size; at += sizeof state) {
-    uint64_t word = 0;
-    if (size - at >= sizeof word)
-      memcpy(&word, data + at, sizeof word);
-    else
-      memcpy(&word, data + at, size - at);
-    state = (state ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-    state ^= state >> 32;
-  }
-  return state;
+  return nnk_hash_bytes(size, data, size);
 }
 
 static void put_ports(nnk_bytes *out, const nnk_tensor_info *ports, int64_t count) {

@@ -1,6 +1,7 @@
 // Two nodes that apply the same primitive to the same values => one.
 #include <string.h>
 
+#include "base/hash.h"
 #include "passes/match.h"
 
 // Constant operands up to this size compare by value. Constants themselves are merged only if they
@@ -22,31 +23,21 @@ static size_t compared_bytes(const nnk_node *x) {
   return bytes <= MAX_COMPARED_BYTES ? (size_t)bytes : 0;
 }
 
-static uint64_t mix(uint64_t hash, uint64_t word) {
-  hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
-  return hash ^ (hash >> 32);
-}
-
-static uint64_t mix_bytes(uint64_t hash, const void *data, size_t size) {
-  for (size_t i = 0; i < size; i++) hash = mix(hash, ((const unsigned char *)data)[i]);
-  return hash;
-}
-
 static size_t step_bytes(const nnk_node *node) {
   return nnk_is(node, map) ? (size_t)node->expr->step_count * sizeof(nnk_expr_step) : 0;
 }
 
 static uint64_t hash_of(const nnk_node *node) {
-  uint64_t hash = mix_bytes(0, node->op->name, strlen(node->op->name));
+  uint64_t hash = nnk_hash_bytes(0, node->op->name, strlen(node->op->name));
   for (size_t i = 0; i < NNK_COUNT(node->attrs.words); i++) {
-    hash = mix(hash, (uint64_t)node->attrs.words[i]);
+    hash = nnk_hash_word(hash, (uint64_t)node->attrs.words[i]);
   }
-  if (nnk_is(node, constant)) return mix(hash, (uintptr_t)node->data);
-  if (step_bytes(node)) hash = mix_bytes(hash, node->expr->steps, step_bytes(node));
+  if (nnk_is(node, constant)) return nnk_hash_word(hash, (uintptr_t)node->data);
+  if (step_bytes(node)) hash = nnk_hash_bytes(hash, node->expr->steps, step_bytes(node));
   for (int i = 0; i < node->input_count; i++) {
     const nnk_node *x = node->inputs[i];
     size_t bytes = compared_bytes(x);
-    hash = bytes ? mix_bytes(hash, x->data, bytes) : mix(hash, (uint64_t)x->id + 1);
+    hash = bytes ? nnk_hash_bytes(hash, x->data, bytes) : nnk_hash_word(hash, (uint64_t)x->id + 1);
   }
   return hash;
 }

@@ -4,21 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "kernels/rows/rows.h"
 #include "quant/quantizer.h"
-
-static uint64_t add_to_hash(uint64_t hash, const unsigned char *bytes, size_t size) {
-  for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
-    uint64_t word = 0;
-    if (size - at >= sizeof word)
-      memcpy(&word, bytes + at, sizeof word);
-    else
-      memcpy(&word, bytes + at, size - at);
-    hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
-    hash ^= hash >> 32;
-  }
-  return hash;
-}
 
 static bool is_finite(const nnk_node *input, const void *values) {
   int64_t count = nnk_dtype_is_float(input->dtype) ? nnk_shape_elements(&input->shape) : 0;
@@ -38,7 +26,7 @@ static nnk_status add_sample(nnk_quantizer *q, int64_t index) {
                             "calibration sample %lld has NaN or Inf in input '%s'; leave it out",
                             (long long)index, port->name);
     }
-    sample.hash = add_to_hash(sample.hash, q->inputs[i], nnk_node_bytes(port->node));
+    sample.hash = nnk_hash_bytes(sample.hash, q->inputs[i], nnk_node_bytes(port->node));
   }
   return NNK_PUSH(&q->arena, &q->samples, sample) ? NNK_OK : nnk_out_of_memory(q->diag);
 }
