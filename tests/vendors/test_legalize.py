@@ -183,6 +183,26 @@ def test_transposed_convolution(attributes):
     assert "ConvTranspose" not in nodes
 
 
+WINDOWS = [(4, 2, 1, 0), (3, 2, 1, 1), (5, 2, 2, 1), (8, 4, 2, 0), (9, 3, 4, 2)]
+
+
+def upsampler(side, size, stride, pad, extra):
+    window = f"strides={[stride] * 2}, pads={[pad] * 4}, output_padding={[extra] * 2}"
+    body = f"y = ConvTranspose<{window}>(x, w)"
+    return model_of((1, 4, side, side + 1), body, w=weights(4, 2, size, size))
+
+
+@pytest.mark.parametrize("window", [*WINDOWS, (3, 1, 0, 0), (3, 2, 0, 0)], ids=str)
+def test_overhanging_transposed_convolution_gets_columns_of_zeros(window):
+    assert legalized(upsampler(32, *window), "transposed-overhang") == ["Conv", "ConvTranspose"]
+
+
+@pytest.mark.parametrize("window", WINDOWS, ids=str)
+def test_large_transposed_convolution_needs_no_crop(window):
+    nodes = legalized(upsampler(92, *window), "transposed-conv")
+    assert set(nodes) == {"Conv", "Reshape", "Transpose"}
+
+
 def test_residual_gets_its_own_copy_of_a_shared_input():
     body = """c = Conv<pads=[1,1,1,1]>(x, w)\n a = Add(c, x)\n d = Conv(x, v)\n e = Conv(a, v)
         y = Concat<axis=1>(d, e)"""

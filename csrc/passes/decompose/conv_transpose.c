@@ -3,26 +3,29 @@
 // Along an axis, tap k carries input i to position i * stride + k * dilation. Write k * dilation as
 // lag * stride + phase: each phase of the result is then a plain convolution over the lags. The
 // phases are extra output channels, and interleaving them is a pixel shuffle.
-#include "passes/match.h"
+#include "passes/decompose/conv_transpose.h"
 
 typedef struct axis_plan {
   int64_t taps, dilation, pad_begin, pad_end;  // of the plain convolution
   int64_t last_lag;
-  int64_t crop;  // interleaved positions before the result's first
+  int64_t shift;  // zeros before the transposed kernel's first tap
+  int64_t crop;   // interleaved positions before the result's first
 } axis_plan;
 
-static axis_plan plan_axis(const nnk_window *window, int axis) {
+static axis_plan plan_axis(const nnk_window *window, int axis, bool aligned) {
   int64_t stride = window->stride[axis], dilation = window->dilation[axis];
-  int64_t reach = (window->kernel[axis] - 1) * dilation, spacing = 0;
+  int64_t begin = window->pad_begin[axis];
+  int64_t shift = aligned ? nnk_round_up(begin, stride) - begin : 0;
+  int64_t reach = (window->kernel[axis] - 1) * dilation + shift, spacing = 0;
   for (int64_t k = 1; k < window->kernel[axis]; k++) {
-    spacing = nnk_gcd(spacing, k * dilation / stride);
+    spacing = nnk_gcd(spacing, (k * dilation + shift) / stride);
   }
-  axis_plan plan = {.dilation = nnk_max(spacing, 1), .last_lag = reach / stride};
-  int64_t first = nnk_min(nnk_floor_div(window->pad_begin[axis], stride), plan.last_lag);
+  axis_plan plan = {.dilation = nnk_max(spacing, 1), .last_lag = reach / stride, .shift = shift};
+  int64_t first = nnk_min(nnk_floor_div(begin + shift, stride), plan.last_lag);
   plan.taps = (plan.last_lag / plan.dilation) + 1;
   plan.pad_begin = plan.last_lag - first;
   plan.pad_end = nnk_max(nnk_floor_div(reach - window->pad_end[axis], stride), 0);
-  plan.crop = window->pad_begin[axis] - (first * stride);
+  plan.crop = begin + shift - (first * stride);
   return plan;
 }
 
@@ -38,12 +41,14 @@ static nnk_node *resize_last(nnk_builder *b, nnk_node *x, int64_t size) {
 
 // [rows, kernel] => [rows, taps, stride]. Reads w as that many rows, whatever its shape.
 static nnk_node *split_phases(nnk_builder *b, nnk_node *w, nnk_dim rows, const nnk_window *window,
-                              int axis) {
-  axis_plan plan = plan_axis(window, axis);
+                              const axis_plan *plans, int axis) {
+  axis_plan plan = plans[axis];
   int64_t kernel = window->kernel[axis], stride = window->stride[axis];
   int64_t dilation = window->dilation[axis];
   w = resize_last(b, nnk_reshape(b, w, &(nnk_shape){3, {rows, kernel, 1}}), dilation);
   w = nnk_reshape(b, w, &(nnk_shape){2, {rows, kernel * dilation}});
+  if (plan.shift > 0)
+    w = nnk_pad(b, w, &(nnk_pad_attrs){.mode = NNK_PAD_CONSTANT, .begin = {0, plan.shift}});
   w = resize_last(b, w, (plan.last_lag + 1) * stride);
   w = nnk_reshape(b, w, &(nnk_shape){3, {rows, plan.last_lag + 1, stride}});
   return nnk_slice_axis(b, w, 1, plan.last_lag, plan.taps, -plan.dilation);
@@ -55,17 +60,17 @@ static nnk_dim times(nnk_builder *b, nnk_dim x, nnk_dim y) {
 
 // Output channels are ordered (group, row phase, column phase, channel), which keeps the channels
 // of one pixel together.
-static nnk_node *phase_weights(nnk_builder *b, const nnk_node *layer, const nnk_window *plain) {
+static nnk_node *phase_weights(nnk_builder *b, const nnk_node *layer, const axis_plan *plans) {
   const nnk_window *window = &layer->attrs.conv.window;
   nnk_node *w = layer->inputs[1];
   int64_t groups = layer->attrs.conv.groups, down = window->stride[0], across = window->stride[1];
   nnk_dim inputs = nnk_dim_apply(b, NNK_DIM_FLOOR_DIV, w->shape.dims[0], groups);
   nnk_dim outputs = w->shape.dims[1], pairs = times(b, w->shape.dims[0], outputs);
-  int64_t height = plain->kernel[0], width = plain->kernel[1];
+  int64_t height = plans[0].taps, width = plans[1].taps;
 
-  w = split_phases(b, w, times(b, pairs, window->kernel[0]), window, 1);
+  w = split_phases(b, w, times(b, pairs, window->kernel[0]), window, plans, 1);
   w = nnk_reshape(b, w, &(nnk_shape){3, {pairs, window->kernel[0], width * across}});
-  w = split_phases(b, nnk_move_axis(b, w, 1, 2), times(b, pairs, width * across), window, 0);
+  w = split_phases(b, nnk_move_axis(b, w, 1, 2), times(b, pairs, width * across), window, plans, 0);
   w = nnk_reshape(b, w, &(nnk_shape){7, {groups, inputs, outputs, width, across, height, down}});
   w = nnk_transpose(b, w, (const int64_t[NNK_MAX_RANK]){0, 6, 4, 2, 1, 5, 3});
   nnk_dim channels = times(b, layer->shape.dims[1], down * across);
@@ -122,14 +127,25 @@ static nnk_node *interleave(nnk_builder *b, const nnk_node *layer, nnk_node *y) 
   return nnk_reshape(b, y, &whole);
 }
 
-static nnk_status decompose_conv_transpose(nnk_rewriter *rw, nnk_node *layer) {
+static bool has_whole_strides(const nnk_node *layer) {
+  const nnk_window *window = &layer->attrs.conv.window;
+  for (int axis = 0; axis < 2; axis++) {
+    if (window->pad_begin[axis] < 0 || layer->shape.dims[2 + axis] % window->stride[axis])
+      return false;
+  }
+  return true;
+}
+
+nnk_status nnk_decompose_conv_transpose(nnk_rewriter *rw, nnk_node *layer, bool spares_crop) {
   nnk_builder *b = &rw->build;
   nnk_node conv = *layer;
   nnk_window *window = &conv.attrs.conv.window;
   nnk_slice_attrs crop = {.step = {1, 1, 1, 1}};
   for (int axis = 0; axis < 4; axis++) crop.size[axis] = layer->shape.dims[axis];
+  bool aligned = spares_crop && has_whole_strides(layer);
+  axis_plan plans[2];
   for (int axis = 0; axis < 2; axis++) {
-    axis_plan plan = plan_axis(&layer->attrs.conv.window, axis);
+    axis_plan plan = plans[axis] = plan_axis(&layer->attrs.conv.window, axis, aligned);
     window->kernel[axis] = plan.taps;
     window->stride[axis] = 1;
     window->dilation[axis] = plan.dilation;
@@ -137,7 +153,7 @@ static nnk_status decompose_conv_transpose(nnk_rewriter *rw, nnk_node *layer) {
     window->pad_end[axis] = plan.pad_end;
     crop.start[2 + axis] = plan.crop;
   }
-  nnk_node *w = with_weight_grid(rw, layer, phase_weights(b, layer, window));
+  nnk_node *w = with_weight_grid(rw, layer, phase_weights(b, layer, plans));
   if (!w) return b->status;
   nnk_node *inputs[3] = {layer->inputs[0], w};
   if (layer->input_count > 2) inputs[2] = phase_bias(b, layer, w->shape.dims[0]);
@@ -145,6 +161,10 @@ static nnk_status decompose_conv_transpose(nnk_rewriter *rw, nnk_node *layer) {
   conv.inputs = inputs;
   nnk_node *y = interleave(b, layer, nnk_rebuild(rw, &conv));
   return nnk_replace(rw, layer, nnk_slice(b, y, &crop));
+}
+
+static nnk_status decompose_conv_transpose(nnk_rewriter *rw, nnk_node *layer) {
+  return nnk_decompose_conv_transpose(rw, layer, false);
 }
 
 const nnk_pass nnk_pass_decompose_conv_transpose = {
