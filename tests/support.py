@@ -122,7 +122,8 @@ class ZooModel:
     def _tensor(self, file: Path) -> np.ndarray:
         spec = self.entry["input"]
         planar = spec["layout"] == "NCHW"
-        height, width = spec["test_shape"][2:] if planar else spec["test_shape"][1:3]
+        shape = spec.get("test_shape", spec["shape"])
+        height, width = shape[2:] if planar else shape[1:3]
         photo = ImageOps.fit(Image.open(file).convert("RGB"), (width, height))
         if spec["colour_order"] == "Y":
             pixels = np.asarray(photo.convert("YCbCr"), np.float64)[..., :1]

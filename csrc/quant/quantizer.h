@@ -93,9 +93,8 @@ static inline double nnk_decibels(double error) {
   return fmin(fmax(-10 * log10(error), 0.01), 200);
 }
 
-// A dB is worth this share of the time: while there are other means, and when there are none.
+// A dB is worth this share of the time, while there are other means.
 #define NNK_THRIFTY_PRICE 0.05
-#define NNK_GENEROUS_PRICE 0.3
 #define NNK_LEAST_GAIN 0.5  // dB
 
 // Whether it is worth dividing the error by `better` to multiply the time by `slower`.
@@ -135,6 +134,14 @@ typedef struct nnk_quantizer {
   double slack, relit_slack;
   nnk_judge judge;
 } nnk_quantizer;
+
+// What a dB is worth when there are no other means. The caller asked for min_psnr itself, so that
+// is worth far more than the margin above it.
+static inline double nnk_last_price(const nnk_quantizer *q, const nnk_trial_error *error) {
+  bool is_short =
+      q->options.precision == NNK_QUANT_AUTO && nnk_decibels(error->worst) < q->options.min_psnr;
+  return is_short ? 1 : 0.3;
+}
 
 static inline bool nnk_has_samples(const nnk_quantizer *q) { return q->samples.used.count > 0; }
 

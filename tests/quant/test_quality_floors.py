@@ -1,5 +1,6 @@
 """Quantized pretrained models keep the quality that docs/quantization.md reports."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import nnkit
 from quality import scorer
-from support import DATA, NO_DATA, psnr, reference, zoo
+from support import DATA, NO_DATA, ZooModel, psnr, reference, zoo
 
 # The tenth percentile in dB, for "int8" and for "auto": 1 under the figure in the manual.
 QUICK = {"espcn_x3": (50.3, 49.7), "sci_180x320": (55.2, 52.9)}
@@ -40,6 +41,20 @@ def test_a_pretrained_model_keeps_its_quality(name, precision, floor):
     median, tenth = scorer(model)(map(program.run, model.varied(1)))
     assert tenth >= floor
     assert program.calibration_psnr <= median + 3
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(DATA is None, reason=NO_DATA)
+@pytest.mark.parametrize("photos", range(3))
+def test_a_dear_remedy_is_taken_where_nothing_else_keeps_a_detectors_scores(photos):
+    entries = json.loads((DATA / "zoo/more/zoo.json").read_text())["models"]
+    (entry,) = (x for x in entries if x["file"].startswith("yolox"))
+    model = ZooModel(DATA, {**entry, "file": f"more/{entry['file']}"})
+    samples, unseen = model.varied(photos), model.varied((photos + 1) % 3)
+    program = nnkit.compile(model.path, samples[0], target="k230", calibration=samples)
+    rows = np.array([(program.run(x)[0], reference(model.path, x)[0]) for x in unseen])
+    got, want = np.moveaxis(rows[..., 4] * rows[..., 5:].max(-1), 1, 0)
+    assert np.percentile(np.abs(got - want)[np.maximum(got, want) > 0.3], 95) <= 0.05
 
 
 def test_the_demo_enhancer_keeps_its_quality():

@@ -159,6 +159,37 @@ def test_transposed_convolutions_give_the_kmodels_values(real, seed):
     assert [w for w, a, b in zip(windows, ours, theirs, strict=True) if psnr(a, b) < 70] == []
 
 
+@pytest.mark.parametrize("precision", ["int8", pytest.param("int16", marks=pytest.mark.slow)])
+def test_a_transposed_convolution_after_a_layer_is_right_and_on_the_kpu(real, rng, precision):
+    body = "a = Conv(x, u)  b = Relu(a)  y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(b, w)"
+    weights = {"u": kernel(rng, 8, 3, 1, 1), "w": kernel(rng, 8, 4, 4, 4)}
+    model = net("(float[1,3,32,32] x) => (float[] y)", body, **weights)
+    x = rng.random((1, 3, 32, 32), np.float32)
+    settings = {"calibration": [x], "precision": precision}
+    kmodel = nnkit.build_kmodel(model, verify=False, **settings)
+    (got,) = kmodel.simulate(x)
+    assert psnr(got[..., -1], reference(model, x)[0][..., -1]) > 35
+    assert psnr(got, nnkit.compile(model, target="k230", **settings).run(x)[0]) > 70
+    assert all(layer.engine != "host" for layer in kmodel.estimate().layers)
+
+
+@pytest.mark.parametrize("bits", [8, pytest.param(16, marks=pytest.mark.slow)])
+def test_a_transposed_convolution_gets_wide_weights_where_it_needs_them(real, rng, bits):
+    """Large weights on a dead channel leave the others few of 256 steps."""
+    first, second = kernel(rng, 8, 3, 1, 1), kernel(rng, 8, 4, 4, 4)
+    first[0] = 0
+    second[0] *= 40
+    body = "a = Conv(x, u)  y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(a, w)"
+    model = net("(float[1,3,32,32] x) => (float[] y)", body, u=first, w=second)
+    x, *samples = rng.random((7, 1, 3, 32, 32), np.float32)
+    (want,) = reference(model, x)
+    rough = nnkit.compile(model, target="k230", calibration=samples, precision="int8")
+    assert psnr(rough.run(x)[0], want) < 35
+    settings = {"calibration": samples, "overrides": {"a": {"bits": bits}}}
+    assert psnr(nnkit.compile(model, target="k230", **settings).run(x)[0], want) > 40
+    assert agreement(model, x, **settings) > 70
+
+
 def test_a_large_transposed_convolution_keeps_its_last_column(real, rng):
     body = "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w)"
     model = net("(float[1,2,127,128] x) => (float[] y)", body, w=kernel(rng, 2, 3, 4, 4))

@@ -5,11 +5,18 @@
 // headroom of a precision that the caller has named.
 static const double mending_budget = 2e11, trimming_budget = 2e10;
 
-// The first pass goes from 8 bits to 16. The others also look at what has 16.
+// The points were measured on the samples that fared worst then. Others may do so now.
+static void forget_errors(const nnk_quantizer *q) {
+  for (int64_t i = 0; i < q->points.count; i++) q->points.items[i]->measured_bits = 0;
+}
+
+// The first pass goes from 8 bits to 16. The others also look at what has 16, and the last measures
+// everything anew.
 static nnk_status mend_points(nnk_quantizer *q, double goal, nnk_trial_error *error) {
   enum { MOST_PASSES = 3 };
   bool changed = true;
-  for (int pass = 0; pass < MOST_PASSES && error->worst > goal && (changed || pass == 1); pass++) {
+  for (int pass = 0; pass < MOST_PASSES && error->worst > goal; pass++) {
+    if (pass == MOST_PASSES - 1) forget_errors(q);
     NNK_TRY(nnk_measure_points(q, pass > 0, mending_budget / (pass > 0 ? 2 : 1)));
     NNK_TRY(nnk_tighten_headroom(q, goal, error));
     if (pass == 1) NNK_TRY(nnk_try_remedies(q, goal, false, error));

@@ -32,7 +32,7 @@ nnk_status nnk_try_remedies(nnk_quantizer *q, double goal, bool generous, nnk_tr
   for (int remedy = 0; remedy < count && error->worst > goal; remedy++) {
     NNK_TRY(nnk_progress(q->env, "trying remedies", remedy, count, q->diag));
     if ((q->remedies >> remedy & 1) || !has_use(q, remedy)) continue;
-    NNK_TRY(try_remedy(q, remedy, generous ? NNK_GENEROUS_PRICE : NNK_THRIFTY_PRICE, error));
+    NNK_TRY(try_remedy(q, remedy, generous ? nnk_last_price(q, error) : NNK_THRIFTY_PRICE, error));
   }
   return NNK_OK;
 }

@@ -192,12 +192,11 @@ static void save(const knapsack *k, double cycles, const nnk_trial_error *error,
   kept->error = *error;
 }
 
-// Going past 16 bits is dear. Once min_psnr itself is reached, the margin is not worth any price.
+// Going past 16 bits is dear.
 static bool is_progress(const knapsack *k, const checkpoint *kept, const nnk_trial_error *error,
                         double cycles) {
-  bool is_short = nnk_decibels(kept->error.worst) < k->q->options.min_psnr;
   return nnk_is_worth(kept->error.worst / error->worst, cycles / kept->cycles,
-                      is_short ? INFINITY : NNK_GENEROUS_PRICE);
+                      nnk_last_price(k->q, &kept->error));
 }
 
 // The prediction is rough, so each round is measured. It goes 6 dB, or further while that leaves
