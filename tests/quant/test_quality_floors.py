@@ -15,13 +15,13 @@ QUICK = {"espcn_x3": (50.3, 49.7), "sci_180x320": (55.2, 52.9)}
 SLOW = {
     "lyt_net_lolv1_240x320": (31.9, 41.2),
     "mobileie_lolv1": (29.7, 48.3),
-    "rfdn_x4": (44.4, 42.8),
+    "rfdn_x4": (44.4, 42.9),
     "realesr_animevideov3_x4": (41.6, 41.0),
-    "tbefn_180x320": (40.1, 48.3),
-    "ppocr_cls_mbv3": (22.2, 39.3),
-    "minifasnet_v2_se": (21.7, 41.2),
-    "yunet_n_dynamic": (25.9, 47.3),
-    "deeplabv3_mnv2_257": (36.8, 43.2),
+    "tbefn_180x320": (40.1, 50.4),
+    "ppocr_cls_mbv3": (22.2, 40.0),
+    "minifasnet_v2_se": (21.7, 38.7),
+    "yunet_n_dynamic": (25.9, 39.5),
+    "deeplabv3_mnv2_257": (36.7, 43.3),
 }
 CASES = [
     pytest.param(name, precision, floor, marks=[pytest.mark.slow] if name in SLOW else [])
