@@ -9,7 +9,7 @@
 // The formats' own scales are not used: `scale` has them all folded in.
 #pragma once
 
-#include "kernels/tile.h"
+#include "kernels/chain.h"
 
 // What a float result may give up for speed. Each allows what the one before it does.
 enum {
@@ -89,3 +89,10 @@ void nnk_conv_unpack(const nnk_conv_plan *plan, const void *packed, void *weight
 // multiple of 64 within its group.
 void nnk_conv_run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                   const nnk_tile *out, void *workspace);
+
+// For a plan with NNK_F32 results: runs it for epilogue->out.box, and takes the results through the
+// epilogue in their registers. The bits are those of nnk_conv_run and then nnk_map. Returns false,
+// having done nothing, if it cannot.
+bool nnk_conv_run_into(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                       nnk_epilogue *epilogue, void *workspace);
+bool nnk_conv_takes_epilogues(const nnk_conv_plan *plan);  // if not, that is always false

@@ -2,7 +2,7 @@
 // relaxed, every instruction gives the same bits on every instruction set, so none calls libm.
 #pragma once
 
-#include "kernels/tile.h"
+#include "kernels/chain.h"
 
 // X(name, operands, cost). The cost is in lane-cycles of an NPU's elementwise engine. Comparisons
 // give 0 or 1. New instructions go at the end: programs store their numbers.
@@ -81,3 +81,8 @@ void nnk_map_stream(nnk_map_plan *plan);
 // too.
 void nnk_map(const nnk_map_plan *plan, const nnk_tile *operands, const nnk_tile *out,
              void *workspace);
+
+// Whether such a call can be the epilogue of the convolution that makes operand `source`. The
+// epilogue must stay where it is.
+bool nnk_map_as_epilogue(const nnk_map_plan *plan, int source, const nnk_tile *operands,
+                         const nnk_tile *out, nnk_epilogue *epilogue);

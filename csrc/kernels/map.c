@@ -1,191 +1,19 @@
 // nnk_map: an interpreter whose every instruction is a loop over a block of reals in the L1 cache.
 // Packed float operands are read where they lie, and the last instruction writes straight to a
 // packed float result. A chain of simple steps needs no blocks: see rows/chain.h.
-#include "kernels/expr.h"
-#include "kernels/rows/rows.h"
+#include "kernels/map_plan.h"
 
 enum {
   SLOT_REALS = NNK_MAP_BLOCK + NNK_MAX_LANES,  // also staggers the slots in the cache
-  MAX_STEPS = NNK_EXPR_MAX_STEPS + 1,
-  MAX_VALUES = NNK_EXPR_MAX_OPERANDS + MAX_STEPS,
-};
-
-// ---- Preparing. Values get slots: the operands first, then the constants, then temporaries.
-
-typedef struct instruction {
-  nnk_expr_step step;  // whose arguments are slots
-  uint8_t slot;
-} instruction;
-
-struct nnk_map_plan {
-  const nnk_row_kernels *kernels;
-  nnk_format operands[NNK_EXPR_MAX_OPERANDS], out;
-  int operand_count, constant_count, instruction_count, slot_count;
-  float constants[NNK_EXPR_MAX_STEPS];
-  instruction instructions[MAX_STEPS];
-  nnk_chain chain;  // of no links, if the expression is not one
-  bool streaming;
 };
 
 typedef struct buffers {
-  float scratch[SLOT_REALS], pixel_values[SLOT_REALS], slots[MAX_VALUES][SLOT_REALS];
+  float scratch[SLOT_REALS], pixel_values[SLOT_REALS], slots[NNK_MAP_VALUES][SLOT_REALS];
 } buffers;
 
-bool nnk_map_takes(nnk_dtype dtype) {
-  return nnk_is_activation(dtype) || dtype == NNK_I8 || dtype == NNK_U16 || dtype == NNK_BOOL ||
-         dtype == NNK_F16 || dtype == NNK_BF16;
-}
-
-size_t nnk_map_plan_bytes(void) { return sizeof(nnk_map_plan); }
 size_t nnk_map_workspace_bytes(void) { return sizeof(buffers); }
 
-// The expression being rewritten, indexed by value. A step that has no uses is dead.
-typedef struct dataflow {
-  nnk_expr_step steps[MAX_VALUES];
-  int uses[MAX_VALUES];
-  int result;
-} dataflow;
-
-static int arity(const nnk_expr_step *step) {
-  if (step->op < NNK_EXPR_OP_COUNT) return nnk_expr_op_operands((nnk_expr_op)step->op);
-  if (step->op == NNK_X_COPY || step->op == NNK_X_SILU) return 1;
-  return step->op == NNK_X_MUL_ADD || step->op == NNK_X_MUL_SUB ? 3 : 2;
-}
-
-// Makes the result an instruction's, so that there is one to write it out.
-static void start_dataflow(dataflow *d, const nnk_expr *expr) {
-  memcpy(&d->steps[NNK_EXPR_MAX_OPERANDS], expr->steps,
-         (size_t)expr->step_count * sizeof *expr->steps);
-  int end = NNK_EXPR_MAX_OPERANDS + expr->step_count;
-  d->result = expr->step_count ? end - 1 : 0;
-  if (d->steps[d->result].op == NNK_X_CONST) {  // as the operands' entries also say
-    d->steps[end] = (nnk_expr_step){NNK_X_COPY, {(uint8_t)d->result}};
-    d->result = end;
-  }
-  d->uses[d->result] = 1;
-  for (int value = d->result; value >= 0; value--)
-    for (int arg = 0; d->uses[value] && arg < arity(&d->steps[value]); arg++)
-      d->uses[d->steps[value].args[arg]]++;
-}
-
-static bool add_link(nnk_map_plan *plan, const dataflow *d, const nnk_expr_step *step, int value) {
-  nnk_link link = {step->op, (uint8_t)value, step->k0, step->k1, {NNK_F32}};
-  if (plan->chain.count == NNK_MOST_LINKS) return false;
-  if (value < NNK_EXPR_MAX_OPERANDS) {
-    link.format = plan->operands[value];
-  } else if (step->op != NNK_X_CLAMP) {
-    if (d->steps[value].op != NNK_X_CONST) return false;
-    link.k0 = d->steps[value].k0;
-  }
-  plan->chain.links[plan->chain.count++] = link;
-  return nnk_is_activation(link.format.dtype);
-}
-
-static bool find_chain(nnk_map_plan *plan, const dataflow *d) {
-  int last = -1;
-  for (int value = NNK_EXPR_MAX_OPERANDS; value <= d->result; value++) {
-    const nnk_expr_step *step = &d->steps[value];
-    if (!d->uses[value] || step->op == NNK_X_CONST) continue;
-    if (last < 0 && !add_link(plan, d, &(nnk_expr_step){NNK_X_COPY}, last = step->args[0]))
-      return false;
-    bool commutes = step->op == NNK_X_ADD || step->op == NNK_X_MUL;
-    int side = commutes && step->args[0] != last;
-    if (step->args[side] != last ||
-        !(commutes || step->op == NNK_X_SUB || step->op == NNK_X_PRELU ||
-          step->op == NNK_X_CLAMP) ||
-        !add_link(plan, d, step, step->op == NNK_X_CLAMP ? value : step->args[1 - side]))
-      return false;
-    last = value;
-  }
-  return nnk_is_activation(plan->out.dtype);
-}
-
-// If argument `arg` is an `op` that nothing else reads, `step` becomes `merged` and absorbs it.
-static bool absorb(dataflow *d, nnk_expr_step *step, int arg, int op, int merged) {
-  int value = step->args[arg];
-  const nnk_expr_step *inner = &d->steps[value];
-  if (inner->op != op || d->uses[value] != 1) return false;
-  d->uses[value] = 0;
-  *step = (nnk_expr_step){
-      (uint8_t)merged, {inner->args[0], inner->args[1], step->args[1 - arg]}, step->k0, step->k1};
-  return true;
-}
-
-static bool absorb_own_gate(dataflow *d, nnk_expr_step *step, int arg) {
-  int x = step->args[1 - arg];
-  if (d->steps[step->args[arg]].args[0] != x || !absorb(d, step, arg, NNK_X_SIGMOID, NNK_X_SILU))
-    return false;
-  d->uses[x]--;
-  return true;
-}
-
-static void merge_pair(dataflow *d, nnk_expr_step *step) {
-  if (step->op == NNK_X_MUL && !absorb_own_gate(d, step, 0))
-    absorb_own_gate(d, step, 1);
-  else if (step->op == NNK_X_ADD && !absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_ADD))
-    absorb(d, step, 1, NNK_X_MUL, NNK_X_MUL_ADD);
-  else if (step->op == NNK_X_SUB)
-    absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_SUB);
-  else if (step->op == NNK_X_CLAMP)
-    absorb(d, step, 0, NNK_X_ADD, NNK_X_ADD_CLAMP);
-  else if (step->op == NNK_X_ROUND_F16 && !absorb(d, step, 0, NNK_X_ADD, NNK_X_ADD_F16))
-    absorb(d, step, 0, NNK_X_MUL, NNK_X_MUL_F16);
-}
-
-static void assign_slots(nnk_map_plan *plan, dataflow *d) {
-  uint8_t slot_of[MAX_VALUES] = {0}, free_slots[MAX_VALUES];
-  int free_count = 0;
-  for (int value = 0; value < plan->operand_count; value++)
-    slot_of[value] = (uint8_t)plan->slot_count++;
-  for (int value = NNK_EXPR_MAX_OPERANDS; value < d->result; value++) {
-    if (!d->uses[value] || d->steps[value].op != NNK_X_CONST) continue;
-    plan->constants[plan->constant_count++] = d->steps[value].k0;
-    slot_of[value] = (uint8_t)plan->slot_count++;
-  }
-  for (int value = NNK_EXPR_MAX_OPERANDS; value <= d->result; value++) {
-    nnk_expr_step step = d->steps[value];
-    if (!d->uses[value] || step.op == NNK_X_CONST) continue;
-    for (int arg = 0; arg < 3; arg++) {
-      if (arg >= arity(&step)) {
-        step.args[arg] = step.args[0];
-        continue;
-      }
-      int read = step.args[arg];
-      step.args[arg] = slot_of[read];
-      if (--d->uses[read] == 0 && d->steps[read].op != NNK_X_CONST)
-        free_slots[free_count++] = slot_of[read];
-    }
-    slot_of[value] = free_count ? free_slots[--free_count] : (uint8_t)plan->slot_count++;
-    plan->instructions[plan->instruction_count++] = (instruction){step, slot_of[value]};
-  }
-}
-
-void nnk_map_prepare(nnk_map_plan *plan, const nnk_expr *expr, const nnk_format *operands,
-                     nnk_format out, nnk_isa isa) {
-  *plan = (nnk_map_plan){nnk_rows_for(isa), .out = out, .operand_count = expr->operand_count};
-  for (int i = 0; i < expr->operand_count; i++) plan->operands[i] = operands[i];
-  dataflow d = {0};
-  start_dataflow(&d, expr);
-  if (!find_chain(plan, &d)) plan->chain.count = 0;
-  for (int value = NNK_EXPR_MAX_OPERANDS; value <= d.result; value++)
-    if (d.uses[value]) merge_pair(&d, &d.steps[value]);
-  assign_slots(plan, &d);
-}
-
-void nnk_map_relax(nnk_map_plan *plan) {
-  static const uint8_t quick[NNK_STEP_OP_COUNT] = {[NNK_X_EXP] = NNK_X_QUICK_EXP,
-                                                   [NNK_X_SIGMOID] = NNK_X_QUICK_SIGMOID,
-                                                   [NNK_X_SILU] = NNK_X_QUICK_SILU,
-                                                   [NNK_X_GELU] = NNK_X_QUICK_GELU};
-  for (int i = 0; i < plan->instruction_count; i++) {
-    uint8_t *op = &plan->instructions[i].step.op;
-    *op = quick[*op] ? quick[*op] : *op;
-  }
-}
-
-void nnk_map_stream(nnk_map_plan *plan) { plan->streaming = true; }
-
-// ---- Running. A line is one row of the box, or several that follow one another in every tile.
+// A line is one row of the box, or several that follow one another in every tile.
 
 typedef struct line {
   unsigned char *data;
@@ -206,7 +34,7 @@ typedef struct mapper {
   int64_t pixels, channels;  // of the line
   line operands[NNK_EXPR_MAX_OPERANDS], out;
   expansion expanded[NNK_EXPR_MAX_OPERANDS];
-  nnk_reals values[MAX_VALUES];
+  nnk_reals values[NNK_MAP_VALUES];
 } mapper;
 
 // Whole pixels of the line, or some channels of one pixel.
@@ -271,7 +99,7 @@ static void map_block(mapper *m, const block *b) {
   bool streaming = direct && plan->streaming && count >= NNK_MAP_BLOCK / 4;
   float *result = NULL;
   for (int i = 0; i < plan->instruction_count; i++) {
-    const instruction *next = &plan->instructions[i];
+    const nnk_map_instruction *next = &plan->instructions[i];
     bool last = i == plan->instruction_count - 1;
     result = direct && last && !streaming ? (float *)out.data : m->work->slots[next->slot];
     m->kernels->steps[next->step.op](result, m->values, &next->step, count);
@@ -309,8 +137,8 @@ static bool run_as_chain(const mapper *m) {
   bool masks =
       m->lanes == NNK_MASKED_LANES && 2 * m->channels > m->lanes && m->plan->chain.count > 2;
   bool fills = m->channels % m->lanes == 0 || masks;
-  if (!m->plan->chain.count || m->plan->streaming || !(is_long || fills)) return false;
-  nnk_chain chain;  // not zeroed
+  if (!nnk_map_has_chain(m->plan) || !(is_long || fills)) return false;
+  nnk_links chain;  // not zeroed
   chain.count = m->plan->chain.count;
   nnk_link *links[NNK_MOST_LINKS + 1];
   for (int i = 0; i <= chain.count; i++) {

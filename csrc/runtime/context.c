@@ -183,6 +183,7 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
     each->executor.memories.inputs = inputs;
     each->executor.memories.outputs = outputs;
     each->executor.intercept = context->stop || context->seconds ? run_watched : NULL;
+    each->executor.takes_epilogues = true;
     each->executor.saw_not_finite = false;
     each->status = NNK_OK;
   }

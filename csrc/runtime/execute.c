@@ -112,22 +112,22 @@ static inline __attribute__((always_inline)) bool locate(const nnk_executor *exe
   return found;
 }
 
-static nnk_status issue(nnk_executor *executor, int index, nnk_box box, nnk_diag *diag) {
+static nnk_status make_command(nnk_executor *executor, int index, nnk_box box, nnk_command *command,
+                               nnk_diag *diag) {
   const nnk_group *group = executor->walk.group;
   const nnk_stage *stage = &group->stages[index];
   const nnk_memories *memories = &executor->memories;
   nnk_stage_state *state = &executor->walk.stages[index];
-  nnk_command command;  // not cleared: most of it is operands that the stage does not have
-  command.program = executor->program;
-  command.group = group;
-  command.stage = stage;
-  command.batch = executor->walk.batch;
-  command.box = box;
-  command.opens_job = !state->opened;
-  command.shared = memories->shared ? memories->shared + stage->plan->shared_offset : NULL;
-  command.own = memories->own ? memories->own + stage->plan->private_offset : NULL;
-  command.workspace = memories->workspace;
-  command.saw_not_finite = &executor->saw_not_finite;
+  command->program = executor->program;
+  command->group = group;
+  command->stage = stage;
+  command->batch = executor->walk.batch;
+  command->box = box;
+  command->opens_job = !state->opened;
+  command->shared = memories->shared ? memories->shared + stage->plan->shared_offset : NULL;
+  command->own = memories->own ? memories->own + stage->plan->private_offset : NULL;
+  command->workspace = memories->workspace;
+  command->saw_not_finite = &executor->saw_not_finite;
   state->opened = true;
 
   nnk_box written = box;
@@ -135,18 +135,34 @@ static nnk_status issue(nnk_executor *executor, int index, nnk_box box, nnk_diag
     const int64_t *shape = nnk_buffer_of(group, &stage->out)->shape;
     written = (nnk_box){{0, shape[NNK_Y]}, {0, shape[NNK_X]}, box.c};
   }
-  bool fits = locate(executor, &stage->out, written, &command.out, &command.out_memory);
+  bool fits = locate(executor, &stage->out, written, &command->out, &command->out_memory);
   for (int i = 0; i < stage->operand_count; i++) {
     nnk_box read = nnk_box_is_empty(&box) ? box : nnk_operand_box(group, stage, i, box);
-    fits &= locate(executor, &stage->operands[i], read, &command.in[i], &command.in_memory[i]);
+    fits &= locate(executor, &stage->operands[i], read, &command->in[i], &command->in_memory[i]);
   }
   if (!fits)
     return nnk_fail_in(diag, executor->program, stage->layer, NNK_BAD_PROGRAM,
                        "a %s command reaches out of bounds of its scratchpad buffer",
                        stage->kind->name);
-  command.frame = frame_binding(memories, nnk_frame_buffer(group, stage));
+  command->frame = frame_binding(memories, nnk_frame_buffer(group, stage));
+  command->epilogue = NULL;
+  return NNK_OK;
+}
+
+static nnk_status issue(nnk_executor *executor, int index, nnk_box box, bool with_next,
+                        nnk_diag *diag) {
+  nnk_command command, next;  // not cleared: most of each is operands that the stage does not have
+  NNK_TRY(make_command(executor, index, box, &command, diag));
+  if (with_next) {
+    NNK_TRY(make_command(executor, index + 1, box, &next, diag));
+    command.epilogue = &next;
+  }
   return executor->intercept ? executor->intercept(executor->user, &command, diag)
-                             : stage->kind->run(&command, diag);
+                             : command.stage->kind->run(&command, diag);
+}
+
+static nnk_box box_in_hand(const nnk_stage_state *state) {
+  return (nnk_box){state->rows, state->box.x, state->box.c};
 }
 
 static nnk_status execute_tile(nnk_executor *executor, nnk_diag *diag) {
@@ -155,9 +171,13 @@ static nnk_status execute_tile(nnk_executor *executor, nnk_diag *diag) {
   for (int64_t iteration = -walk->group->tiling.warm_up; iteration < iterations; iteration++) {
     nnk_walk_iteration(walk, iteration);
     for (int s = 0; s < walk->group->stage_count; s++) {
-      const nnk_stage_state *state = &walk->stages[s];
-      if (nnk_length(state->rows))
-        NNK_TRY(issue(executor, s, (nnk_box){state->rows, state->box.x, state->box.c}, diag));
+      nnk_box box = box_in_hand(&walk->stages[s]);
+      if (!nnk_length(box.y)) continue;
+      bool with_next = executor->takes_epilogues && walk->group->stages[s].plan->epilogue_operand;
+      nnk_box next = box_in_hand(&walk->stages[s + with_next]);
+      with_next &= memcmp(&box, &next, sizeof box) == 0;
+      NNK_TRY(issue(executor, s, box, with_next, diag));
+      s += with_next;
     }
   }
   return NNK_OK;
@@ -182,7 +202,7 @@ static nnk_status end_job(nnk_executor *executor, const nnk_job *job, nnk_diag *
       box.y.end = nnk_extent_of(group, &stage->out, NNK_Y);
       box.x = (nnk_span){job->column, job->column + 1};
     }
-    if (nnk_length(box.c)) NNK_TRY(issue(executor, s, box, diag));
+    if (nnk_length(box.c)) NNK_TRY(issue(executor, s, box, false, diag));
   }
   return NNK_OK;
 }

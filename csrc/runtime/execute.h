@@ -18,7 +18,8 @@ typedef struct nnk_executor {
   // If set, it is given each command in place of the command's own `run`.
   nnk_status (*intercept)(void *user, const nnk_command *command, nnk_diag *diag);
   void *user;
-  bool saw_not_finite;  // in an input, as it was rounded; see runtime/screen.h
+  bool takes_epilogues;  // a command may bring the next along, and then its own result is not kept
+  bool saw_not_finite;   // in an input, as it was rounded; see runtime/screen.h
 } nnk_executor;
 
 // Checks the caller's tensors against the program's.

@@ -3,7 +3,7 @@
 
 #include "base/sort.h"
 #include "runtime/constants.h"
-#include "runtime/stage.h"
+#include "runtime/epilogue.h"
 
 // More than any machine has, and small enough to add up without overflow.
 #define MOST_BYTES (INT64_C(1) << 46)
@@ -86,6 +86,7 @@ nnk_status nnk_program_finish(nnk_program *program, const nnk_env *env, nnk_diag
       program->workspace_bytes =
           nnk_clamp(plan->workspace_bytes, program->workspace_bytes, MOST_BYTES);
     }
+    if (!nnk_find_epilogues(group, &program->arena)) return nnk_out_of_memory(diag);
   }
   place_shared_bytes(program);
   return NNK_OK;

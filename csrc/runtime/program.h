@@ -100,6 +100,7 @@ typedef struct nnk_stage_plan {
       private_bytes;  // kept by each thread; its first NNK_ALIGNMENT bytes are zeroed in each run
   int64_t workspace_bytes;  // used within a command
   nnk_conv_plan conv;
+  int epilogue_operand;  // 0; or plus one, that of the next stage, which may run as an epilogue
   // Of a convolution, until they are packed, if they are among the constants; otherwise all zeros.
   nnk_tile weights;
   const nnk_operand *packs_whole;  // those weights, if they are dense and no command reads them

@@ -24,8 +24,9 @@ typedef struct nnk_command {
   const unsigned char *shared;  // the stage's own parts of these three; see nnk_stage_plan
   unsigned char *own;
   void *workspace;
-  const nnk_binding *frame;  // the caller's, if the stage reads or writes one
-  bool *saw_not_finite;      // for a load to set, if it rounds NaN or Inf in an input
+  const nnk_binding *frame;            // the caller's, if the stage reads or writes one
+  bool *saw_not_finite;                // for a load to set, if it rounds NaN or Inf in an input
+  const struct nnk_command *epilogue;  // the next stage's, on the same box, to run too; or NULL
 } nnk_command;
 
 typedef struct nnk_stage_kind {

@@ -114,6 +114,40 @@ static void check_chain(int trial, void *plan, void *workspace) {
   check_map(trial, expr, box, NULL, plan, workspace);
 }
 
+// Bytes of a SiLU or a GELU come from a quicker curve. They must be those of the exact reals, even
+// where the grid puts one of those next to the middle between two bytes.
+static void check_curve_for_bytes(int trial, void *plan, void *workspace) {
+  enum { FIRST = NNK_EXPR_MAX_OPERANDS };
+  nnk_expr expr = {2, 2, {{NNK_X_SIGMOID}, {NNK_X_MUL, {0, FIRST}}}};
+  if (draw(0, 1)) expr = (nnk_expr){2, 1, {{NNK_X_GELU}}};
+  int last = expr.step_count - 1;
+  expr.steps[last + 1] = (nnk_expr_step){(uint8_t)ONE_OF(NNK_X_ADD, NNK_X_MUL), {FIRST + last, 1}};
+  expr.step_count += (int)draw(0, 1);
+  nnk_box box = {{0, 1}, {0, draw(1, 17)}, {0, 16}};
+  nnk_format real = nnk_plain_format(NNK_F32), formats[] = {real, real};
+  owned_tile in = random_tile(box, real, 0), other = random_tile(box, real, (int)draw(0, 7));
+  owned_tile exact = random_tile(box, real, 0), out = random_tile(box, random_format(NNK_U8), 0);
+  *(float *)nnk_tile_at(&in.tile, 0, 0, 15) =
+      (float[]){1, NAN, INFINITY, -200}[ONE_OF(0, 0, 0, 1, 2, 3)];
+  nnk_tile operands[] = {in.tile, other.tile};
+  FOR_EACH_ISA(isa) {
+    nnk_map_prepare(plan, &expr, formats, real, isa);
+    nnk_map(plan, operands, &exact.tile, workspace);
+    float middle = fabsf(real_at(&exact.tile, 0, box.x.end - 1, 0));
+    out.tile.format =
+        (nnk_format){NNK_U8, 128, fmaxf(middle, 1e-9F) / ((float)draw(0, 126) + 0.5F)};
+    nnk_map_prepare(plan, &expr, formats, out.tile.format, isa);
+    nnk_map(plan, operands, &out.tile, workspace);
+    FOR_BOX(box) {
+      double want = to_stored(real_at(&exact.tile, y, x, c), out.tile.format);
+      REQUIRE(stored_at(&out.tile, y, x, c) == want, "trial %d on %s: %g, not %g", trial,
+              nnk_isa_name(isa), stored_at(&out.tile, y, x, c), want);
+    }
+  }
+  owned_tile *all[] = {&in, &other, &exact, &out};
+  for (size_t i = 0; i < NNK_COUNT(all); i++) release_tile(all[i]);
+}
+
 // A long run times one value, which is an operand or a constant, in either order.
 static void check_gate(int trial, void *plan, void *workspace) {
   uint8_t factor = draw(0, 1) ? 1 : NNK_EXPR_MAX_OPERANDS;
@@ -142,6 +176,7 @@ int main(void) {
   for (int trial = 0; trial < 1500; trial++) check_random_map(trial, plan, workspace);
   for (int trial = 0; trial < 120; trial++) check_gate(trial, plan, workspace);
   for (int trial = 0; trial < 1200; trial += 2) check_chain(trial, plan, workspace);
+  for (int trial = 0; trial < 3000; trial++) check_curve_for_bytes(trial, plan, workspace);
   check_malformed_expressions_are_refused();
   free(plan);
   free(workspace);

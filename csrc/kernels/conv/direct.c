@@ -10,6 +10,7 @@ typedef struct work {
   const nnk_patch *patch;
   nnk_packer packer;
   const nnk_tile *out;
+  nnk_epilogue *epilogue;  // or NULL; if there is one, `out` is its
   nnk_ending ending;
   unsigned char *sums, *inputs;
   nnk_total *totals;
@@ -234,6 +235,39 @@ static void sweep_panels(const work *w, nnk_sweep_args *args, nnk_span channels)
   }
 }
 
+static void aim_link(nnk_link *link, const nnk_tile *tile, int64_t y, int64_t x, int64_t c) {
+  link->data = nnk_tile_at(tile, y, x, c);
+  link->pixel_stride = tile->pixel_stride;
+  link->channel_stride = tile->channel_stride;
+}
+
+// Whether each row of `columns` follows the one before it, in all of an epilogue's operands.
+static bool has_joined_rows(const nnk_epilogue *epilogue, int64_t columns) {
+  for (int i = 1; i < epilogue->chain.count; i++) {
+    if (epilogue->tiles[i].row_stride != columns * epilogue->tiles[i].pixel_stride) return false;
+  }
+  return true;
+}
+
+// The sweep starts at pixel (y, x). The group's first channel is the output's `first`.
+static void sweep_into_epilogue(const work *w, nnk_sweep_args *args, int64_t y, int64_t x,
+                                int64_t first, nnk_span channels) {
+  nnk_epilogue *epilogue = w->epilogue;
+  nnk_links *chain = &epilogue->chain;
+  if (has_joined_rows(epilogue, args->pixels)) nnk_join_rows(args);
+  const unsigned char *from = args->from;
+  for (int64_t c = channels.begin; c < channels.end; c += w->it->panel) {
+    nnk_aim_sweep(w->it, w->packed, w->group, (nnk_span){c, channels.end}, args);
+    for (int64_t row = 0; row < args->rows; row++) {
+      for (int i = 1; i < chain->count; i++)
+        aim_link(&chain->links[i], &epilogue->tiles[i], y + row, x, first + c);
+      aim_link(&chain->out, w->out, y + row, x, first + c);
+      args->from = from + row * args->from_row_stride;
+      w->it->arithmetic->sweep_into(args, chain);
+    }
+  }
+}
+
 // `box` has the input's channels.
 static void sweep_patch(work *w, const nnk_box *box, int64_t first, nnk_span channels) {
   const nnk_patch *patch = w->patch;
@@ -250,6 +284,8 @@ static void sweep_patch(work *w, const nnk_box *box, int64_t first, nnk_span cha
   args.ending = w->ending;
   for (int64_t y = box->y.begin, rows = 0; y < box->y.end; y += rows) {
     rows = nnk_unwrapped_rows(w->out, y, box->y.end);
+    for (int i = 1; w->epilogue && i < w->epilogue->chain.count; i++)
+      rows = nnk_unwrapped_rows(&w->epilogue->tiles[i], y, y + rows);
     if (in_place) {
       int64_t row = nnk_patch_source(&patch->y, y, 0);
       rows = nnk_unwrapped_rows(in, row, row + rows);
@@ -260,14 +296,19 @@ static void sweep_patch(work *w, const nnk_box *box, int64_t first, nnk_span cha
     args.to = nnk_tile_at(w->out, y, box->x.begin, first + channels.begin);
     args.rows = rows;
     args.pixels = nnk_length(box->x);
-    sweep_panels(w, &args, channels);
+    if (w->epilogue) {
+      sweep_into_epilogue(w, &args, y, box->x.begin, first, channels);
+    } else {
+      sweep_panels(w, &args, channels);
+    }
   }
 }
 
 // A sweep's tiles end with each row, unless the rows follow one another on both sides.
 static bool suits_sweep(const work *w, int64_t columns) {
   bool joined = w->out->row_stride == columns * w->out->pixel_stride &&
-                w->patch->y.taps * w->patch->x.taps == 1 && w->patch->x.outputs == columns;
+                w->patch->y.taps * w->patch->x.taps == 1 && w->patch->x.outputs == columns &&
+                (!w->epilogue || has_joined_rows(w->epilogue, columns));
   bool whole_tiles = columns % w->it->tile_pixels == 0;
   return columns >= NNK_MOST_PIXELS && (joined || whole_tiles || columns >= NNK_SWEEP_LONG_ROW);
 }
@@ -302,17 +343,28 @@ static void run_group(work *w) {
   }
 }
 
-static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
-                const nnk_tile *out, void *workspace) {
+// Whether every patch of the box would be swept, in whole vectors.
+static bool sweeps_throughout(const work *w) {
+  const nnk_box *box = &w->out->box;
+  int64_t columns = nnk_length(box->x), most = w->patch->x.outputs;
+  return box->c.end % w->it->lanes == 0 && can_sweep(w, box->c) &&
+         suits_sweep(w, nnk_min(columns, most)) && suits_sweep(w, (columns - 1) % most + 1);
+}
+
+static bool run_with(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                     const nnk_tile *out, nnk_epilogue *epilogue, void *workspace) {
   unsigned char *memory = workspace;
   work w;  // not zeroed, for the sake of its arrays
   w.plan = plan;
   w.it = nnk_direct_of(plan);
   const nnk_direct_regions *at = &w.it->at;
   w.patch = &at->patch;
+  w.packed = packed;
+  w.out = out;
+  w.epilogue = epilogue;
+  if (epilogue && !sweeps_throughout(&w)) return false;
   w.packer = (nnk_packer){.in = in, .pack_inputs = w.it->arithmetic->pack_inputs};
   w.packer.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, memory + at->blank);
-  w.out = out;
   w.ending = nnk_conv_ending(plan);
   w.sums = memory;
   w.totals = (nnk_total *)(memory + at->totals);
@@ -327,6 +379,24 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
     w.group = group;
     run_group(&w);
   }
+  return true;
+}
+
+static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                const nnk_tile *out, void *workspace) {
+  run_with(plan, packed, in, out, NULL, workspace);
+}
+
+// A fast path gains more than an epilogue would.
+bool nnk_conv_takes_epilogues(const nnk_conv_plan *plan) {
+  return plan->algorithm == &nnk_conv_direct && plan->out.dtype == NNK_F32 &&
+         plan->conv.groups == 1 && !nnk_direct_of(plan)->fast_path;
+}
+
+bool nnk_conv_run_into(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                       nnk_epilogue *epilogue, void *workspace) {
+  return nnk_conv_takes_epilogues(plan) &&
+         run_with(plan, packed, in, &epilogue->out, epilogue, workspace);
 }
 
 const nnk_conv_algorithm nnk_conv_direct = {

@@ -5,6 +5,7 @@
 // iteration is one turn of the loop that makes them, and adds `depth` products to each.
 #pragma once
 
+#include "kernels/chain.h"
 #include "kernels/dispatch.h"
 #include "kernels/tile.h"
 #include "kernels/tuning.h"
@@ -209,7 +210,9 @@ typedef struct nnk_arithmetic {
   double cycles;  // to add one iteration to one vector of sums
   void (*pack_inputs)(const nnk_pack_args *args);
   void (*multiply)(const nnk_multiply_args *args);
-  void (*sweep)(const nnk_sweep_args *args);    // may be NULL
+  void (*sweep)(const nnk_sweep_args *args);  // may be NULL
+  // A sweep of one row of floats in whole vectors, which go through a chain instead of to `to`.
+  void (*sweep_into)(const nnk_sweep_args *args, const nnk_links *chain);
   void (*blocks)(const nnk_blocks_args *args);  // may be NULL
   // `multiply` with a whole vector of inputs at each iteration, and a vector of weights for each of
   // a few channels. It takes no shifts or bounds, and may be NULL.

@@ -1,93 +1,66 @@
-// Template: an expression in which each step takes the result of the one before. That result stays
-// in registers, for a few pixels by one vector of channels, and operands are read as they lie.
+// Template: a chain by itself, for a few pixels by one vector of channels at a time.
 #pragma once
 
-#include "kernels/rows/convert.h"
-#include "kernels/rows/elementary.h"
+#include "kernels/rows/links.h"
 
-enum { CHAINED_PIXELS = NNK_VECTOR_REGISTERS >= 32 ? 8 : 6 };
+enum { CHAINED_PIXELS = NNK_VECTOR_REGISTERS >= 32 ? MOST_LINKED_PIXELS : 6 };
 
-#define FOR_CHAINED(p) NNK_UNROLL for (ptrdiff_t p = 0; (p) < pixels; (p)++)
-
-// In these `pixels` is a constant, and so is `lanes` when it is NNK_LANES.
-NNK_INLINE void load_link(vf32 *values, const nnk_link *link, int64_t x, int64_t c, int pixels,
-                          int lanes) {
-  const ptrdiff_t stride = link->pixel_stride;
-  const unsigned char *from = link->data + x * stride + c * link->channel_stride;
-  const nnk_format format = link->format;
-  if (link->channel_stride == sizeof(float) && stride == 0) {
-    vf32 value = load_real(from, (nnk_format){NNK_F32}, lanes);
-    FOR_CHAINED(p) values[p] = value;
-  } else if (link->channel_stride == sizeof(float)) {
-    FOR_CHAINED(p) values[p] = load_real(from + p * stride, (nnk_format){NNK_F32}, lanes);
-  } else if (link->channel_stride == 0) {
-    FOR_CHAINED(p) values[p] = vf_splat(*(const float *)(from + p * stride));
-  } else if (link->channel_stride == 1) {
-    nnk_format bytes = {NNK_U8, format.zero_point, format.scale};
-    FOR_CHAINED(p) values[p] = load_real(from + p * stride, bytes, lanes);
-  } else {
-    nnk_format words = {NNK_I16, format.zero_point, format.scale};
-    FOR_CHAINED(p) values[p] = load_real(from + p * stride, words, lanes);
-  }
+NNK_KERNEL __attribute__((noinline)) void exact_curves(float *values, int op, int count) {
+  for (float *at = values; count > 0; count--, at += NNK_LANES)
+    vf_store(at, op == NNK_X_SILU ? vf_silu(vf_load(at)) : vf_gelu(vf_load(at)));
 }
 
-NNK_INLINE void store_chained(const nnk_link *out, const quantizer *with, const vf32 *a, int64_t x,
-                              int64_t c, int pixels, int lanes) {
-  const ptrdiff_t stride = out->pixel_stride;
-  unsigned char *to = out->data + x * stride + c * out->channel_stride;
-  if (out->format.dtype == NNK_F32 && lanes == NNK_LANES) {
-    FOR_CHAINED(p) vf_store(to + p * stride, a[p]);
-  } else if (out->format.dtype == NNK_F32) {
-    FOR_CHAINED(p) vf_store_part(to + p * stride, a[p], lanes);
-  } else if (out->format.dtype == NNK_U8 && lanes == NNK_LANES && pixels % 4 == 0) {
-    vi32 q[CHAINED_PIXELS];
-    unsigned char bytes[CHAINED_PIXELS][NNK_LANES];
-    FOR_CHAINED(p) q[p] = quantize(a[p], with, NNK_U8);
-    if (stride == NNK_LANES) {
-      NNK_UNROLL
-      for (ptrdiff_t p = 0; p < pixels; p += 4)
-        vi_store_u8x4(to + p * NNK_LANES, q[p], q[p + 1], q[p + 2], q[p + 3]);
-      return;
-    }
-    NNK_UNROLL
-    for (int p = 0; p < pixels; p += 4) vi_store_u8x4(bytes[p], q[p], q[p + 1], q[p + 2], q[p + 3]);
-    FOR_CHAINED(p) memcpy(to + p * stride, bytes[p], NNK_LANES);
-  } else if (out->format.dtype == NNK_U8) {
-    FOR_CHAINED(p) store_integers(to + p * stride, quantize(a[p], with, NNK_U8), NNK_U8, lanes);
+// The end of a chain whose results will be bytes: an exact SILU or GELU, and perhaps a sum or a
+// product. The quick curve gives the same bytes, unless a result comes too near the middle between
+// two. A NaN or an infinity counts as too near.
+NNK_INLINE void end_with_curve(vf32 *a, const nnk_link *curve, const nnk_link *end,
+                               const quantizer *with, int64_t x, int64_t c, linked tile) {
+  // More than the two curves differ by, over |result| + least; and than a sum's rounding, in steps.
+  const float doubt = 1.2e-6F, least = curve->op == NNK_X_SILU ? 0x1p-96F : 1, sum_doubt = 1e-4F;
+  float inputs[CHAINED_PIXELS][NNK_LANES];
+  vf32 sizes[CHAINED_PIXELS];
+  FOR_PIXELS(p) vf_store(inputs[p], a[p]);
+  if (curve->op == NNK_X_SILU) {
+    FOR_PIXELS(p) a[p] = quick_silu(a[p]);
   } else {
-    FOR_CHAINED(p) store_integers(to + p * stride, quantize(a[p], with, NNK_I16), NNK_I16, lanes);
+    FOR_PIXELS(p) a[p] = quick_gelu(a[p]);
   }
-}
-
-NNK_INLINE void chain_tile(const nnk_chain *chain, const quantizer *with, int64_t x, int64_t c,
-                           int pixels, int lanes) {
-  vf32 a[CHAINED_PIXELS], b[CHAINED_PIXELS];
-  const nnk_link *link = chain->links, *end = link + chain->count;
-  load_link(a, link, x, c, pixels, lanes);
-  while (++link < end) {
-    if (link->op == NNK_X_CLAMP) {
-      const float low = link->k0, high = link->k1;
-      FOR_CHAINED(p) a[p] = vf_clamp(a[p], low, high);
-      continue;
-    }
-    load_link(b, link, x, c, pixels, lanes);
-    if (link->op == NNK_X_MUL) {
-      FOR_CHAINED(p) a[p] *= b[p];
-    } else if (link->op == NNK_X_ADD) {
-      FOR_CHAINED(p) a[p] += b[p];
-    } else if (link->op == NNK_X_SUB) {
-      FOR_CHAINED(p) a[p] -= b[p];
+  FOR_PIXELS(p) sizes[p] = vf_abs(a[p]) + least;
+  const nnk_link *last = end - 1;
+  if (last != curve) {
+    vf32 b[CHAINED_PIXELS];
+    load_link(b, last, x, c, tile);
+    if (last->op == NNK_X_MUL) {
+      FOR_PIXELS(p) a[p] *= b[p], sizes[p] *= vf_abs(b[p]);
     } else {
-      FOR_CHAINED(p) a[p] = vf_select(vf_negative(a[p]), a[p] * b[p], a[p]);
+      FOR_PIXELS(p) a[p] += b[p];
     }
   }
-  store_chained(&chain->out, with, a, x, c, pixels, lanes);
+  vi32 clear = vi_splat(-1);
+  vf32 limit = vf_splat(last->op == NNK_X_ADD ? 0.5F - sum_doubt : 0.5F - doubt);
+  FOR_PIXELS(p) {
+    vf32 steps = a[p] * with->inverse_scale, off = vf_abs(steps - vf_nearest(steps));
+    clear &= vf_less(vf_madd(sizes[p], doubt * with->inverse_scale, off), limit);
+  }
+  if (__builtin_expect(!vi_any(~clear), 1)) return;
+  exact_curves((float *)inputs, curve->op, tile.pixels);
+  FOR_PIXELS(p) a[p] = vf_load(inputs[p]);
+  if (last != curve) combine_with_link(a, last, x, c, tile);
 }
 
-NNK_KERNEL void run_chain(const nnk_chain *chain, int64_t pixels, int64_t channels) {
-  const nnk_format *format = &chain->out.format;
-  quantizer with = {0};
-  if (format->dtype != NNK_F32) with = quantizer_for(format, format->dtype);
+NNK_INLINE void chain_tile(const nnk_links *chain, const quantizer *with, int64_t x, int64_t c,
+                           int pixels, int lanes) {
+  const linked tile = {pixels, 1, lanes, true};
+  vf32 a[CHAINED_PIXELS];
+  const nnk_link *link = chain->links, *end = link + chain->count;
+  load_link(a, link, x, c, tile);
+  while (++link < end && !nnk_is_exact_curve(link->op)) follow_link(a, link, x, c, tile);
+  if (link < end) end_with_curve(a, link, end, with, x, c, tile);
+  store_linked(&chain->out, with, a, x, c, tile);
+}
+
+NNK_KERNEL void run_chain(const nnk_links *chain, int64_t pixels, int64_t channels) {
+  quantizer with = quantizer_of_chain(chain);
   int64_t x = 0;
   for (; x + CHAINED_PIXELS <= pixels; x += CHAINED_PIXELS) {
     int64_t c = 0;

@@ -146,6 +146,9 @@ NNK_INLINE vf32 vf_sigmoid(vf32 x) {
   return vf_select(vf_negative(x), tail, vf_splat(1)) / (tail + 1);
 }
 
+NNK_INLINE vf32 vf_silu(vf32 x) { return x * vf_sigmoid(x); }
+NNK_INLINE vf32 vf_hard_swish(vf32 x) { return x * vf_clamp(x * (1.0F / 6) + 0.5F, 0, 1); }
+
 NNK_INLINE vf32 vf_tanh(vf32 x) {
   vi32 n;
   vf32 twice = vf_min(vf_splat(20), vf_abs(x + x));

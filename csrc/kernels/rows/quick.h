@@ -44,6 +44,8 @@ NNK_INLINE vf32 quick_odds(vf32 x) {
   return vf_madd(mantissa, power, vf_splat(1));
 }
 
+NNK_INLINE vf32 quick_silu(vf32 x) { return x / quick_odds(x); }
+
 // The normal distribution's tail is 2 to the power of a polynomial.
 NNK_INLINE vf32 quick_gelu(vf32 x) {
   vf32 a = vf_min(vf_splat(9), vf_abs(x)), whole;

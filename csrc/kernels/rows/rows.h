@@ -3,6 +3,7 @@
 // for each instruction set from rows/template.h. Counts are in elements, strides in bytes.
 #pragma once
 
+#include "kernels/chain.h"
 #include "kernels/expr.h"
 #include "kernels/sampling.h"
 #include "kernels/tuning.h"
@@ -29,6 +30,9 @@ enum {
   NNK_STEP_OP_COUNT,
 };
 
+// A chain has one of these only if its result is NNK_U8, and at most a sum or a product follows.
+static inline bool nnk_is_exact_curve(int op) { return op == NNK_X_SILU || op == NNK_X_GELU; }
+
 // A run of reals, or with a `stride` of 0 one real repeated over a group of vectors.
 typedef struct nnk_reals {
   const float *data;
@@ -38,23 +42,6 @@ typedef struct nnk_reals {
 // `to` may be one of the arguments. CONST has no function.
 typedef void nnk_step_fn(float *to, const nnk_reals *values, const nnk_expr_step *step,
                          int64_t count);
-
-// A step of a chain, and its second operand. That is reals if it is the same for every channel.
-typedef struct nnk_link {
-  uint8_t op;      // ADD, SUB, MUL, PRELU or CLAMP; the first link only gives a value
-  uint8_t source;  // for nnk_map: the operand, unless it is the constant `k0`
-  float k0, k1;
-  nnk_format format;  // an activation's
-  unsigned char *data;
-  ptrdiff_t pixel_stride, channel_stride;
-} nnk_link;
-
-enum { NNK_MOST_LINKS = 8 };
-
-typedef struct nnk_chain {
-  int count;
-  nnk_link links[NNK_MOST_LINKS], out;
-} nnk_chain;
 
 typedef enum nnk_fold {
   NNK_FOLD_SUM,
@@ -121,7 +108,7 @@ typedef struct nnk_row_kernels {
   int lanes;
   nnk_step_fn *steps[NNK_STEP_OP_COUNT];
   // Channels are whole vectors, unless there is one pixel or those have NNK_MASKED_LANES.
-  void (*chain)(const nnk_chain *chain, int64_t pixels, int64_t channels);
+  void (*chain)(const nnk_links *chain, int64_t pixels, int64_t channels);
   // Between reals and any type that nnk_map_takes. Encoding returns false if it made an
   // integer of a NaN or an infinity.
   void (*decode)(float *to, const void *from, const nnk_format *format, int64_t count);

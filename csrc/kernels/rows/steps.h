@@ -21,7 +21,7 @@
   X(SELECT, 1, vf_select(vf_equal(a, vf_splat(0)), c, b))                  \
   X(CLAMP, 4, vf_clamp(a, k0, k1))                                         \
   X(HARD_SIGMOID, 4, vf_clamp(a * k0 + k1, 0, 1))                          \
-  X(HARD_SWISH, 4, a * vf_clamp(a * (1.0F / 6) + 0.5F, 0, 1))              \
+  X(HARD_SWISH, 4, vf_hard_swish(a))                                       \
   X(NEG, 4, -a)                                                            \
   X(ABS, 4, vf_abs(a))                                                     \
   X(SIGN, 1, vf_sign(a))                                                   \
@@ -58,12 +58,12 @@
   X(COPY, 4, a)                                                            \
   X(MUL_ADD, 4, a * b + c)                                                 \
   X(MUL_SUB, 4, a * b - c)                                                 \
-  X(SILU, 4, a * vf_sigmoid(a))                                            \
+  X(SILU, 4, vf_silu(a))                                                   \
   X(ADD_F16, 4, vf_nearest_f16(a + b))                                     \
   X(MUL_F16, 4, vf_nearest_f16(a * b))                                     \
   X(QUICK_EXP, 4, quick_exp(a))                                            \
   X(QUICK_SIGMOID, 4, 1 / quick_odds(a))                                   \
-  X(QUICK_SILU, 4, a / quick_odds(a))                                      \
+  X(QUICK_SILU, 4, quick_silu(a))                                          \
   X(QUICK_GELU, 4, quick_gelu(a))                                          \
   X(ADD_CLAMP, 4, vf_clamp(a + b, k0, k1))
 // clang-format on

@@ -2,6 +2,7 @@
 // is one; and a scale for each channel, if the sums are integers that get requantized.
 #include <stdlib.h>
 
+#include "runtime/epilogue.h"
 #include "runtime/stages/bias_and_scale.h"
 
 enum { IMAGE, WEIGHTS, REQUIRED_OPERANDS };
@@ -168,11 +169,15 @@ static const void *repack(const nnk_command *command) {
 }
 
 static nnk_status run(const nnk_command *command, nnk_diag *diag) {
-  (void)diag;
-  const nnk_conv_plan *conv = &command->stage->plan->conv;
-  nnk_conv_run(conv, conv->repacked ? repack(command) : command->shared, &command->in[IMAGE],
-               &command->out, command->workspace);
-  return NNK_OK;
+  const nnk_stage_plan *plan = command->stage->plan;
+  const void *packed = plan->conv.repacked ? repack(command) : command->shared;
+  const nnk_command *next = command->epilogue;
+  nnk_epilogue epilogue;  // not zeroed
+  if (next && nnk_command_as_epilogue(next, plan->epilogue_operand - 1, &epilogue) &&
+      nnk_conv_run_into(&plan->conv, packed, &command->in[IMAGE], &epilogue, command->workspace))
+    return NNK_OK;
+  nnk_conv_run(&plan->conv, packed, &command->in[IMAGE], &command->out, command->workspace);
+  return next ? next->stage->kind->run(next, diag) : NNK_OK;
 }
 
 const nnk_stage_kind nnk_stage_conv = {.name = "conv",

@@ -1,5 +1,5 @@
 // An elementwise expression. An operand whose extent is 1 along an axis broadcasts along it.
-#include "runtime/stage.h"
+#include "runtime/epilogue.h"
 
 static bool valid(const nnk_group *group, const nnk_stage *stage) {
   if (!stage->expr || !nnk_expr_valid(stage->expr) ||
@@ -37,9 +37,7 @@ static void prepare(const nnk_program *program, const nnk_group *group, const nn
   if (nnk_buffer_is_streamed(nnk_buffer_of(group, &stage->out))) nnk_map_stream((void *)shared);
 }
 
-static nnk_status run(const nnk_command *command, nnk_diag *diag) {
-  (void)diag;
-  nnk_tile operands[NNK_MAX_OPERANDS];
+static void broadcast_operands(const nnk_command *command, nnk_tile *operands) {
   nnk_box box = command->box;
   for (int i = 0; i < command->stage->operand_count; i++) {
     nnk_tile *in = &operands[i];
@@ -53,6 +51,19 @@ static nnk_status run(const nnk_command *command, nnk_diag *diag) {
     if (nnk_length(in->box.c) != nnk_length(box.c)) in->channel_stride = 0;
     in->box = box;
   }
+}
+
+bool nnk_command_as_epilogue(const nnk_command *command, int source, nnk_epilogue *epilogue) {
+  nnk_tile operands[NNK_MAX_OPERANDS];
+  broadcast_operands(command, operands);
+  return nnk_map_as_epilogue((const void *)command->shared, source, operands, &command->out,
+                             epilogue);
+}
+
+static nnk_status run(const nnk_command *command, nnk_diag *diag) {
+  (void)diag;
+  nnk_tile operands[NNK_MAX_OPERANDS];
+  broadcast_operands(command, operands);
   nnk_map((const void *)command->shared, operands, &command->out, command->workspace);
   return NNK_OK;
 }

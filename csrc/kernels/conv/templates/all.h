@@ -67,6 +67,7 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 #include "kernels/conv/templates/registers.h"
 #include "kernels/conv/templates/screen.h"
 #include "kernels/conv/templates/store.h"
+#include "kernels/rows/links.h"
 
 // ---- The arithmetics
 //

@@ -107,3 +107,38 @@ __attribute__((unused)) NNK_KERNEL void NAMED(sweep)(const nnk_sweep_args *restr
   if (args->vectors == 4) NAMED(sweep_panel)(args, 4);
 #endif
 }
+
+// The last tile moves back to overlap the one before it.
+NNK_INLINE void NAMED(sweep_panel_into)(const nnk_sweep_args *args, const nnk_links *chain,
+                                        int vectors) {
+  const linked tile = {SWEEP_PIXELS(vectors), vectors, NNK_LANES};
+  const quantizer with = quantizer_of_chain(chain);
+  nnk_fetcher fetch =
+      start_sweeping(args, args->iterations.count * vectors * NNK_LANES * UNIT, tile.pixels);
+  for (int64_t x = 0; x < args->pixels; x += tile.pixels) {
+    x = nnk_min(x, args->pixels - tile.pixels);
+    if (args->ahead) fetch_lines(&fetch);
+    SUMS sums[PIXELS * VECTORS];
+    NAMED(sum_pixels)(args, args->from + x * args->from_stride, sums, tile.pixels, vectors);
+    args = afresh(args);
+#if REAL
+    vf32 *values = sums;
+#else
+    vf32 values[PIXELS * VECTORS];
+    scale_tile(args, sums, values, tile.pixels * vectors, vectors);
+#endif
+    clamp_vectors(values, tile.pixels * vectors, &args->ending);
+    for (int i = 1; i < chain->count; i++) follow_link(values, &chain->links[i], x, 0, tile);
+    store_linked(&chain->out, afresh(&with), values, x, 0, tile);
+  }
+}
+
+__attribute__((unused)) NNK_KERNEL void NAMED(sweep_into)(const nnk_sweep_args *restrict args,
+                                                          const nnk_links *restrict chain) {
+  if (args->vectors == 1) NAMED(sweep_panel_into)(args, chain, 1);
+  if (args->vectors == 2) NAMED(sweep_panel_into)(args, chain, 2);
+#if VECTORS == 4
+  if (args->vectors == 3) NAMED(sweep_panel_into)(args, chain, 3);
+  if (args->vectors == 4) NAMED(sweep_panel_into)(args, chain, 4);
+#endif
+}

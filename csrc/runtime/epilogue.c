@@ -1,0 +1,48 @@
+#include "runtime/epilogue.h"
+
+static bool overlap(const nnk_buffer *a, const nnk_buffer *b) {
+  nnk_span x = nnk_buffer_reach(a), y = nnk_buffer_reach(b);
+  return a->memory == b->memory && x.begin < y.end && y.begin < x.end;
+}
+
+// Whether `written` may take the place of something that a stage reads, other than `spared`.
+static bool overwrites(const nnk_group *group, const nnk_buffer *written, const nnk_stage *stage,
+                       int64_t spared) {
+  for (int i = 0; i < stage->operand_count; i++) {
+    const nnk_operand *read = &stage->operands[i];
+    if (read->buffer != spared && overlap(written, nnk_buffer_of(group, read))) return true;
+  }
+  return false;
+}
+
+static int epilogue_operand(const nnk_group *group, const nnk_stage *conv, const int *uses) {
+  const nnk_stage *map = conv + 1;
+  if (conv->kind != &nnk_stage_conv || map->kind != &nnk_stage_map || map->layer != conv->layer ||
+      !nnk_conv_takes_epilogues(&conv->plan->conv))
+    return 0;
+  const nnk_operand *sums = &conv->out;
+  const nnk_buffer *written = nnk_buffer_of(group, &map->out);
+  if (nnk_buffer_of(group, sums)->memory != NNK_RING_BUFFER || uses[sums->buffer] != 2 ||
+      overwrites(group, written, conv, -1) || overwrites(group, written, map, sums->buffer))
+    return 0;
+  for (int axis = NNK_Y; axis < NNK_AXES; axis++)
+    if (!nnk_same_extent(group, sums, &map->out, axis)) return 0;
+  for (int i = 0; i < map->operand_count; i++) {
+    const nnk_operand *read = &map->operands[i];
+    if (read->buffer == sums->buffer && read->first_channel == sums->first_channel &&
+        read->channels == sums->channels)
+      return i + 1;
+  }
+  return 0;
+}
+
+bool nnk_find_epilogues(const nnk_group *group, nnk_arena *arena) {
+  int *uses = NNK_NEW(arena, int, group->buffer_count);  // as a result or an operand
+  if (!uses) return false;
+  const nnk_stage *end = group->stages + group->stage_count;
+  for (const nnk_stage *stage = group->stages; stage < end; stage++)
+    for (int i = 0; i <= stage->operand_count; i++) uses[nnk_stage_tensor(stage, i)->buffer]++;
+  for (int s = 0; s + 1 < group->stage_count; s++)
+    group->stages[s].plan->epilogue_operand = epilogue_operand(group, &group->stages[s], uses);
+  return true;
+}
