@@ -112,8 +112,10 @@ static inline __attribute__((always_inline)) bool locate(const nnk_executor *exe
   return found;
 }
 
-static nnk_status make_command(nnk_executor *executor, int index, nnk_box box, nnk_command *command,
-                               nnk_diag *diag) {
+static inline __attribute__((always_inline)) nnk_status make_command(nnk_executor *executor,
+                                                                     int index, nnk_box box,
+                                                                     nnk_command *command,
+                                                                     nnk_diag *diag) {
   const nnk_group *group = executor->walk.group;
   const nnk_stage *stage = &group->stages[index];
   const nnk_memories *memories = &executor->memories;
@@ -165,6 +167,12 @@ static nnk_box box_in_hand(const nnk_stage_state *state) {
   return (nnk_box){state->rows, state->box.x, state->box.c};
 }
 
+static bool takes_next_along(const nnk_walk *walk, int index) {
+  if (!walk->group->stages[index].plan->epilogue_operand) return false;
+  nnk_box own = box_in_hand(&walk->stages[index]), next = box_in_hand(&walk->stages[index + 1]);
+  return nnk_box_contains(&own, &next) && nnk_box_contains(&next, &own);
+}
+
 static nnk_status execute_tile(nnk_executor *executor, nnk_diag *diag) {
   nnk_walk *walk = &executor->walk;
   int64_t iterations = nnk_walk_iteration_count(walk);
@@ -173,9 +181,7 @@ static nnk_status execute_tile(nnk_executor *executor, nnk_diag *diag) {
     for (int s = 0; s < walk->group->stage_count; s++) {
       nnk_box box = box_in_hand(&walk->stages[s]);
       if (!nnk_length(box.y)) continue;
-      bool with_next = executor->takes_epilogues && walk->group->stages[s].plan->epilogue_operand;
-      nnk_box next = box_in_hand(&walk->stages[s + with_next]);
-      with_next &= memcmp(&box, &next, sizeof box) == 0;
+      bool with_next = executor->takes_epilogues && takes_next_along(walk, s);
       NNK_TRY(issue(executor, s, box, with_next, diag));
       s += with_next;
     }
