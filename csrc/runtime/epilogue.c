@@ -5,12 +5,17 @@ static bool overlap(const nnk_buffer *a, const nnk_buffer *b) {
   return a->memory == b->memory && x.begin < y.end && y.begin < x.end;
 }
 
-// Whether `written` may take the place of something that a stage reads, other than `spared`.
+static bool is_same(const nnk_operand *a, const nnk_operand *b) {
+  return a->buffer == b->buffer && a->first_channel == b->first_channel &&
+         a->channels == b->channels;
+}
+
+// Whether `written` may take the place of something that a stage reads, other than operand
+// `spared`.
 static bool overwrites(const nnk_group *group, const nnk_buffer *written, const nnk_stage *stage,
-                       int64_t spared) {
+                       int spared) {
   for (int i = 0; i < stage->operand_count; i++) {
-    const nnk_operand *read = &stage->operands[i];
-    if (read->buffer != spared && overlap(written, nnk_buffer_of(group, read))) return true;
+    if (i != spared && overlap(written, nnk_buffer_of(group, &stage->operands[i]))) return true;
   }
   return false;
 }
@@ -21,17 +26,15 @@ static int epilogue_operand(const nnk_group *group, const nnk_stage *conv, const
       !nnk_conv_takes_epilogues(&conv->plan->conv))
     return 0;
   const nnk_operand *sums = &conv->out;
-  const nnk_buffer *written = nnk_buffer_of(group, &map->out);
-  if (nnk_buffer_of(group, sums)->memory != NNK_RING_BUFFER || uses[sums->buffer] != 2 ||
-      overwrites(group, written, conv, -1) || overwrites(group, written, map, sums->buffer))
-    return 0;
+  // Nothing else may see the sums: the map overwrites them, or is their only reader.
+  bool is_own = nnk_buffer_of(group, sums)->memory == NNK_RING_BUFFER && uses[sums->buffer] == 2;
+  if (!is_own && !is_same(sums, &map->out)) return 0;
   for (int axis = NNK_Y; axis < NNK_AXES; axis++)
     if (!nnk_same_extent(group, sums, &map->out, axis)) return 0;
+  const nnk_buffer *written = nnk_buffer_of(group, &map->out);
   for (int i = 0; i < map->operand_count; i++) {
-    const nnk_operand *read = &map->operands[i];
-    if (read->buffer == sums->buffer && read->first_channel == sums->first_channel &&
-        read->channels == sums->channels)
-      return i + 1;
+    if (is_same(&map->operands[i], sums))
+      return overwrites(group, written, conv, -1) || overwrites(group, written, map, i) ? 0 : i + 1;
   }
   return 0;
 }
