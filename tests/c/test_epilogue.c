@@ -109,7 +109,8 @@ int main(void) {
     int taken = 0;
     for (int trial = 0; trial < TRIALS; trial++)
       taken += check_epilogue(trial, isa, map, workspace);
-    REQUIRE(taken > TRIALS / 20, "only %d epilogues were taken on %s", taken, nnk_isa_name(isa));
+    REQUIRE(isa == NNK_ISA_SCALAR || isa == NNK_ISA_RVV || taken > TRIALS / 20,
+            "only %d epilogues were taken on %s", taken, nnk_isa_name(isa));
   }
   free(map);
   free(workspace);

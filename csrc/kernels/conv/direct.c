@@ -343,15 +343,7 @@ static void run_group(work *w) {
   }
 }
 
-// Whether every patch of the box would be swept, in whole vectors.
-static bool sweeps_throughout(const work *w) {
-  const nnk_box *box = &w->out->box;
-  int64_t columns = nnk_length(box->x), most = w->patch->x.outputs;
-  return box->c.end % w->it->lanes == 0 && can_sweep(w, box->c) &&
-         suits_sweep(w, nnk_min(columns, most)) && suits_sweep(w, (columns - 1) % most + 1);
-}
-
-static bool run_with(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+static void run_with(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                      const nnk_tile *out, nnk_epilogue *epilogue, void *workspace) {
   unsigned char *memory = workspace;
   work w;  // not zeroed, for the sake of its arrays
@@ -359,10 +351,8 @@ static bool run_with(const nnk_conv_plan *plan, const void *packed, const nnk_ti
   w.it = nnk_direct_of(plan);
   const nnk_direct_regions *at = &w.it->at;
   w.patch = &at->patch;
-  w.packed = packed;
   w.out = out;
   w.epilogue = epilogue;
-  if (epilogue && !sweeps_throughout(&w)) return false;
   w.packer = (nnk_packer){.in = in, .pack_inputs = w.it->arithmetic->pack_inputs};
   w.packer.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, memory + at->blank);
   w.ending = nnk_conv_ending(plan);
@@ -379,7 +369,6 @@ static bool run_with(const nnk_conv_plan *plan, const void *packed, const nnk_ti
     w.group = group;
     run_group(&w);
   }
-  return true;
 }
 
 static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
@@ -390,13 +379,31 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
 // A fast path gains more than an epilogue would.
 bool nnk_conv_takes_epilogues(const nnk_conv_plan *plan) {
   return plan->algorithm == &nnk_conv_direct && plan->out.dtype == NNK_F32 &&
-         plan->conv.groups == 1 && !nnk_direct_of(plan)->fast_path;
+         plan->conv.groups == 1 && nnk_direct_of(plan)->arithmetic->sweep_into &&
+         !nnk_direct_of(plan)->fast_path;
+}
+
+// Whether every patch of the box would be swept, in whole vectors.
+static bool sweeps_throughout(const nnk_conv_plan *plan, const void *packed,
+                              nnk_epilogue *epilogue) {
+  work w;  // only what the two tests read is set
+  w.plan = plan;
+  w.it = nnk_direct_of(plan);
+  w.patch = &w.it->at.patch;
+  w.packed = packed;
+  w.out = &epilogue->out;
+  w.epilogue = epilogue;
+  const nnk_box *box = &epilogue->out.box;
+  int64_t columns = nnk_length(box->x), most = w.patch->x.outputs;
+  return box->c.end % w.it->lanes == 0 && can_sweep(&w, box->c) &&
+         suits_sweep(&w, nnk_min(columns, most)) && suits_sweep(&w, (columns - 1) % most + 1);
 }
 
 bool nnk_conv_run_into(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                        nnk_epilogue *epilogue, void *workspace) {
-  return nnk_conv_takes_epilogues(plan) &&
-         run_with(plan, packed, in, &epilogue->out, epilogue, workspace);
+  if (!nnk_conv_takes_epilogues(plan) || !sweeps_throughout(plan, packed, epilogue)) return false;
+  run_with(plan, packed, in, &epilogue->out, epilogue, workspace);
+  return true;
 }
 
 const nnk_conv_algorithm nnk_conv_direct = {

@@ -212,6 +212,7 @@ typedef struct nnk_arithmetic {
   void (*multiply)(const nnk_multiply_args *args);
   void (*sweep)(const nnk_sweep_args *args);  // may be NULL
   // A sweep of one row of floats in whole vectors, which go through a chain instead of to `to`.
+  // It may be NULL.
   void (*sweep_into)(const nnk_sweep_args *args, const nnk_links *chain);
   void (*blocks)(const nnk_blocks_args *args);  // may be NULL
   // `multiply` with a whole vector of inputs at each iteration, and a vector of weights for each of

@@ -33,6 +33,7 @@ NNK_INLINE bool move_strided(unsigned char *to, ptrdiff_t to_stride, const unsig
 
 #include "kernels/riscv/conv_words.h"
 
+#define EPILOGUES 0  // the runtime is to stay under 500 KB
 #include "kernels/conv/templates/all.h"
 
 #include "kernels/riscv/conv_halves.h"

@@ -4,6 +4,7 @@
 #include "kernels/dispatch.h"
 #include "kernels/rows/template.h"
 
+#define EPILOGUES 0
 #define PIXELS 4
 #define VECTORS 2
 #define WORD_DEPTH 1

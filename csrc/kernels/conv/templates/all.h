@@ -5,6 +5,7 @@
 //   PIXELS, VECTORS   its size, which must fit in registers; VECTORS is 2 or 4
 //   MOST_SUMS         optional: if fewer vectors than that fit, wide panels have fewer pixels
 //   CACHED_BYTES      optional: for CPUs with more than 512 KB of L2 cache
+//   EPILOGUES         optional: 0 leaves out the sweeps into an epilogue, whose code is large
 //
 // Products of int16, or "words" (words.h):
 //   WORD_DEPTH        how many dot_words adds to a lane: 1 or 2
@@ -40,6 +41,9 @@
 
 #ifndef CACHED_BYTES
 #define CACHED_BYTES NNK_WINOGRAD_CACHED_BYTES
+#endif
+#ifndef EPILOGUES
+#define EPILOGUES 1
 #endif
 #ifndef MOST_SUMS
 #define MOST_SUMS (PIXELS * VECTORS)

@@ -37,7 +37,7 @@ static const nnk_arithmetic BYTES = {
     .pack_inputs = pack_bytes,
     .multiply = multiply_bytes,
     .sweep = sweep_bytes,
-    .sweep_into = sweep_into_bytes,
+    .sweep_into = EPILOGUES ? sweep_into_bytes : NULL,
     .inner = inner_bytes,
 #ifdef QUADS
     .blocks = blocks_bytes,

@@ -30,7 +30,7 @@ static const nnk_arithmetic REALS = {
     .pack_inputs = pack_reals,
     .multiply = multiply_reals,
     .sweep = sweep_reals,
-    .sweep_into = sweep_into_reals,
+    .sweep_into = EPILOGUES ? sweep_into_reals : NULL,
 #if NNK_LANES > 1
     .inner = inner_reals,
 #endif

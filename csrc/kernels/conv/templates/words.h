@@ -50,7 +50,7 @@ static const nnk_arithmetic WORDS = {
 #else
     .multiply = multiply_words,
     .sweep = sweep_words,
-    .sweep_into = sweep_into_words,
+    .sweep_into = EPILOGUES ? sweep_into_words : NULL,
 #endif
 #if NNK_LANES > 1
     .inner = inner_words,
