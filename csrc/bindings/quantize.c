@@ -56,8 +56,8 @@ typedef struct held_options {
   nnk_py_samples source;
   PyObject *metric;
   const int64_t **shapes;
-  PyObject *arguments;  // own all that the options point to
-  nnk_tensor_choice choices[];
+  PyObject *arguments;          // own all that the options point to
+  nnk_tensor_choice choices[];  // and then a remedy for each
 } held_options;
 
 static nnk_status score_sample(void *user, const void *const *results,
@@ -82,13 +82,15 @@ static void release_options(PyObject *capsule) {
   PyMem_Free(held);
 }
 
-// (name, bits, weight_bits, low, high, the bytes of float32 gains or None)
-static bool read_choice(PyObject *row, nnk_tensor_choice *choice) {
+// (name, bits, weight_bits, low, high, the bytes of float32 gains or None, remedy)
+static bool read_choice(PyObject *row, nnk_tensor_choice *choice, nnk_remedy_choice *remedy) {
+  int number = 0;
   PyObject *gains = NULL;
-  if (!PyArg_ParseTuple(row, "siiddO", &choice->name, &choice->bits, &choice->weight_bits,
-                        &choice->low, &choice->high, &gains)) {
+  if (!PyArg_ParseTuple(row, "siiddOi", &choice->name, &choice->bits, &choice->weight_bits,
+                        &choice->low, &choice->high, &gains, &number)) {
     return false;
   }
+  *remedy = (nnk_remedy_choice)number;
   if (PyBytes_Check(gains)) {
     choice->gains = (const float *)(void *)PyBytes_AsString(gains);
     choice->gain_count = (size_t)PyBytes_Size(gains) / sizeof(float);
@@ -137,12 +139,15 @@ static PyObject *quantize_options(PyObject *Py_UNUSED(module), PyObject *args) {
     return NULL;
   }
   options.choice_count = (size_t)PyTuple_Size(rows);
-  held_options *held = PyMem_Calloc(1, sizeof *held + options.choice_count * sizeof *held->choices);
+  size_t each = sizeof(nnk_tensor_choice) + sizeof(nnk_remedy_choice);
+  held_options *held = PyMem_Calloc(1, sizeof *held + options.choice_count * each);
   if (!held) return PyErr_NoMemory();
   held->source = source;
   held->options = options;
   held->options.samples = nnk_py_samples_from(&held->source, count);
   held->options.choices = held->choices;
+  nnk_remedy_choice *remedies = (void *)(held->choices + options.choice_count);
+  held->options.remedies = remedies;
   held->metric = metric;
   held->shapes =
       (const int64_t **)PyMem_Calloc((size_t)source.graph->inputs.count, sizeof *held->shapes);
@@ -153,7 +158,7 @@ static PyObject *quantize_options(PyObject *Py_UNUSED(module), PyObject *args) {
   held->options.metric.score = metric == Py_None ? NULL : score_sample;
   bool valid = true;
   for (size_t i = 0; valid && i < options.choice_count; i++) {
-    valid = read_choice(PyTuple_GetItem(rows, i), &held->choices[i]);
+    valid = read_choice(PyTuple_GetItem(rows, i), &held->choices[i], &remedies[i]);
   }
   PyObject *capsule = valid ? PyCapsule_New(held, CAPSULE, release_options) : NULL;
   if (capsule) {
@@ -191,10 +196,11 @@ static PyObject *scheme(PyObject *Py_UNUSED(module), PyObject *object) {
   nnk_status status = nnk_graph_choices(graph, &arena, &choices, &diag);
   PyObject *rows = status == NNK_OK ? PyList_New(0) : nnk_py_raise(&diag);
   for (int64_t i = 0; rows && i < choices.count; i++) {
-    const nnk_tensor_choice *c = &choices.items[i];
-    nnk_py_append(&rows, Py_BuildValue("Niiddy#", nnk_py_text(c->name), c->bits, c->weight_bits,
+    const nnk_tensor_choice *c = &choices.items[i].tensor;
+    nnk_py_append(&rows, Py_BuildValue("Niiddy#i", nnk_py_text(c->name), c->bits, c->weight_bits,
                                        c->low, c->high, (const char *)c->gains,
-                                       (Py_ssize_t)(c->gain_count * sizeof(float))));
+                                       (Py_ssize_t)(c->gain_count * sizeof(float)),
+                                       (int)choices.items[i].remedy));
   }
   nnk_arena_release(&arena);
   return rows;

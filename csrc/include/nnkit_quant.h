@@ -48,6 +48,13 @@ typedef struct nnk_tensor_choice {
   size_t gain_count;
 } nnk_tensor_choice;
 
+// Whether a tensor is computed in the slower, more exact way that a vendor's chip may have for it.
+typedef enum nnk_remedy_choice {
+  NNK_REMEDY_AUTO = 0,
+  NNK_REMEDY_OFF = 1,
+  NNK_REMEDY_ON = 2,
+} nnk_remedy_choice;
+
 // The caller's own measure of quality, such as how many detections are kept. More is better.
 typedef struct nnk_metric {
   void *user;
@@ -88,6 +95,7 @@ typedef struct nnk_quantize_options {
   // For nnk_quantize of a graph with open sizes: the shape of each input in the samples. The result
   // keeps its open sizes.
   const int64_t *const *shapes;
+  const nnk_remedy_choice *remedies;  // NULL, or one for each of `choices`
 } nnk_quantize_options;
 
 // How close a tensor is to its reference, over all the samples.

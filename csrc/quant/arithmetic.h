@@ -7,6 +7,9 @@
 
 // A hint on a layer: it reads its 16-bit operand as an 8-bit part and a 16-bit remainder.
 #define NNK_HINT_TWO_PARTS (UINT32_C(1) << 31)
+// A node that has a remedy gets one of these, so that a scheme can say whether it was taken.
+#define NNK_HINT_REMEDY_ON (UINT32_C(1) << 30)
+#define NNK_HINT_REMEDY_OFF (UINT32_C(1) << 29)
 
 typedef struct nnk_arithmetic {
   // On each side of zero, of a 16-bit tensor as a layer reads it.

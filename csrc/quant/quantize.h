@@ -27,7 +27,12 @@ bool nnk_was_calibrated(const nnk_graph *graph);
 // Whether any weights, or any tensor outside the frame conversions, have a grid.
 bool nnk_graph_has_grids(const nnk_graph *graph);
 
-typedef NNK_LIST(nnk_tensor_choice) nnk_choices;
+typedef struct nnk_made_choice {
+  nnk_tensor_choice tensor;
+  nnk_remedy_choice remedy;
+} nnk_made_choice;
+
+typedef NNK_LIST(nnk_made_choice) nnk_choices;
 
 // The choices that would mark the graph as it is marked. They point into the graph and the arena.
 nnk_status nnk_graph_choices(const nnk_graph *graph, nnk_arena *arena, nnk_choices *choices,

@@ -36,6 +36,7 @@ typedef struct nnk_notes {
   uint8_t exact;     // as from nnk_find_exact
   int axis;          // of its channels, or -1
   nnk_tensor_choice choice;
+  nnk_remedy_choice remedy;
   // The last choice to reach its rounding, if that named another tensor.
   const nnk_tensor_choice *indirect_choice;
   nnk_channel *channels;          // of a rounded node, if there are samples
@@ -274,6 +275,10 @@ nnk_status nnk_spend_on_headroom(nnk_quantizer *q, double goal, nnk_trial_error 
 nnk_status nnk_tighten_headroom(nnk_quantizer *q, double goal, nnk_trial_error *error);
 
 // ---- remedies.c: these do nothing in nnkit's own arithmetic.
+// The hints that a node gets from the remedies whose bits are set in `remedies`.
+uint32_t nnk_remedy_hints(const nnk_quantizer *q, const nnk_node *node, uint32_t remedies);
+// Gives a node of q->graph, or of a clone, those that have been taken or chosen for it.
+void nnk_apply_remedies(const nnk_quantizer *q, nnk_node *node);
 // Takes those that are worth their time. They are worth more if `generous`.
 nnk_status nnk_try_remedies(nnk_quantizer *q, double goal, bool generous, nnk_trial_error *error);
 nnk_status nnk_drop_remedies(nnk_quantizer *q, double goal, nnk_trial_error *error);

@@ -183,7 +183,7 @@ def estimate_plan(
 
 # quantize.c
 
-Choice: TypeAlias = tuple[str, int, int, float, float, bytes | None]  # as nnk_tensor_choice
+Choice: TypeAlias = tuple[str, int, int, float, float, bytes | None, int]  # the last is its remedy
 _Read: TypeAlias = Callable[[int], _Arrays | None]  # keeps the arrays alive until its next call
 
 def option_table() -> list[tuple[str, str, str, list[str], float, str]]: ...  # as Option

@@ -42,3 +42,38 @@ def test_a_choice_that_legalizing_would_lose_is_measured_in_the_kpus_arithmetic(
     worst = program.calibration.worst_sample
     assert program.calibration.least >= psnr(got[worst], want[worst]) - 0.2
     assert program.calibration_psnr == pytest.approx(psnr(got, want), abs=3)
+
+
+@pytest.fixture
+def faint_silu(rng):
+    """The table's error near 0 is large beside these results."""
+    body = "a = Conv(x, w)  s = Sigmoid(a)  y = Mul(a, s)"
+    return net("(float[1,3,40,36] x) => (float[] y)", body, w=kernel(rng, 4, 3, 1, 1) / 10)
+
+
+@pytest.mark.parametrize(("precision", "remedied"), [("auto", True), ("int8", False)])
+def test_a_saved_scheme_keeps_its_remedies(faint_silu, precision, remedied, rng, tmp_path):
+    x, *samples = pictures(rng, 7, (1, 3, 40, 36))
+    (want,) = reference(faint_silu, x)
+    first = nnkit.compile(faint_silu, target="k230", calibration=samples, precision=precision)
+    first.scheme.save(tmp_path / "scheme.json")
+    for calibration in (None, samples):
+        options = {"calibration": calibration, "scheme": tmp_path / "scheme.json"}
+        again = nnkit.compile(faint_silu, target="k230", **options)
+        assert again.scheme == first.scheme
+        assert again.scheme["y"].remedy == remedied
+        assert (psnr(again.run(x)[0], want) > 40) == remedied
+        assert again.estimate().seconds == first.estimate().seconds
+
+
+def test_an_override_sets_a_remedy(faint_silu, rng):
+    x, *samples = pictures(rng, 7, (1, 3, 40, 36))
+    options = {"target": "k230", "calibration": samples, "precision": "int8"}
+    program = nnkit.compile(faint_silu, overrides={"y": {"remedy": True}}, **options)
+    assert psnr(program.run(x)[0], reference(faint_silu, x)[0]) > 40
+    for overrides, message in (
+        ({"x": {"remedy": True}}, "no remedy"),
+        ({"y": {"remedy": 1}}, "true"),
+    ):
+        with pytest.raises(nnkit.InputError, match=message):
+            nnkit.compile(faint_silu, overrides=overrides, **options)

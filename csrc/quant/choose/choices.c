@@ -9,6 +9,7 @@
 // Where a choice's name was found.
 typedef struct match {
   const nnk_tensor_choice *choice;
+  nnk_remedy_choice remedy;
   nnk_node *tensor;
   nnk_node *last, *layer;  // among the nodes that came from an ONNX node of that name
 } match;
@@ -124,6 +125,11 @@ static nnk_status attach(nnk_quantizer *q, const match *m) {
                   "the simplified graph has no such tensor or node. It may have been fused into "
                   "the next one: use a name from the graph's scheme, or from compare()");
   }
+  if (m->remedy == NNK_REMEDY_ON && q->arithmetic && !nnk_remedy_hints(q, node, UINT32_MAX)) {
+    return refuse(q, choice,
+                  "that tensor has no remedy: use a name that has one in the graph's scheme");
+  }
+  if (m->remedy) nnk_notes_of(q, node)->remedy = m->remedy;
   if (choice->weight_bits) {
     nnk_node *layer = m->layer && !m->tensor ? m->layer : layer_of(q, node);
     if (!layer || !nnk_has_weights(layer)) return refuse(q, choice, "that layer has no weights");
@@ -163,6 +169,9 @@ static nnk_status attach_all(nnk_quantizer *q) {
     match m =
         *(match *)nnk_name_index_find(&names, q->options.choices[i].name);  // a name may repeat
     m.choice = &q->options.choices[i];
+    m.remedy = q->options.remedies ? q->options.remedies[i] : NNK_REMEDY_AUTO;
+    if ((unsigned)m.remedy > NNK_REMEDY_ON)
+      return refuse(q, m.choice, "its remedy must be an nnk_remedy_choice");
     NNK_TRY(attach(q, &m));
   }
   return NNK_OK;
@@ -253,7 +262,10 @@ nnk_status nnk_graph_choices(const nnk_graph *graph, nnk_arena *arena, nnk_choic
       choice.gain_count = (size_t)node->shape.dims[node->gain_axis];
     }
     if (nnk_is_layer(node)) choice.weight_bits = nnk_weight_bits(node);
-    if (!choice.name || !NNK_PUSH(arena, choices, choice)) return nnk_out_of_memory(diag);
+    nnk_made_choice made = {choice};
+    if (node->hints & NNK_HINT_REMEDY_OFF) made.remedy = NNK_REMEDY_OFF;
+    if (node->hints & NNK_HINT_REMEDY_ON) made.remedy = NNK_REMEDY_ON;
+    if (!choice.name || !NNK_PUSH(arena, choices, made)) return nnk_out_of_memory(diag);
   }
   return NNK_OK;
 }

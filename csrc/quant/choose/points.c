@@ -239,9 +239,7 @@ nnk_status nnk_apply_points(nnk_quantizer *q, nnk_graph *graph) {
     if (notes->rounded && notes->point->bits != 32) {
       node->grid = notes->point->bits == 8 ? notes->point->narrow : notes->point->wide;
     }
-    for (int i = 0; q->remedies >> i && !node->keep_float; i++) {
-      if (q->remedies >> i & 1) node->hints |= q->arithmetic->remedy(node, i);
-    }
+    nnk_apply_remedies(q, node);
     const nnk_quant_point *x = notes->weight_point ? nnk_notes_of(q, node->inputs[0])->point : NULL;
     if (x && x->bits == 24) node->hints |= NNK_HINT_TWO_PARTS;
     if (notes->weight_point) NNK_TRY(apply_weights(q, notes->weight_point, node));

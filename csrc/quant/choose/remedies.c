@@ -3,9 +3,26 @@
 
 #include "quant/quantizer.h"
 
+uint32_t nnk_remedy_hints(const nnk_quantizer *q, const nnk_node *node, uint32_t remedies) {
+  uint32_t hints = 0;
+  for (int i = 0; q->arithmetic && !node->keep_float && i < q->arithmetic->remedy_count; i++) {
+    if (remedies >> i & 1) hints |= q->arithmetic->remedy(node, i);
+  }
+  return hints;
+}
+
+void nnk_apply_remedies(const nnk_quantizer *q, nnk_node *node) {
+  uint32_t all = nnk_remedy_hints(q, node, UINT32_MAX);
+  if (!all) return;
+  nnk_remedy_choice chosen = nnk_notes_of(q, node)->remedy;
+  uint32_t hints = chosen == NNK_REMEDY_ON ? all : 0;
+  if (chosen == NNK_REMEDY_AUTO) hints = nnk_remedy_hints(q, node, q->remedies);
+  node->hints |= hints | (hints ? NNK_HINT_REMEDY_ON : NNK_HINT_REMEDY_OFF);
+}
+
 static bool has_use(const nnk_quantizer *q, int remedy) {
   NNK_FOR_NODES(node, q->graph) {
-    if (!node->keep_float && q->arithmetic->remedy(node, remedy)) return true;
+    if (!nnk_notes_of(q, node)->remedy && nnk_remedy_hints(q, node, 1U << remedy)) return true;
   }
   return false;
 }

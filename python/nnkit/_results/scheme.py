@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nnkit._core import Choice
 
 _FORMAT, _VERSION = "nnkit-scheme", 1
+_REMEDIES = (None, False, True)  # as nnk_remedy_choice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,13 +30,15 @@ class TensorScheme:
     """How one tensor, and the weights of the layer that makes it, are rounded. None leaves it open.
 
     ``bits`` is 8, 16, 24 for two parts, or 32 for not rounded. Channel ``c`` is multiplied by
-    ``gains[c]`` first, and ``range`` is that of the products.
+    ``gains[c]`` first, and ``range`` is that of the products. ``remedy`` is whether a K230 computes
+    the tensor in a slower and more exact way.
     """
 
     bits: int | None = None
     weight_bits: int | None = None
     range: tuple[float, float] | None = None
     gains: tuple[float, ...] | None = None
+    remedy: bool | None = None
 
 
 #: By tensor or node name: a ``TensorScheme``, or a dict of its fields.
@@ -99,7 +102,7 @@ class Scheme(Summarized, Mapping[str, TensorScheme]):
         return len(self._tensors)
 
     def _summary(self) -> Summary:
-        columns = ["tensor", ">bits", ">weight bits", ">low", ">high", ">gains"]
+        columns = ["tensor", ">bits", ">weight bits", ">low", ">high", ">gains", "remedy"]
         return Summary(
             f"Scheme of {counted(len(self), 'tensor')}", (), columns, list(map(_row, self.items()))
         )
@@ -114,8 +117,9 @@ def scheme_of(graph: _core.Graph, sources: Sources) -> Scheme:
                 range=(low, high) if low < high else None,
                 # The shortest decimals that read back as the same float32.
                 gains=tuple(float(str(x)) for x in np.frombuffer(gains, "f")) if gains else None,
+                remedy=_REMEDIES[remedy],
             )
-            for name, bits, weight_bits, low, high, gains in _core.scheme(graph)
+            for name, bits, weight_bits, low, high, gains, remedy in _core.scheme(graph)
         }
     )
     scheme._sources = sources.without(SCHEME_IN_USE)
@@ -131,6 +135,7 @@ def choices(*schemes: Overrides | str | os.PathLike[str] | None) -> tuple[Choice
             x.weight_bits or 0,
             *(x.range or (0.0, 0.0)),
             None if x.gains is None else np.array(x.gains, np.float32).tobytes(),
+            _REMEDIES.index(x.remedy),
         )
         for given in schemes
         if given is not None
@@ -176,6 +181,8 @@ def _checked(name: str, entry: TensorScheme | Mapping[str, Any]) -> TensorScheme
             if not isinstance(fields[key], (int, float, np.number)) or fields[key] not in allowed:
                 raise refuse(f"`{key}` must be one of {allowed}, not {fields[key]!r}")
             fields[key] = int(fields[key])
+    if not isinstance(fields.get("remedy"), (bool, type(None))):
+        raise refuse(f"`remedy` must be true or false, not {fields['remedy']!r}")
     fields |= {key: numbers(key) for key in ("range", "gains") if fields.get(key) is not None}
     if (span := fields.get("range")) is not None and (len(span) != 2 or span[0] >= span[1]):
         raise refuse(f"`range` must be [low, high] with low below high, not {list(span)}")
@@ -186,4 +193,5 @@ def _row(item: tuple[str, TensorScheme]) -> list[str]:
     name, x = item
     span = [f"{end:.4g}" for end in x.range] if x.range else ["", ""]
     gains = f"{min(x.gains):.3g} to {max(x.gains):.3g}" if x.gains else ""
-    return [name, str(x.bits or ""), str(x.weight_bits or ""), *span, gains]
+    remedy = "yes" if x.remedy else ""
+    return [name, str(x.bits or ""), str(x.weight_bits or ""), *span, gains, remedy]
