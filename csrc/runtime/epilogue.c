@@ -26,8 +26,10 @@ static int epilogue_operand(const nnk_group *group, const nnk_stage *conv, const
       !nnk_conv_takes_epilogues(&conv->plan->conv))
     return 0;
   const nnk_operand *sums = &conv->out;
-  // Nothing else may see the sums: the map overwrites them, or is their only reader.
-  bool is_own = nnk_buffer_of(group, sums)->memory == NNK_RING_BUFFER && uses[sums->buffer] == 2;
+  // Nothing else may see the sums: the map overwrites them, or is their only reader and no
+  // later tile counts on their being kept.
+  const nnk_buffer *ring = nnk_buffer_of(group, sums);
+  bool is_own = ring->memory == NNK_RING_BUFFER && ring->shared && uses[sums->buffer] == 2;
   if (!is_own && !is_same(sums, &map->out)) return 0;
   for (int axis = NNK_Y; axis < NNK_AXES; axis++)
     if (!nnk_same_extent(group, sums, &map->out, axis)) return 0;
