@@ -121,6 +121,7 @@ def test_out_is_filled_whatever_its_strides(pair, operands):
     ("second", "message"),
     [
         (lambda a, first: a, "shares memory"),
+        (lambda a, first: first, "shares memory"),
         (lambda a, first: first[::-1], "shares memory"),
         (lambda a, first: first[:1].copy(), r"must be float32\[2,3,4\]"),
         (lambda a, first: first.astype(np.float64), "float64"),
@@ -133,6 +134,14 @@ def test_a_wrong_out_is_named(pair, operands, second, message):
     with pytest.raises(nnkit.InputError, match=message) as raised:
         pair.run(operands, out=[first, second(operands[0], first)])
     assert raised.value.node == "product"
+
+
+def test_out_may_not_be_what_an_earlier_array_is_a_view_of(pair, operands):
+    whole, other = np.zeros((2, 3, 4), np.float32), np.zeros((2, 3, 4), np.float32)
+    with pytest.raises(nnkit.InputError, match="shares memory"):
+        pair.run(operands, out=[whole[::-1], whole])
+    with pytest.raises(nnkit.InputError, match="shares memory"):
+        pair.run([whole[:], operands[1]], out=[other, whole])
 
 
 @pytest.mark.parametrize("threads", [0, -1, 1.5, 10**6])

@@ -207,15 +207,21 @@ def new_outputs(infos: Sequence[TensorInfo]) -> tuple[Array, ...]:
 def check_outputs(out: Inputs, infos: Sequence[TensorInfo], inputs: Sequence[Array]) -> list[Array]:
     """Return the caller's arrays to fill, if they fit and share no memory with another."""
     arrays: list[Array] = []
+    # Two arrays that own their memory share none, which spares a model of many outputs most pairs.
+    seen, views = set(map(id, inputs)), [x for x in inputs if not x.flags.owndata]
     for value, info in zip(in_order(out, infos, "output"), infos, strict=True):
         array = as_array(value) if type(value) is not np.ndarray and _on_cpu(value) else value
         problem = _unfit(array, info)
-        for other in () if problem else (*inputs, *arrays):
+        owns = not problem and array.flags.owndata and id(array) not in seen
+        for other in () if problem else views if owns else (*inputs, *arrays):
             if np.may_share_memory(array, other) and np.shares_memory(array, other):
                 problem = "shares memory with an input or another output"
         if problem:
             raise InputError(f"the `out` array for {info.name!r} {problem}", info.name)
         arrays.append(array)
+        seen.add(id(array))
+        if not owns:
+            views.append(array)
     return arrays
 
 
