@@ -93,12 +93,19 @@ bool nnk_counts_values(const nnk_node *node) {
          (nnk_is(node, scatter) && node->dtype == NNK_I64 && nnk_is_known(node->inputs[0]));
 }
 
+// The largest values themselves move no further than their rounding, whichever of them are chosen.
+static bool takes_top_values(const nnk_node *node) {
+  return nnk_is(node, gather_elements) && nnk_is(node->inputs[1], top_indices) &&
+         node->inputs[1]->inputs[0] == node->inputs[0];
+}
+
 // Writing selected values back into a whole tensor, as a masked assignment does, ends a selection.
 static bool is_selected(const uint8_t *marks, const nnk_node *node) {
   if (nnk_counts_values(node)) return true;
   if (nnk_is(node, top_indices) && node->attrs.host.parameters[1] > 1) return true;
   bool found = false;
-  for (int i = 0; i < (nnk_is(node, scatter) ? 1 : node->input_count); i++)
+  for (int i = 0; i < (nnk_is(node, scatter) || takes_top_values(node) ? 1 : node->input_count);
+       i++)
     found |= marks[node->inputs[i]->id] & NNK_SELECTED;
   return found;
 }
