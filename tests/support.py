@@ -129,7 +129,7 @@ class ZooModel:
             pixels = np.asarray(photo.convert("YCbCr"), np.float64)[..., :1]
         else:
             pixels = np.asarray(photo, np.float64)
-        if spec["darken"]:
+        if spec.get("darken"):
             pixels = np.round(255 * 0.25 * (pixels / 255) ** 1.5)
         if spec["colour_order"] == "BGR":
             pixels = pixels[..., ::-1]

@@ -93,8 +93,10 @@ def test_a_read_only_file_and_a_folders_name_are_refused(name, folder):
 @pytest.mark.slow
 def test_a_program_too_large_to_load_is_not_saved(folder):
     g = nnkit.Graph()
-    weights = g.constant(np.arange(2**28 + 2**20, dtype=np.int32))
-    g.output(g.op("Gather", weights, g.input("index", (1,), "int64")))
+    index = g.input("index", (1,), "int64")
+    for first in range(2):
+        weights = g.constant(np.arange(first, first + 2**28 + 2**20, dtype=np.int32))
+        g.output(g.op("Gather", weights, index))
     with pytest.raises(nnkit.UnsupportedError, match="strip"):
         nnkit.compile(g).save("large.nnk")
     assert not list(folder.iterdir())

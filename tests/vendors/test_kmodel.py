@@ -360,27 +360,29 @@ def test_real_nncase_gets_an_enhancer_right(real):
     assert "No PSNR: the calibration samples are too few" in str(kmodel)
 
 
+def kmodel_psnr(model, samples, precision):
+    kmodel = nnkit.build_kmodel(model, calibration=samples, precision=precision, verify=False)
+    got = [kmodel.simulate(x)[0] for x in samples]
+    return psnr(np.stack(got), np.stack([reference(model, x)[0] for x in samples]))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("body", [*RECTIFIED, "m = Gemm(f, w, b)\n y = PRelu(m, b)"])
 def test_real_nncase_gets_a_tiny_rectified_layer_right(real, body):
     model, samples = head(body)
-    assert nnkit.build_kmodel(model, calibration=samples, precision="int16").psnr > 40
+    assert kmodel_psnr(model, samples, "int16") > 40
 
 
 @pytest.mark.slow
 def test_real_nncase_gets_a_dilated_depthwise_layer_right(real):
     model = after_a_layer(DILATED)
-    assert nnkit.build_kmodel(model, calibration=SAMPLES, precision="int8").psnr > 40
+    assert kmodel_psnr(model, SAMPLES, "int8") > 40
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("body", MAXIMA)
 def test_real_nncase_keeps_12_bits_of_a_maximum(real, body):
-    assert (
-        50
-        < nnkit.build_kmodel(after_a_layer(body), calibration=SAMPLES, precision="int16").psnr
-        < 90
-    )
+    assert 50 < kmodel_psnr(after_a_layer(body), SAMPLES, "int16") < 90
 
 
 @pytest.mark.slow
