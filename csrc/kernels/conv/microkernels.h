@@ -138,13 +138,13 @@ typedef struct nnk_blocks_args {
 
 enum { NNK_WINOGRAD_MOST_SIDE = 6 };
 
-// Takes a row of overlapping tiles to to[tile][position][channel].
+// Takes a row of overlapping tiles, of floats or uint8, to to[tile][position][channel].
 typedef struct nnk_spread_args {
   const unsigned char *rows[NNK_WINOGRAD_MOST_SIDE];
   ptrdiff_t from_stride;
   unsigned char *to;
   ptrdiff_t position_stride, tile_stride;
-  int64_t tiles, bytes;  // of a pixel: at least one vector, and the last moves back
+  int64_t tiles, bytes;  // of a position: at least one vector, and the last moves back
 } nnk_spread_args;
 
 // Finds the wild ones in a row of float tiles: those with a NaN or an infinity, or with a window so
@@ -165,13 +165,22 @@ typedef struct nnk_weigh_args {
   int side;
 } nnk_weigh_args;
 
-// Takes products[tile][position][block] back to a row of tiles of sums.
+// Where a row of whole tiles is finished and stored, as in a sweep.
+typedef struct nnk_gathered {
+  unsigned char *rows[4];  // NULL from the first that is not wanted
+  ptrdiff_t stride;
+  const float *scale;
+  nnk_ending ending;
+} nnk_gathered;
+
+// Takes products[tile][position][block] back to a row of tiles of sums, or of results.
 typedef struct nnk_gather_args {
   const unsigned char *products;
   unsigned char *sums;
   ptrdiff_t block_bytes, row_stride;
   int64_t tiles, channels;
-  const unsigned char *bias;  // NULL adds to the sums that are there
+  const unsigned char *bias;    // NULL adds to the sums that are there
+  const nnk_gathered *results;  // NULL for sums
 } nnk_gather_args;
 
 // sums[p][c] += segment[p][c] & mask, in int32 that may wrap. Works in whole vectors of channels.
@@ -232,6 +241,7 @@ typedef struct nnk_microkernels {
   const nnk_arithmetic *reals, *words;  // float32 and int16
   const nnk_arithmetic *bytes;          // uint8 by int8; NULL if words are as fast
   const nnk_arithmetic *compact;        // words by int8, widened as they are loaded; or NULL
+  void (*pack_unchanged)(const nnk_pack_args *args);  // any type, as it is
   void (*add_floored)(const nnk_floor_args *args);
   void (*finish)(const nnk_finish_args *args);
   // Whether scaling leaves every int32 sum within that type's range. Reads whole vectors.

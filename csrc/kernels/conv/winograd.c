@@ -13,6 +13,7 @@ typedef struct work {
   int64_t top, rows;  // of the lattice
   const unsigned char *packed;
   unsigned char *memory;
+  nnk_ending ending;
   int64_t tiles_across;
   bool wild[NNK_WINOGRAD_MOST_TILES];  // in the batch
   const unsigned char *from[NNK_WINOGRAD_MOST_TILES + NNK_MOST_PIXELS];
@@ -34,9 +35,9 @@ static void spread_tiles(work *w, const nnk_box *box, int64_t first) {
   const nnk_patch *patch = &w->patch;
   const nnk_tile *in = w->packer.in;
   unsigned char *inputs = w->memory + w->it->at.inputs;
-  bool in_place = nnk_conv_is_float(w->plan) &&
-                  w->plan->conv.group_inputs >= w->it->kernels->lanes &&
-                  nnk_patch_is_inside(patch, in, box);
+  int64_t bytes = w->plan->conv.group_inputs * w->it->arithmetic->size;
+  bool in_place =
+      bytes >= 4 * (int64_t)w->it->kernels->lanes && nnk_patch_is_inside(patch, in, box);
   if (!in_place) nnk_pack_patch(&w->packer, patch, box, inputs);
   nnk_spread_args args = {
       .from_stride = in_place ? in->pixel_stride * patch->x.spacing : patch->pixel_bytes,
@@ -44,7 +45,7 @@ static void spread_tiles(work *w, const nnk_box *box, int64_t first) {
       .position_stride = w->it->at.position_bytes,
       .tile_stride = w->it->at.tile_bytes,
       .tiles = nnk_length(box->x) / w->it->size,
-      .bytes = in_place ? patch->pixel_bytes : w->it->at.position_bytes};
+      .bytes = in_place ? bytes : w->it->at.position_bytes};
   for (int64_t row = 0; row < w->it->size + 2; row++) {
     args.rows[row] = in_place ? nnk_tile_at(in, nnk_patch_source(&patch->y, box->y.begin, row),
                                             nnk_patch_source(&patch->x, box->x.begin, 0), 0)
@@ -176,16 +177,74 @@ static void finish_tiles(const work *w, nnk_sums sums, nnk_box area, nnk_span ch
   }
 }
 
+// For some of the batch that starts at tile `first`.
+static nnk_gather_args start_gathering(const work *w, int64_t first, nnk_span tiles,
+                                       nnk_span channels) {
+  const nnk_winograd *it = w->it;
+  int64_t block_bytes = 4 * it->block;
+  int64_t skipped =
+      (tiles.begin - first) * it->positions * block_bytes + 4 * (channels.begin & (it->block - 1));
+  return (nnk_gather_args){.products = w->memory + it->at.products + skipped,
+                           .sums = w->memory,
+                           .block_bytes = block_bytes,
+                           .row_stride = it->at.tiles * it->size * block_bytes,
+                           .tiles = nnk_length(tiles),
+                           .channels = nnk_length(channels),
+                           .bias = w->packed + 4 * channels.begin};
+}
+
+static const float *scales_of(const work *w, nnk_span channels) {
+  return nnk_packed_scales(w->packed, w->it->channels) + channels.begin;
+}
+
+// Stores the sums that `gathered` made.
+static void finish_sums(const work *w, const nnk_gather_args *gathered, nnk_span tiles,
+                        nnk_span channels) {
+  nnk_sums sums = {.first = gathered->sums,
+                   .stride = gathered->block_bytes,
+                   .row_stride = gathered->row_stride,
+                   .real = nnk_conv_is_float(w->plan),
+                   .scale = scales_of(w, channels)};
+  while (tiles.begin < tiles.end) {
+    nnk_box box = next_tiles(w, tiles);
+    finish_tiles(w, sums, box, channels);
+    sums.first += nnk_length(box.x) * sums.stride;
+    tiles.begin += nnk_length(box.x) / w->it->size;
+  }
+}
+
+static bool can_gather_results(const work *w, nnk_span tiles, nnk_span channels) {
+  const nnk_winograd *it = w->it;
+  if (nnk_conv_is_float(w->plan)) return !memchr(w->wild, true, (size_t)nnk_length(tiles));
+  return it->iterations == it->part_iterations && w->ending.dtype != NNK_I16 &&
+         (w->ending.dtype == NNK_F32 ||
+          it->kernels->scales_shrink(scales_of(w, channels), nnk_length(channels)));
+}
+
+// Results go from registers to the output, but for those of a tile that sticks out on the right.
+static void gather_results(const work *w, nnk_span tiles, nnk_span channels) {
+  const nnk_winograd *it = w->it;
+  nnk_gathered results = {
+      .stride = w->out.pixel_stride, .scale = scales_of(w, channels), .ending = w->ending};
+  for (nnk_span run = {0, tiles.begin}; run.end < tiles.end;) {
+    nnk_box box = next_tiles(w, (nnk_span){run.end, tiles.end});
+    int64_t whole = (nnk_min(box.x.end, w->out.box.x.end) - box.x.begin) / it->size;
+    run = (nnk_span){run.end, run.end + nnk_max(whole, 1)};
+    nnk_gather_args gather = start_gathering(w, tiles.begin, run, channels);
+    for (int64_t i = 0, y = box.y.begin; i < it->size; i++, y++) {
+      int64_t row = w->top + y * w->patch.y.spacing;
+      results.rows[i] = y < w->rows ? nnk_tile_at(&w->out, row, box.x.begin, channels.begin) : NULL;
+    }
+    gather.results = whole ? &results : NULL;
+    it->transforms->gather(&gather);
+    if (!whole) finish_sums(w, &gather, run, channels);
+  }
+}
+
 static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
   const nnk_winograd *it = w->it;
-  int64_t skipped = 4 * (channels.begin & (it->block - 1));
-  nnk_gather_args gather = {.products = w->memory + w->it->at.products + skipped,
-                            .sums = w->memory,
-                            .block_bytes = 4 * it->block,
-                            .row_stride = w->it->at.tiles * it->size * 4 * it->block,
-                            .tiles = nnk_length(tiles),
-                            .channels = nnk_length(channels),
-                            .bias = w->packed + 4 * channels.begin};
+  bool skips_sums = can_gather_results(w, tiles, channels);
+  nnk_gather_args gather = start_gathering(w, tiles.begin, tiles, channels);
   for (int64_t iteration = 0; iteration < it->iterations;
        iteration += it->part_iterations, gather.bias = NULL) {
     if (it->transient)
@@ -193,21 +252,15 @@ static void run_block(const work *w, nnk_span tiles, nnk_span channels) {
     else
       multiply_part(w, gather.tiles, channels,
                     nnk_span_from(iteration, it->part_iterations, it->iterations));
-    it->transforms->gather(&gather);
+    if (!skips_sums) it->transforms->gather(&gather);
+  }
+  if (skips_sums) {
+    gather_results(w, tiles, channels);
+    return;
   }
   for (int64_t i = 0; it->transforms->screen && i < gather.tiles; i++)
     if (w->wild[i]) sum_directly(w, &gather, tiles, i, channels);
-  nnk_sums sums = {.first = w->memory,
-                   .stride = gather.block_bytes,
-                   .row_stride = gather.row_stride,
-                   .real = nnk_conv_is_float(w->plan),
-                   .scale = nnk_packed_scales(w->packed, it->channels) + channels.begin};
-  while (tiles.begin < tiles.end) {
-    nnk_box box = next_tiles(w, tiles);
-    finish_tiles(w, sums, box, channels);
-    sums.first += nnk_length(box.x) * sums.stride;
-    tiles.begin += nnk_length(box.x) / it->size;
-  }
+  finish_sums(w, &gather, tiles, channels);
 }
 
 static void run_batch(work *w, nnk_span tiles) {
@@ -247,8 +300,9 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   w.it = nnk_winograd_of(plan);
   w.packed = packed;
   w.memory = workspace;
+  w.ending = nnk_conv_ending(plan);
 
-  w.packer = (nnk_packer){.in = in, .pack_inputs = w.it->arithmetic->pack_inputs};
+  w.packer = (nnk_packer){.in = in, .pack_inputs = w.it->kernels->pack_unchanged};
   w.packer.blank = nnk_make_blank(plan->in, plan->conv.group_inputs, w.memory + w.it->at.blank);
   int32_t *offsets = (int32_t *)(w.memory + w.it->at.offsets);
   for (int64_t iteration = 0; iteration < w.it->iterations; iteration++)

@@ -57,8 +57,9 @@ static int64_t usual_tiles(const nnk_conv_plan *plan, int64_t size) {
 
 static nnk_winograd_regions divide_workspace(const nnk_conv_plan *plan, const nnk_winograd *it) {
   nnk_winograd_regions at = {0};
-  int64_t pixel_bytes = plan->conv.group_inputs * it->arithmetic->size;
-  at.position_bytes = nnk_round_up(pixel_bytes, 4 * (int64_t)it->kernels->lanes);
+  int64_t pixel_bytes = plan->conv.group_inputs * (int64_t)nnk_dtype_size(plan->in.dtype);
+  at.position_bytes =
+      nnk_round_up(plan->conv.group_inputs * it->arithmetic->size, 4 * (int64_t)it->kernels->lanes);
   at.tile_bytes = it->positions * at.position_bytes + NNK_ALIGNMENT;  // in different cache sets
   // Weights that must come from further off are worth a larger batch.
   int64_t together = nnk_pixels_in_tile(it->kernels, it->channels);
@@ -217,8 +218,8 @@ void nnk_pack_winograd_weights(const nnk_conv_plan *plan, const nnk_filter *firs
   nnk_each_panel(plan, first, count, nnk_winograd_of(plan)->panel, pack_in_panel, packed);
 }
 
-static void unpack_reals(const nnk_conv_plan *plan, const unsigned char *packed, int64_t panel,
-                         unsigned char *weights) {
+static void unpack_unchanged(const nnk_conv_plan *plan, const unsigned char *packed, int64_t panel,
+                             unsigned char *weights) {
   const nnk_winograd *it = nnk_winograd_of(plan);
   int64_t width = 0;
   const float *plain = (const float *)(packed + nnk_plain_panel(it, panel, &width));
@@ -269,7 +270,7 @@ static void unpack_integers(const nnk_conv_plan *plan, const unsigned char *pack
 void nnk_unpack_winograd(const nnk_conv_plan *plan, const void *packed, void *weights) {
   for (int64_t c = 0; c < plan->conv.group_outputs; c += nnk_winograd_of(plan)->panel) {
     if (nnk_conv_is_float(plan))
-      unpack_reals(plan, packed, c, weights);
+      unpack_unchanged(plan, packed, c, weights);
     else
       unpack_integers(plan, packed, c, weights);
   }

@@ -110,6 +110,7 @@ static const nnk_microkernels MICROKERNELS = {
 #ifdef COMPACT_WEIGHTS
     .compact = &COMPACT,
 #endif
+    .pack_unchanged = pack_unchanged,
     .add_floored = add_floored,
     .finish = finish,
     .scales_shrink = scales_shrink,

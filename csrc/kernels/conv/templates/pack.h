@@ -1,6 +1,8 @@
 // Packing, for all.h: from a tile's pixels to operands in the workspace.
 #pragma once
 
+#include "kernels/rows/values.h"
+
 typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES), may_alias, aligned(1)));
 typedef uint8_t half_vu8 __attribute__((vector_size(VECTOR_BYTES / 2), may_alias, aligned(1)));
 
@@ -66,18 +68,24 @@ NNK_INLINE void pack_pixels(nnk_pack_args args, int from_size, int to_size, int 
   }
 }
 
-NNK_KERNEL void pack_reals(const nnk_pack_args *args) { pack_pixels(*args, 4, 4, 0); }
+NNK_KERNEL void pack_unchanged(const nnk_pack_args *args) {
+  nnk_pack_args bytes = *args;
+  bytes.channels *= size_of(args->dtype);
+  pack_pixels(bytes, 1, 1, 0);
+}
 
 NNK_KERNEL void pack_words(const nnk_pack_args *args) {
   if (args->dtype == NNK_U8) {
     pack_pixels(*args, 1, 2, 128);
   } else {
-    pack_pixels(*args, 2, 2, 0);
+    pack_unchanged(args);
   }
 }
 
-#ifdef BYTE_CENTRE
+#if defined(BYTE_CENTRE) && BYTE_CENTRE
 NNK_KERNEL void pack_bytes(const nnk_pack_args *args) { pack_pixels(*args, 1, 1, BYTE_CENTRE); }
+#else
+#define pack_bytes pack_unchanged
 #endif
 
 #if WORD_DEPTH == 1
@@ -85,7 +93,7 @@ NNK_KERNEL void pair_words(const nnk_pack_args *args) {
   if (args->dtype == NNK_U8) {
     pack_pixels(*args, 1, 2, 0);
   } else {
-    pack_pixels(*args, 2, 2, 0);
+    pack_unchanged(args);
   }
 }
 #else

@@ -27,14 +27,14 @@ static const nnk_arithmetic REALS = {
     .depth = 1,
     .weight_size = 4,
     .cycles = 0.5,
-    .pack_inputs = pack_reals,
+    .pack_inputs = pack_unchanged,
     .multiply = multiply_reals,
     .sweep = sweep_reals,
     .sweep_into = EPILOGUES ? sweep_into_reals : NULL,
 #if NNK_LANES > 1
     .inner = inner_reals,
 #endif
-    .pair = pack_reals,
+    .pair = pack_unchanged,
     .depthwise = depthwise_reals,
     .blocks = blocks_reals,
     .winograd = {{spread_2_reals, gather_2_reals, screen_2, weigh_2},

@@ -13,6 +13,13 @@
 #define MINUS(b, factor, a) ((b) - (a) * (uint16_t)(factor))
 #endif
 
+// Where registers are few, a tile goes through memory anyway, and its loops stay short.
+#if NNK_VECTOR_REGISTERS >= 32 && NNK_LANES > 1
+#define EACH_LINE NNK_UNROLL
+#else
+#define EACH_LINE
+#endif
+
 // One line of a tile whose result has `size` outputs a side.
 NNK_INLINE void NAMED(spread_line)(int size, const INPUTS *d, INPUTS *to) {
   if (size == 2) {
@@ -34,6 +41,14 @@ NNK_INLINE void NAMED(spread_line)(int size, const INPUTS *d, INPUTS *to) {
   to[5] = MINUS(d[5] - d[3], 4, odd);
 }
 
+NNK_INLINE INPUTS NAMED(load_inputs)(const void *from) {
+#if REAL
+  return vf_load(from);
+#else
+  return widen(from);
+#endif
+}
+
 NNK_INLINE void NAMED(spread_tile)(int size, const nnk_spread_args *args, ptrdiff_t shift,
                                    unsigned char *to) {
   int side = size + 2;
@@ -41,28 +56,34 @@ NNK_INLINE void NAMED(spread_tile)(int size, const nnk_spread_args *args, ptrdif
   INPUTS line[NNK_WINOGRAD_MOST_SIDE];
   INPUTS down[NNK_WINOGRAD_MOST_SIDE];
   ptrdiff_t stride = args->position_stride;
+  EACH_LINE
   for (int y = 0; y < side; y++) {
-    const unsigned char *from = args->rows[y] + shift;
+    const unsigned char *from = opaque(args->rows[y] + shift);
     NNK_UNROLL
-    for (int x = 0; x < side; x++) line[x] = *(const INPUTS *)(from + x * args->from_stride);
+    for (int x = 0; x < side; x++) line[x] = NAMED(load_inputs)(from + x * args->from_stride);
     NAMED(spread_line)(size, line, across[y]);
   }
+  EACH_LINE
   for (int x = 0; x < side; x++) {
     NNK_UNROLL
     for (int y = 0; y < side; y++) line[y] = across[y][x];
     NAMED(spread_line)(size, line, down);
+#if !REAL
+    // Taking 128 off every input changes this position alone.
+    if (x == 1) down[1] -= (uint16_t)(128 * (size == 2 ? 2 * 2 : 6 * 6));
+#endif
     NNK_UNROLL
-    for (int y = 0; y < side; y++, to += stride) *(INPUTS *)to = down[y];
+    for (int y = 0; y < side; y++, to = (unsigned char *)opaque(to) + stride)
+      *(INPUTS *)to = down[y];
   }
 }
 
-NNK_INLINE void NAMED(spread)(int size, const nnk_spread_args *args) {
+NNK_INLINE void NAMED(spread)(int size, const nnk_spread_args *restrict args) {
   for (int64_t tile = 0; tile < args->tiles; tile++) {
     for (int64_t next = 0; next < args->bytes; next += VECTOR_BYTES) {
       int64_t byte = nnk_min(next, args->bytes - VECTOR_BYTES);
-      NAMED(spread_tile)
-      (size, args, tile * size * args->from_stride + byte,
-       args->to + tile * args->tile_stride + byte);
+      ptrdiff_t shift = tile * size * args->from_stride + (REAL ? byte : byte / 2);
+      NAMED(spread_tile)(size, args, shift, args->to + tile * args->tile_stride + byte);
     }
   }
 }
@@ -95,42 +116,80 @@ NNK_INLINE SUMS NAMED(plus_result)(int size, SUMS sums, PRODUCTS result) {
 #endif
 }
 
-NNK_INLINE void NAMED(gather_tile)(int size, const unsigned char *products,
-                                   const unsigned char *bias, unsigned char *sums,
-                                   ptrdiff_t block_bytes, ptrdiff_t row_stride) {
-  int side = size + 2;
-  PRODUCTS down[NNK_WINOGRAD_MOST_SIDE][4];
-  PRODUCTS line[NNK_WINOGRAD_MOST_SIDE];
-  PRODUCTS across[4];
-  for (int x = 0; x < side; x++) {
+// One vector of a tile's products, to down[x][y] for each of its rows y.
+NNK_INLINE void NAMED(gather_down)(int size, const unsigned char *products, ptrdiff_t block_bytes,
+                                   PRODUCTS down[][4]) {
+  EACH_LINE
+  for (int x = 0; x < size + 2; x++) {
+    PRODUCTS line[NNK_WINOGRAD_MOST_SIDE];
     NNK_UNROLL
-    for (int y = 0; y < side; y++, products += block_bytes) {
+    for (int y = 0; y < size + 2; y++, products += block_bytes)
       line[y] = (PRODUCTS)NAMED(load_sums)(products);
-    }
     NAMED(gather_line)(size, line, down[x]);
   }
-  for (int y = 0; y < size; y++, sums += row_stride) {
-    NNK_UNROLL
-    for (int x = 0; x < side; x++) line[x] = down[x][y];
-    NAMED(gather_line)(size, line, across);
-    NNK_UNROLL
-    for (int x = 0; x < size; x++) {
-      unsigned char *to = sums + x * block_bytes;
-      SUMS total = NAMED(plus_result)(size, NAMED(load_sums)(bias ? bias : to), across[x]);
-      NAMED(store_sums)(to, total);
+}
+
+// Adds row y's results to `sums`.
+NNK_INLINE void NAMED(gather_across)(int size, PRODUCTS down[][4], int y, SUMS *sums) {
+  PRODUCTS line[NNK_WINOGRAD_MOST_SIDE], across[4];
+  NNK_UNROLL
+  for (int x = 0; x < size + 2; x++) line[x] = down[x][y];
+  NAMED(gather_line)(size, line, across);
+  NNK_UNROLL
+  for (int x = 0; x < size; x++) sums[x] = NAMED(plus_result)(size, sums[x], across[x]);
+}
+
+NNK_INLINE void NAMED(gather_to_sums)(int size, const nnk_gather_args *args,
+                                      ptrdiff_t block_bytes) {
+  for (int64_t tile = 0; tile < args->tiles; tile++) {
+    const unsigned char *products = args->products + tile * (size + 2) * (size + 2) * block_bytes;
+    for (int64_t byte = 0; byte < 4 * args->channels; byte += VECTOR_BYTES) {
+      PRODUCTS down[NNK_WINOGRAD_MOST_SIDE][4];
+      NAMED(gather_down)(size, products + byte, block_bytes, down);
+      unsigned char *to = args->sums + tile * size * block_bytes + byte;
+      for (int y = 0; y < size; y++, to += args->row_stride) {
+        SUMS sums[4];
+        NNK_UNROLL
+        for (int x = 0; x < size; x++)
+          sums[x] = NAMED(load_sums)(args->bias ? args->bias + byte : to + x * block_bytes);
+        NAMED(gather_across)(size, down, y, sums);
+        NAMED(store_all)(to, block_bytes, sums, size);
+      }
+    }
+  }
+}
+
+NNK_INLINE void NAMED(gather_to_results)(int size, const nnk_gather_args *restrict args,
+                                         ptrdiff_t block_bytes) {
+  const nnk_gathered *results = args->results;
+  nnk_sweep_args store = {.to_stride = results->stride, .ending = results->ending};
+  ptrdiff_t channel_stride = REAL || store.ending.dtype == NNK_F32 ? 4 : 1;
+  for (int64_t tile = 0; tile < args->tiles; tile++) {
+    const unsigned char *products = args->products + tile * (size + 2) * (size + 2) * block_bytes;
+    for (int64_t c = 0; c < args->channels; c += NNK_LANES) {
+      PRODUCTS down[NNK_WINOGRAD_MOST_SIDE][4];
+      NAMED(gather_down)(size, products + 4 * c, block_bytes, down);
+      store.channels = (int)nnk_min(args->channels - c, NNK_LANES);
+      store.scale = results->scale + c;
+      ptrdiff_t shift = tile * size * store.to_stride + c * channel_stride;
+      EACH_LINE
+      for (int y = 0; y < size; y++) {
+        if (!results->rows[y]) break;
+        SUMS sums[4];
+        NNK_UNROLL
+        for (int x = 0; x < size; x++) sums[x] = NAMED(load_sums)(args->bias + 4 * c);
+        NAMED(gather_across)(size, down, y, sums);
+        NAMED(store_tile)(&store, results->rows[y] + shift, sums, size, 1);
+      }
     }
   }
 }
 
 NNK_INLINE void NAMED(gather_blocks)(int size, const nnk_gather_args *args, ptrdiff_t block_bytes) {
-  for (int64_t tile = 0; tile < args->tiles; tile++) {
-    const unsigned char *products = args->products + tile * (size + 2) * (size + 2) * block_bytes;
-    unsigned char *sums = args->sums + tile * size * block_bytes;
-    for (int64_t byte = 0; byte < 4 * args->channels; byte += VECTOR_BYTES) {
-      const unsigned char *bias = args->bias ? args->bias + byte : NULL;
-      NAMED(gather_tile)(size, products + byte, bias, sums + byte, block_bytes, args->row_stride);
-    }
-  }
+  if (args->results)
+    NAMED(gather_to_results)(size, args, block_bytes);
+  else
+    NAMED(gather_to_sums)(size, args, block_bytes);
 }
 
 NNK_INLINE void NAMED(gather)(int size, const nnk_gather_args *args) {
@@ -182,6 +241,7 @@ NNK_KERNEL void weigh_2(const nnk_weigh_args *args) { weigh(args, 4); }
 NNK_KERNEL void weigh_4(const nnk_weigh_args *args) { weigh(args, 6); }
 #endif
 
+#undef EACH_LINE
 #undef INPUTS
 #undef PRODUCTS
 #undef PLUS
