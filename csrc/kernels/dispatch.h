@@ -7,9 +7,11 @@ enum { NNK_MOST_FAST_PATHS = 4 };
 
 // All zero in a build for another architecture.
 typedef struct nnk_isa_kernels {
-  bool (*cpu_has)(void);                // runs on any CPU of the architecture
-  const struct nnk_row_kernels *rows;   // rows/rows.h
-  const struct nnk_microkernels *conv;  // conv/microkernels.h
+  bool (*cpu_has)(void);  // runs on any CPU of the architecture
+  // Whether this CPU has vector pipelines besides those that multiply. NULL stands for no.
+  bool (*has_spare_pipelines)(void);
+  const struct nnk_row_kernels *rows;                           // rows/rows.h
+  const struct nnk_microkernels *conv;                          // conv/microkernels.h
   const struct nnk_fast_path *fast_paths[NNK_MOST_FAST_PATHS];  // conv/fast/path.h; best first
   const struct nnk_half_kernels *halves;                        // conv/halves.h; or NULL
 } nnk_isa_kernels;

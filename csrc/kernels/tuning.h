@@ -128,7 +128,10 @@ enum {
 #define NNK_WINOGRAD_PRODUCT_CYCLES 1.5  // to start and store one position's vector of sums
 // The surcharge on integer Winograd where there are dot products of bytes. It puts Winograd's start
 // where Ice Lake measures it: at about 64 channels.
-#define NNK_WINOGRAD_BESIDE_BYTES 0.75
+#define NNK_WINOGRAD_BESIDE_BYTES 1.3
+// The same where other pipelines take the transforms. On Zen 5 it is then 1.15 to 1.75 times as
+// fast as direct sums, from 32 channels and 28x28 pixels up. Less would take in layers that lose.
+#define NNK_WINOGRAD_WITH_SPARE_PIPELINES 0.9
 // On AVX-512, float layers of so few channels go to the AVX2 kernels unless those are estimated
 // this much slower: Ice Lake loads little more than one 512-bit vector a cycle. The allowance is
 // not measured.

@@ -92,6 +92,13 @@ static bool is_suited(const nnk_conv_plan *plan) {
   return plan->in.dtype == NNK_U8 && nnk_weights_fit(plan->weights, 1) && nnk_sums_are_narrow(plan);
 }
 
+// Beside dot products of bytes the gain is small, and depends on what the transforms cost.
+static double factor_beside_bytes(const nnk_conv_plan *plan, const nnk_arithmetic *bytes) {
+  if (nnk_conv_is_float(plan) || !bytes || bytes->depth != 4) return 1;
+  bool (*has_spare)(void) = nnk_kernels_by_isa[plan->isa]->has_spare_pipelines;
+  return has_spare && has_spare() ? NNK_WINOGRAD_WITH_SPARE_PIPELINES : NNK_WINOGRAD_BESIDE_BYTES;
+}
+
 double nnk_prepare_winograd(nnk_conv_plan *plan) {
   if (!is_suited(plan)) return NNK_UNSUITED;
   nnk_winograd it = lay_out(plan);
@@ -109,9 +116,7 @@ double nnk_prepare_winograd(nnk_conv_plan *plan) {
   double tile = vectors * (products + form->gather_cycles * parts) +
                 form->spread_cycles * (double)at.position_bytes / (4.0 * it.kernels->lanes) +
                 nnk_fetch_cycles(it.weights + it.spread_bytes) / (double)at.tiles;
-  // Beside dot products of bytes the gain is small, and traffic through the caches may undo it.
-  const nnk_arithmetic *bytes = it.kernels->bytes;
-  if (!nnk_conv_is_float(plan) && bytes && bytes->depth == 4) tile *= NNK_WINOGRAD_BESIDE_BYTES;
+  tile *= factor_beside_bytes(plan, it.kernels->bytes);
   // Rows and columns that do not divide by the dilation leave some lattices smaller.
   double pixels = 1;
   for (int axis = 0; axis < 2; axis++) {

@@ -52,6 +52,7 @@ NNK_INLINE void copy_part(void *to, const void *from, int width, int count) {
 static bool cpu_has(void) { return nnk_x86_has(NNK_ISA_AVX512); }
 
 const nnk_isa_kernels nnk_kernels_avx512 = {.cpu_has = cpu_has,
+                                            .has_spare_pipelines = nnk_x86_is_amd,
                                             .rows = &nnk_rows_avx512,
                                             .conv = &MICROKERNELS,
                                             .fast_paths = {&SLIDE_PATH}};

@@ -50,12 +50,20 @@ static unsigned find_usable(void) {
   return usable;
 }
 
+#define AMD BIT(31)
+
+static unsigned traits(void) {
+  static atomic_uint kept;  // as asking takes tens of microseconds in a virtual machine
+  if (!kept) kept = find_usable() | (cpuid(0, 0).ebx == signature_AMD_ebx ? AMD : 0);
+  return kept;
+}
+
+bool nnk_x86_is_amd(void) { return has_all(traits(), AMD); }
+
 bool nnk_x86_has(nnk_isa isa) {
-  static atomic_uint usable;  // kept, as asking takes tens of microseconds in a virtual machine
-  if (!usable) usable = find_usable();
 #ifdef NNK_SIMDE
   isa = NNK_ISA_AVX2;  // which emulates the others
 #endif
-  return has_all(usable, BIT(isa));
+  return has_all(traits(), BIT(isa));
 }
 #endif

@@ -6,3 +6,4 @@
 #include "kernels/isa.h"
 
 bool nnk_x86_has(nnk_isa isa);
+bool nnk_x86_is_amd(void);
