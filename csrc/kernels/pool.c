@@ -207,11 +207,66 @@ static float least_value(nnk_format format) {
   return (float)((format.dtype == NNK_I16 ? INT16_MIN : 0) - format.zero_point);
 }
 
+// ---- Small maxima need no line of reals
+
+static bool reads_input(const nnk_window *window, int axis, nnk_span outputs, nnk_span inputs) {
+  return nnk_length(inputs) > 0 && tap_position(window, axis, outputs.end - 1, 0) < inputs.end &&
+         tap_position(window, axis, outputs.begin, window->kernel[axis] - 1) >= inputs.begin;
+}
+
+static bool suits_maxima(const pooler *p, const nnk_tile *out) {
+  const nnk_window *window = &p->pool->window;
+  int64_t bytes = nnk_length(out->box.c) * out->channel_stride;
+  return p->kernels->maxima && p->fold == NNK_FOLD_MAX && out->format.dtype != NNK_I16 &&
+         nnk_same_format(p->in->format, out->format) && bytes >= 4 * (int64_t)p->kernels->lanes &&
+         nnk_max(window->kernel[0], window->kernel[1]) <= NNK_MOST_MAXIMA_SIDE &&
+         window->dilation[0] * window->dilation[1] == 1 &&
+         reads_input(window, 0, out->box.y, p->in->box.y) &&
+         reads_input(window, 1, out->box.x, p->in->box.x);
+}
+
+// A tap that is past the window, or is padding, stands for the nearest that is neither.
+static int64_t nearest_tap(const nnk_window *window, int axis, int64_t output, int64_t tap,
+                           nnk_span inputs) {
+  int64_t position = tap_position(window, axis, output, nnk_min(tap, window->kernel[axis] - 1));
+  return nnk_clamp(position, inputs.begin, inputs.end - 1);
+}
+
+static void take_maxima(const pooler *p, const nnk_tile *out) {
+  const nnk_window *window = &p->pool->window;
+  const nnk_tile *in = p->in;
+  nnk_maxima row = {.from_stride = window->stride[1] * in->pixel_stride,
+                    .to_stride = out->pixel_stride,
+                    .bytes = nnk_length(out->box.c) * out->channel_stride,
+                    .side = nnk_max(window->kernel[0], window->kernel[1]) > 2 ? 3 : 2,
+                    .reals = in->format.dtype == NNK_F32};
+  int64_t end_of_whole = nnk_ceil_div(
+      in->box.x.end - tap_position(window, 1, 0, window->kernel[1] - 1), window->stride[1]);
+  for (int64_t y = out->box.y.begin; y < out->box.y.end; y++) {
+    for (int i = 0; i < row.side; i++)
+      row.rows[i] = nnk_tile_at(in, nearest_tap(window, 0, y, i, in->box.y), in->box.x.begin,
+                                out->box.c.begin);
+    for (int64_t x = out->box.x.begin; x < out->box.x.end; x += row.pixels) {
+      bool is_whole = tap_position(window, 1, x, 0) >= in->box.x.begin && x < end_of_whole;
+      row.pixels = is_whole ? nnk_min(end_of_whole, out->box.x.end) - x : 1;
+      for (int i = 0; i < row.side; i++)
+        row.columns[i] =
+            (nearest_tap(window, 1, x, i, in->box.x) - in->box.x.begin) * in->pixel_stride;
+      row.to = nnk_tile_at(out, y, x, out->box.c.begin);
+      p->kernels->maxima(&row);
+    }
+  }
+}
+
 void nnk_pool_run(const nnk_pool *pool, nnk_isa isa, const nnk_tile *in, const nnk_tile *out,
                   void *workspace) {
   const nnk_window *window = &pool->window;
   pooler p = {pool, nnk_rows_for(isa), in, workspace,
               pool->kind == NNK_POOL_MAX ? NNK_FOLD_MAX : NNK_FOLD_SUM};
+  if (suits_maxima(&p, out)) {
+    take_maxima(&p, out);
+    return;
+  }
   p.identity = p.fold == NNK_FOLD_MAX ? least_value(in->format) : 0;
   p.piece[1] = nnk_min(nnk_min(pool->piece[1], window->kernel[1]),
                        (MAX_PIECE_SPAN - 1) / window->dilation[1] + 1);

@@ -166,8 +166,7 @@ static nnk_status run_watched(void *user, const nnk_command *command, nnk_diag *
     const nnk_box *box = &command->box;
     const nnk_stage *stage = command->stage;
     double elements = (double)(nnk_length(box->y) * nnk_length(box->x) * nnk_length(box->c));
-    context->unasked +=
-        elements * (stage->kind->work ? stage->kind->work(command->group, stage) : 1);
+    context->unasked += elements * stage->plan->work;
   }
   if (context->stopped) return nnk_fail(diag, NNK_CANCELLED, "the run was stopped");
   return context->seconds ? run_timed(context->seconds, command, diag)

@@ -78,6 +78,7 @@ nnk_status nnk_program_finish(nnk_program *program, const nnk_env *env, nnk_diag
       nnk_stage_plan *plan = stage->plan = NNK_NEW(&program->arena, nnk_stage_plan, 1);
       if (!plan) return nnk_out_of_memory(diag);
       if (stage->kind->plan) stage->kind->plan(program, group, stage);
+      plan->work = stage->kind->work ? stage->kind->work(group, stage) : 1;
       name_precision(program, stage);
       if (plan->shared_bytes &&
           !NNK_PUSH(&program->arena, &program->sharers, (nnk_sharer){group, stage}))

@@ -99,6 +99,7 @@ typedef struct nnk_stage_plan {
   int64_t private_offset,
       private_bytes;  // kept by each thread; its first NNK_ALIGNMENT bytes are zeroed in each run
   int64_t workspace_bytes;  // used within a command
+  double work;              // for one element, as its kind says
   nnk_conv_plan conv;
   int epilogue_operand;  // 0; or plus one, that of the next stage, which may run as an epilogue
   // Of a convolution, until they are packed, if they are among the constants; otherwise all zeros.

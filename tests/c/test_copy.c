@@ -91,7 +91,36 @@ static void check_random_copy(int trial) {
   free(from.memory);
 }
 
+static void check_planes(int64_t planes, int64_t pixels, bool to_pixels) {
+  nnk_format real = nnk_plain_format(NNK_F32);
+  nnk_copy copy = {.to_format = real, .from_format = real, .axis_count = 2};
+  copy.axes[0] =
+      to_pixels ? (nnk_copy_axis){planes, 4, 4 * pixels} : (nnk_copy_axis){planes, 4 * pixels, 4};
+  copy.axes[1] =
+      to_pixels ? (nnk_copy_axis){pixels, 4 * planes, 4} : (nnk_copy_axis){pixels, 4, 4 * planes};
+  size_t bytes = (size_t)(4 * planes * pixels);
+  unsigned char *from = allocate(bytes), *want = allocate(bytes);
+  fill_randomly(from, NNK_F32, planes * pixels);
+  plain_copy(&copy, 0, want, from);
+  copy.from = from;
+  FOR_EACH_ISA(isa) {
+    copy.to = memset(allocate(bytes), 0, bytes);
+    nnk_copy_run(&copy, isa);
+    REQUIRE(!memcmp(copy.to, want, bytes), "%d planes of %d on %s", (int)planes, (int)pixels,
+            nnk_isa_name(isa));
+    free(copy.to);
+  }
+  free(from);
+  free(want);
+}
+
 int main(void) {
   for (int trial = 0; trial < 1500; trial++) check_random_copy(trial);
+  for (int64_t planes = 2; planes <= 8; planes++) {
+    for (int64_t pixels = 3; pixels <= 49; pixels++) {
+      check_planes(planes, pixels, true);
+      check_planes(planes, pixels, false);
+    }
+  }
   return 0;
 }

@@ -88,6 +88,37 @@ static void check_random_pool(int trial, bool rounds, void *workspace) {
   release_tile(&out);
 }
 
+// As networks have them: small windows, padded or not, and one format on both sides.
+static void check_small_maximum(int trial, void *workspace) {
+  nnk_pool pool = random_pool(3);
+  pool.kind = NNK_POOL_MAX;
+  nnk_box read = {{0, draw(1, 6)}, {0, draw(1, 12)}, random_span(random_channels())}, box = read;
+  for (int axis = 0; axis < 2; axis++) {
+    pool.window.stride[axis] = draw(1, 3);
+    pool.window.dilation[axis] = 1;
+    pool.window.pad_begin[axis] = draw(0, pool.window.kernel[axis] - 1);
+    nnk_span *outputs = axis ? &box.x : &box.y;
+    outputs->end =
+        nnk_ceil_div(outputs->end + pool.window.pad_begin[axis], pool.window.stride[axis]);
+    outputs->begin = draw(0, outputs->end / 2);
+  }
+  nnk_format format = random_format(ONE_OF(NNK_F32, NNK_U8));
+  owned_tile in = random_tile(read, format, 0), out = random_tile(box, format, 0);
+  if (format.dtype == NNK_F32) ((float *)in.memory)[draw(0, (int64_t)in.bytes / 4 - 1)] = NAN;
+  FOR_EACH_ISA(isa) {
+    nnk_pool_run(&pool, isa, &in.tile, &out.tile, workspace);
+    FOR_BOX(box) {
+      double got = stored_at(&out.tile, y, x, c),
+             want = to_stored(plain_pool(&pool, &in.tile, y, x, c), format);
+      REQUIRE(same_real(got, want), "maximum %d on %s: %g, not %g", trial, nnk_isa_name(isa), got,
+              want);
+    }
+    restore_tile(&out);
+  }
+  release_tile(&in);
+  release_tile(&out);
+}
+
 static void check_sum_bits_are_refused(void) {
   nnk_format real = nnk_plain_format(NNK_F32);
   nnk_pool pool = random_pool(4);
@@ -108,6 +139,7 @@ int main(void) {
   void *workspace = allocate(nnk_pool_workspace_bytes());
   for (int trial = 0; trial < 1000; trial++) check_random_pool(trial, false, workspace);
   for (int trial = 0; trial < 400; trial++) check_random_pool(trial, true, workspace);
+  for (int trial = 0; trial < 300; trial++) check_small_maximum(trial, workspace);
   check_sum_bits_are_refused();
   free(workspace);
   return 0;

@@ -68,6 +68,19 @@ typedef struct nnk_slide {
   int64_t outputs, width, stride, taps, tap_stride;
 } nnk_slide;
 
+enum { NNK_MOST_MAXIMA_SIDE = 3 };
+
+// A row of maxima over windows of `side` rows and columns, any of which may be named twice.
+typedef struct nnk_maxima {
+  const unsigned char *rows[NNK_MOST_MAXIMA_SIDE];
+  ptrdiff_t columns[NNK_MOST_MAXIMA_SIDE];  // from each of those, for the first output
+  unsigned char *to;
+  ptrdiff_t from_stride, to_stride;
+  int64_t pixels, bytes;  // of a pixel: at least one vector
+  int side;               // 2 or 3
+  bool reals;             // or uint8
+} nnk_maxima;
+
 // The input positions that an output of a resampling weighs.
 typedef struct nnk_taps {
   int32_t first, count;
@@ -137,6 +150,7 @@ typedef struct nnk_row_kernels {
                 int64_t count);
   // sums += terms, with each exact result rounded to 2 to NNK_MAX_SUM_BITS significant bits.
   void (*add_rounded)(float *sums, const float *terms, int bits, int64_t count);
+  void (*maxima)(const nnk_maxima *row);                         // NULL without vectors
   void (*mix)(float *to, const nnk_mix *recipe, int64_t count);  // `to` may be a source
   // Folds the runs, at most NNK_MAX_FOLDED_RUNS, into `width` results. Exact for integers.
   void (*fold)(double *to, double *squares, const nnk_runs *runs, nnk_fold fold);

@@ -4,11 +4,13 @@
 #include "kernels/rows/chain.h"
 #include "kernels/rows/convert.h"
 #include "kernels/rows/folds.h"
+#include "kernels/rows/maxima.h"
 #include "kernels/rows/mix.h"
 #include "kernels/rows/moves.h"
 #include "kernels/rows/sample.h"
 #include "kernels/rows/scale.h"
 #include "kernels/rows/steps.h"
+#include "kernels/rows/transpose.h"
 
 const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
     .lanes = NNK_LANES,
@@ -26,6 +28,7 @@ const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
     .combine = combine,
     .blend = blend,
     .add_rounded = add_rounded,
+    .maxima = small_maxima,
     .mix = mix,
     .fold = fold_across,
     .fold_along = fold_along,
