@@ -14,6 +14,13 @@ typedef struct nnk_link {
   ptrdiff_t pixel_stride, channel_stride;
 } nnk_link;
 
+static inline void nnk_aim_link(nnk_link *link, const nnk_tile *tile, int64_t y, int64_t x,
+                                int64_t c) {
+  link->data = nnk_tile_at(tile, y, x, c);
+  link->pixel_stride = tile->pixel_stride;
+  link->channel_stride = tile->channel_stride;
+}
+
 enum { NNK_MOST_LINKS = 8 };
 
 typedef struct nnk_links {

@@ -72,9 +72,14 @@ enum {
   NNK_MATCHED_LEAST_SPARES = 2,
 };
 
-// ---- Depthwise convolution. None is measured.
+// ---- Depthwise convolution
 
 enum {
+  // Columns from which floats with no epilogue take blocks. On Zen 5, strips make a network of wide
+  // 3x3 layers 5% slower, and one of small maps 4% faster.
+  NNK_BLOCKS_BEAT_STRIPS = 32,
+
+  // The rest are not measured.
   NNK_DEPTHWISE_PATCH_BYTES = 24 << 10,      // within the L1 cache
   NNK_DEPTHWISE_SMALL_MAP_BYTES = 52 << 10,  // beyond it, so that a small map is one patch
   NNK_BLOCKS_LEAST_COLUMNS = 12,

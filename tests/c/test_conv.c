@@ -111,6 +111,27 @@ static problem separable_problem(int number) {
   return p;
 }
 
+// A depthwise layer of floats that strips take, at every width in turn.
+static problem strip_problem(int number) {
+  int64_t taps = ONE_OF(3, 3, 5, 7), dilation = ONE_OF(1, 1, 2, 3), channels = draw(4, 40);
+  nnk_format real = nnk_plain_format(NNK_F32);
+  problem p = {.has_bias = true, .plan = {.in = real, .weights = real, .out = real}};
+  p.plan.conv = (nnk_conv){{{ONE_OF(1, taps, taps), taps},
+                            {draw(1, 2), dilation == 1 ? draw(1, 2) : 1},
+                            {dilation, dilation},
+                            {draw(0, 3), draw(0, taps / 2 * dilation)}},
+                           channels,
+                           1,
+                           1,
+                           one_in(2) ? 0 : -INFINITY,
+                           INFINITY};
+  p.out = (nnk_box){
+      random_span(one_in(8) ? 18 : draw(1, 4)), random_span(4 + number % 38), {0, channels}};
+  p.plan.rows = nnk_length(p.out.y);
+  p.plan.columns = nnk_length(p.out.x);
+  return p;
+}
+
 // An integer layer that slides take, at every width in turn.
 static problem sliding_problem(int number) {
   problem p = {.has_bias = true};
@@ -611,6 +632,7 @@ int main(int argc, char **argv) {
     if (i % 4 == 0) faults += check(matched_problem(i / 4), "matched", i);
     if (i % 2 == 0) faults += check(floored_problem(), "floored", i);
     if (i % 8 == 3) faults += check_floored_overflow(i);
+    if (i % 2 == 1) faults += check(strip_problem(i / 2), "strips", i);
     if (i % 4 == 1) faults += check(sliding_problem(i / 4), "sliding", i);
   }
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {

@@ -37,6 +37,10 @@ static nnk_conv_plan random_layer(nnk_isa isa) {
       .rows = draw(1, 4),
       .columns = ONE_OF(8, 12, 24, draw(8, 70)),
       .isa = isa};
+  if (real && draw(0, 2) == 0) {
+    side = ONE_OF(3, 5, 7);
+    plan.conv = (nnk_conv){{{side, side}, {stride, stride}, {1, 1}}, draw(4, 80), 1, 1};
+  }
   plan.conv.low = draw(0, 3) ? -INFINITY : -0.5;
   plan.conv.high = INFINITY;
   nnk_conv_choose(&plan);
@@ -46,7 +50,7 @@ static nnk_conv_plan random_layer(nnk_isa isa) {
 static void *random_weights(const nnk_conv_plan *plan) {
   const nnk_conv *conv = &plan->conv;
   int64_t terms = conv->group_inputs * conv->window.kernel[0] * conv->window.kernel[1];
-  nnk_box pixel = {{0, 1}, {0, 1}, {0, conv->group_outputs}};
+  nnk_box pixel = {{0, 1}, {0, 1}, {0, conv->groups * conv->group_outputs}};
   owned_tile weights = random_tile((nnk_box){{0, 1}, {0, terms}, pixel.c}, plan->weights, 0);
   owned_tile scale = random_tile(pixel, plan->out, 0);
   FOR_BOX(pixel) { *(float *)nnk_tile_at(&scale.tile, y, x, c) = 1e-4F + draw_real(5e-5F); }
@@ -67,16 +71,20 @@ static bool check_epilogue(int trial, nnk_isa isa, void *map, void *map_workspac
   nnk_conv_plan plan = random_layer(isa);
   const nnk_window *window = &plan.conv.window;
   void *packed = random_weights(&plan), *workspace = allocate((size_t)plan.workspace_bytes);
-  nnk_box box = {random_span(plan.rows), random_span(plan.columns), {0, plan.conv.group_outputs}};
+  nnk_box box = {random_span(plan.rows),
+                 random_span(plan.columns),
+                 {0, plan.conv.groups * plan.conv.group_outputs}};
   if (box.c.end > 64 && draw(0, 1)) box.c.begin = 64;
-  nnk_box read = {
-      inputs_for(window, box.y), inputs_for(window, box.x), {0, plan.conv.group_inputs}};
+  nnk_box read = {inputs_for(window, box.y),
+                  inputs_for(window, box.x),
+                  {0, plan.conv.groups * plan.conv.group_inputs}};
   owned_tile in = random_tile(read, plan.in, 0), owned[OPERANDS];
   nnk_format formats[OPERANDS], format = random_format(ONE_OF(NNK_F32, NNK_U8));
   nnk_tile operands[OPERANDS];
   for (int i = 0; i < OPERANDS; i++) {
     formats[i] = i ? random_format(ONE_OF(NNK_F32, NNK_F32, NNK_U8, NNK_U8, NNK_I16)) : plan.out;
-    owned[i] = random_tile(box, formats[i], i ? (int)(draw(0, 1) * draw(0, 7)) : 0);
+    int broadcast = (int)(plan.conv.groups > 1 ? ONE_OF(0, 3, 3, 7) : draw(0, 1) * draw(0, 7));
+    owned[i] = random_tile(box, formats[i], i ? broadcast : 0);
     operands[i] = owned[i].tile;
   }
   owned_tile want = random_tile(box, format, 0), got = random_tile(box, format, 0);

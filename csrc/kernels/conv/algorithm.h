@@ -32,6 +32,11 @@ typedef struct nnk_conv_algorithm {
   void (*pack_weights)(const nnk_conv_plan *plan, const nnk_filter *first, int count, void *packed);
   // As nnk_conv_unpack. NULL if it cannot.
   void (*unpack)(const nnk_conv_plan *plan, const void *packed, void *weights);
+  // As nnk_conv_takes_epilogues for a plan with NNK_F32 results, and nnk_conv_run_into for one that
+  // does. Both are NULL if none does.
+  bool (*takes_epilogues)(const nnk_conv_plan *plan);
+  bool (*run_into)(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                   nnk_epilogue *epilogue, void *workspace);
 } nnk_conv_algorithm;
 
 enum { NNK_PACKED_TOGETHER = 16 };

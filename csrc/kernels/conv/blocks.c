@@ -124,9 +124,11 @@ nnk_box nnk_run_blocks(const nnk_conv_plan *plan, const void *packed, const floa
                        const nnk_tile *in, const nnk_tile *out) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
   const int64_t *pad = plan->conv.window.pad_begin;
+  int64_t channels = nnk_length(out->box.c);
+  int64_t margin = nnk_conv_is_float(plan) && channels >= kernels->lanes ? 1 : 0;  // of padding
+  nnk_span columns = {in->box.x.begin - margin, in->box.x.end + margin};
   nnk_box box = {clear_of_padding(out->box.y, in->box.y, pad[0]),
-                 clear_of_padding(out->box.x, in->box.x, pad[1]), out->box.c};
-  int64_t channels = nnk_length(box.c);
+                 clear_of_padding(out->box.x, columns, pad[1]), out->box.c};
   if (channels < kernels->lanes) box.x.end -= (kernels->lanes - 1) / channels;
   if (nnk_length(box.y) < 2 || nnk_length(box.x) < NNK_BLOCKS_LEAST_COLUMNS ||
       !takes_channels(plan, in, out) ||
@@ -138,12 +140,15 @@ nnk_box nnk_run_blocks(const nnk_conv_plan *plan, const void *packed, const floa
       .to_stride = out->pixel_stride,
       .pixels = nnk_length(box.x),
       .channels = nnk_max(channels, kernels->lanes),
+      .before =
+          box.x.begin - pad[1]<in->box.x.begin, .after = box.x.end - pad[1] + 2> in->box.x.end,
       .weights = (const unsigned char *)packed + box.c.begin * weight_bytes(plan),
       .ending = nnk_conv_ending(plan)};
   for (int64_t next = box.y.begin; next < box.y.end; next += 2) {
     int64_t y = nnk_min(next, box.y.end - 2);
     for (int i = 0; i < 4; i++)
-      args.rows[i] = nnk_tile_at(in, y - pad[0] + i, box.x.begin - pad[1], box.c.begin);
+      args.rows[i] =
+          nnk_tile_at(in, y - pad[0] + i, box.x.begin - pad[1] + args.before, box.c.begin);
     for (int i = 0; i < 2; i++) args.to[i] = nnk_tile_at(out, y + i, box.x.begin, box.c.begin);
     arithmetic_of(plan)->blocks(&args);
   }

@@ -87,9 +87,12 @@ void nnk_conv_choose(nnk_conv_plan *plan) {
   double least = try_algorithms(*plan, plan, INFINITY);
   // Channels that fill half a vector go faster at half the width, whose loads cost less than the
   // estimates know.
-  if (plan->isa == NNK_ISA_AVX512 && nnk_conv_is_float(plan) &&
-      plan->algorithm != &nnk_conv_inner && plan->conv.group_outputs <= NNK_HALF_WIDTH_CHANNELS) {
-    narrower.isa = NNK_ISA_AVX2;
+  if (plan->isa != NNK_ISA_AVX512 || !nnk_conv_is_float(plan)) return;
+  narrower.isa = NNK_ISA_AVX2;
+  if (plan->algorithm == &nnk_conv_depthwise) {  // which reads in place from a whole vector up
+    if (plan->conv.groups / NNK_HALF_WIDTH_CHANNELS == 1) try_algorithms(narrower, plan, INFINITY);
+  } else if (plan->algorithm != &nnk_conv_inner &&
+             plan->conv.group_outputs <= NNK_HALF_WIDTH_CHANNELS) {
     try_algorithms(narrower, plan, NNK_HALF_WIDTH_ALLOWANCE * least);
   }
 }
@@ -170,4 +173,15 @@ void nnk_conv_unpack(const nnk_conv_plan *plan, const void *packed, void *weight
 void nnk_conv_run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                   const nnk_tile *out, void *workspace) {
   plan->algorithm->run(plan, packed, in, out, workspace);
+}
+
+bool nnk_conv_takes_epilogues(const nnk_conv_plan *plan) {
+  return plan->out.dtype == NNK_F32 && plan->algorithm->takes_epilogues &&
+         plan->algorithm->takes_epilogues(plan);
+}
+
+bool nnk_conv_run_into(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                       nnk_epilogue *epilogue, void *workspace) {
+  return nnk_conv_takes_epilogues(plan) &&
+         plan->algorithm->run_into(plan, packed, in, epilogue, workspace);
 }

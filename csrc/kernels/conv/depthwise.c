@@ -8,6 +8,7 @@
 // Floored sums must keep the rows apart, so there the second row of each pair has weights of zero.
 #include "kernels/conv/blocks.h"
 #include "kernels/conv/patch.h"
+#include "kernels/conv/strips.h"
 #include "kernels/conv/sums.h"
 
 enum { MOST_ROWS = 64, MOST_TAPS = 4096, SUM_ROWS = 2 };
@@ -291,8 +292,16 @@ static void run_patches(work *w, const nnk_box *all) {
   }
 }
 
+static bool run_strips(const nnk_conv_plan *plan, const unsigned char *packed, const nnk_tile *in,
+                       const nnk_tile *out, const nnk_box *box, const nnk_links *chain) {
+  nnk_depthwise_weights weights = {packed, packed + layout_of(plan)->weights,
+                                   layout_of(plan)->tap_bytes};
+  return nnk_suits_strips(plan) && nnk_run_strips(plan, &weights, in, out, box, chain);
+}
+
 static void run_box(work *w, nnk_box box) {
   if (!nnk_length(box.y) || !nnk_length(box.x)) return;
+  if (run_strips(w->plan, w->packed, w->packer.in, w->out, &box, NULL)) return;
   // In a small map, too many outputs are at an edge.
   bool small = nnk_length(box.x) > 2 && nnk_length(box.x) <= NNK_SMALL_MAP &&
                (w->patch->x.pitch == 1 || nnk_length(box.x) <= NNK_MOST_PIXELS) &&
@@ -306,6 +315,9 @@ static void run_box(work *w, nnk_box box) {
 
 static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
                 const nnk_tile *out, void *workspace) {
+  if (nnk_length(out->box.x) < NNK_BLOCKS_BEAT_STRIPS &&
+      run_strips(plan, packed, in, out, &out->box, NULL))
+    return;
   unsigned char *memory = workspace;
   work w = {.plan = plan, .it = layout_of(plan), .out = out, .bounds = nnk_conv_bounds(plan)};
   const regions *at = &w.it->at;
@@ -332,4 +344,23 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
   run_box(&w, (nnk_box){{done.y.end, all.y.end}, all.x, all.c});
 }
 
-const nnk_conv_algorithm nnk_conv_depthwise = {"depthwise", prepare, pack, run};
+static bool takes_epilogues(const nnk_conv_plan *plan) {
+  return nnk_suits_strips(plan) && layout_of(plan)->arithmetic->sweep_into;
+}
+
+static bool run_into(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                     nnk_epilogue *epilogue, void *workspace) {
+  (void)workspace;
+  const nnk_tile *out = &epilogue->out;
+  for (int i = 1; i < epilogue->chain.count; i++) {
+    const nnk_tile *operand = &epilogue->tiles[i];
+    if (operand->pixel_stride || operand->row_stride) return false;
+    nnk_aim_link(&epilogue->chain.links[i], operand, out->box.y.begin, out->box.x.begin,
+                 out->box.c.begin);
+  }
+  return out->format.dtype == NNK_F32 &&
+         run_strips(plan, packed, in, out, &out->box, &epilogue->chain);
+}
+
+const nnk_conv_algorithm nnk_conv_depthwise = {
+    "depthwise", prepare, pack, run, .takes_epilogues = takes_epilogues, .run_into = run_into};

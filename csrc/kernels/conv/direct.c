@@ -235,12 +235,6 @@ static void sweep_panels(const work *w, nnk_sweep_args *args, nnk_span channels)
   }
 }
 
-static void aim_link(nnk_link *link, const nnk_tile *tile, int64_t y, int64_t x, int64_t c) {
-  link->data = nnk_tile_at(tile, y, x, c);
-  link->pixel_stride = tile->pixel_stride;
-  link->channel_stride = tile->channel_stride;
-}
-
 // Whether each row of `columns` follows the one before it, in all of an epilogue's operands.
 static bool has_joined_rows(const nnk_epilogue *epilogue, int64_t columns) {
   for (int i = 1; i < epilogue->chain.count; i++) {
@@ -260,8 +254,8 @@ static void sweep_into_epilogue(const work *w, nnk_sweep_args *args, int64_t y, 
     nnk_aim_sweep(w->it, w->packed, w->group, (nnk_span){c, channels.end}, args);
     for (int64_t row = 0; row < args->rows; row++) {
       for (int i = 1; i < chain->count; i++)
-        aim_link(&chain->links[i], &epilogue->tiles[i], y + row, x, first + c);
-      aim_link(&chain->out, w->out, y + row, x, first + c);
+        nnk_aim_link(&chain->links[i], &epilogue->tiles[i], y + row, x, first + c);
+      nnk_aim_link(&chain->out, w->out, y + row, x, first + c);
       args->from = from + row * args->from_row_stride;
       w->it->arithmetic->sweep_into(args, chain);
     }
@@ -377,9 +371,8 @@ static void run(const nnk_conv_plan *plan, const void *packed, const nnk_tile *i
 }
 
 // A fast path gains more than an epilogue would.
-bool nnk_conv_takes_epilogues(const nnk_conv_plan *plan) {
-  return plan->algorithm == &nnk_conv_direct && plan->out.dtype == NNK_F32 &&
-         plan->conv.groups == 1 && nnk_direct_of(plan)->arithmetic->sweep_into &&
+static bool takes_epilogues(const nnk_conv_plan *plan) {
+  return plan->conv.groups == 1 && nnk_direct_of(plan)->arithmetic->sweep_into &&
          !nnk_direct_of(plan)->fast_path;
 }
 
@@ -399,16 +392,17 @@ static bool sweeps_throughout(const nnk_conv_plan *plan, const void *packed,
          suits_sweep(&w, nnk_min(columns, most)) && suits_sweep(&w, (columns - 1) % most + 1);
 }
 
-bool nnk_conv_run_into(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
-                       nnk_epilogue *epilogue, void *workspace) {
-  if (!nnk_conv_takes_epilogues(plan) || !sweeps_throughout(plan, packed, epilogue)) return false;
+static bool run_into(const nnk_conv_plan *plan, const void *packed, const nnk_tile *in,
+                     nnk_epilogue *epilogue, void *workspace) {
+  if (!sweeps_throughout(plan, packed, epilogue)) return false;
   run_with(plan, packed, in, &epilogue->out, epilogue, workspace);
   return true;
 }
 
 const nnk_conv_algorithm nnk_conv_direct = {
-    "direct",          nnk_prepare_direct,      nnk_pack_direct,  run,
-    nnk_borrow_direct, nnk_pack_direct_weights, nnk_unpack_direct};
+    "direct",          nnk_prepare_direct,      nnk_pack_direct,   run,
+    nnk_borrow_direct, nnk_pack_direct_weights, nnk_unpack_direct, takes_epilogues,
+    run_into};
 const nnk_conv_algorithm nnk_conv_inner = {
     "inner",           nnk_prepare_direct,      nnk_pack_direct,  run,
     nnk_borrow_direct, nnk_pack_direct_weights, nnk_unpack_direct};

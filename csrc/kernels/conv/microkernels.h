@@ -118,6 +118,31 @@ typedef struct nnk_depthwise_args {
   const nnk_sum_bounds *bounds;  // or NULL; only for floats
 } nnk_depthwise_args;
 
+enum { NNK_STRIP_ROWS = 16, NNK_STRIP_TAPS = 7, NNK_STRIP_LEAST_PIXELS = 5 };
+
+// One row of a strip's outputs, and those rows of their windows that are not padding.
+typedef struct nnk_strip_row {
+  const unsigned char *from[NNK_STRIP_TAPS];
+  int64_t count;
+  const unsigned char *weights;  // for the first of those
+  unsigned char *to;
+} nnk_strip_row;
+
+// Rows of a depthwise convolution of floats, read where they lie, finished and stored. Columns
+// count from the first output's first tap, and those outside `inside` are padding: at most taps / 2
+// of them at either end.
+typedef struct nnk_strip_args {
+  const nnk_strip_row *rows;
+  int64_t height, pixels, channels;  // at least NNK_STRIP_LEAST_PIXELS, and one vector
+  int taps, spacing;                 // 3, 5 or 7 columns in a window; 1 or 2 between two windows
+  nnk_span inside;
+  ptrdiff_t from_shift, to_shift;  // from a row's pointers to column 0, and to the first output
+  ptrdiff_t from_stride, to_stride, weights_stride;
+  const unsigned char *bias;
+  nnk_ending ending;
+  const nnk_links *chain;  // or NULL. Its operands are the same for every pixel.
+} nnk_strip_args;
+
 enum {
   NNK_BLOCK_COLUMNS = 4,
   NNK_REAL_BLOCK_VECTORS = 10,
@@ -132,6 +157,9 @@ typedef struct nnk_blocks_args {
   unsigned char *to[2];
   ptrdiff_t from_stride, to_stride;
   int64_t pixels, channels;  // at least NNK_BLOCK_COLUMNS, and one vector; two for bytes
+  // Only for floats: 1 if the first, or the last, column of inputs is padding. `rows` start after
+  // it.
+  int before, after;
   const unsigned char *weights;
   nnk_ending ending;
 } nnk_blocks_args;
@@ -242,6 +270,7 @@ typedef struct nnk_microkernels {
   const nnk_arithmetic *bytes;          // uint8 by int8; NULL if words are as fast
   const nnk_arithmetic *compact;        // words by int8, widened as they are loaded; or NULL
   void (*pack_unchanged)(const nnk_pack_args *args);  // any type, as it is
+  void (*strips)(const nnk_strip_args *args);         // may be NULL
   void (*add_floored)(const nnk_floor_args *args);
   void (*finish)(const nnk_finish_args *args);
   // Whether scaling leaves every int32 sum within that type's range. Reads whole vectors.

@@ -88,6 +88,9 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 
 #include "kernels/conv/templates/reals.h"
 #include "kernels/conv/templates/words.h"
+#if NNK_LANES > 1
+#include "kernels/conv/templates/strips.h"
+#endif
 // These build on words.
 #ifdef BYTE_CENTRE
 #include "kernels/conv/templates/bytes.h"
@@ -111,6 +114,9 @@ static const nnk_microkernels MICROKERNELS = {
     .compact = &COMPACT,
 #endif
     .pack_unchanged = pack_unchanged,
+#if NNK_LANES > 1
+    .strips = strips,
+#endif
     .add_floored = add_floored,
     .finish = finish,
     .scales_shrink = scales_shrink,
