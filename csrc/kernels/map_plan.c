@@ -52,7 +52,7 @@ static bool add_link(nnk_map_plan *plan, const dataflow *d, const nnk_expr_step 
 
 static bool can_link(int op) {
   return op == NNK_X_ADD || op == NNK_X_MUL || op == NNK_X_SUB || op == NNK_X_PRELU ||
-         op == NNK_X_CLAMP || op == NNK_X_HARD_SWISH || nnk_is_exact_curve(op);
+         op == NNK_X_CLAMP || op == NNK_X_HARD_SWISH || op == NNK_X_EXP || nnk_is_exact_curve(op);
 }
 
 // Until a map is relaxed, its chain may have exact curves where none can be run.
@@ -62,6 +62,7 @@ bool nnk_map_has_chain(const nnk_map_plan *plan) {
   for (int i = 1; i < count; i++) {
     int last = links[count - 1].op;
     bool ends = i == count - 1 || (i == count - 2 && (last == NNK_X_ADD || last == NNK_X_MUL));
+    if (links[i].op == NNK_X_EXP) return false;
     if (nnk_is_exact_curve(links[i].op) && !(ends && plan->out.dtype == NNK_U8)) return false;
   }
   return count > 0 && !plan->streaming;
@@ -196,8 +197,8 @@ bool nnk_map_as_epilogue(const nnk_map_plan *plan, int source, const nnk_tile *o
                 ? operands[links[i].source]
                 : (nnk_tile){(unsigned char *)&links[i].k0, out->box,
                              .slots = nnk_length(out->box.y), .format = {NNK_F32}};
-    if (links[i].source == source || nnk_is_exact_curve(links[i].op) || !suits_epilogue(tile))
-      return false;
+    bool stands_alone = nnk_is_exact_curve(links[i].op) || links[i].op == NNK_X_QUICK_EXP;
+    if (links[i].source == source || stands_alone || !suits_epilogue(tile)) return false;
   }
   return links[0].source == source;
 }

@@ -29,10 +29,10 @@ nnk_span nnk_buffer_reach(const nnk_buffer *buffer) {
   return reach;
 }
 
-// A spilled tensor is read again soon, so it stays in the cache for longer than an output does.
 bool nnk_buffer_is_streamed(const nnk_buffer *buffer) {
-  int64_t megabytes = buffer->memory == NNK_OUTPUT ? 8 : 24;
-  return !nnk_on_chip(buffer) && nnk_length(nnk_buffer_reach(buffer)) >= megabytes << 20;
+  int64_t least =
+      buffer->memory == NNK_OUTPUT ? NNK_STREAMED_OUTPUT_BYTES : NNK_STREAMED_SPILL_BYTES;
+  return !nnk_on_chip(buffer) && nnk_length(nnk_buffer_reach(buffer)) >= least;
 }
 
 int64_t nnk_buffer_distance(const nnk_buffer *buffer, int axis, int64_t index) {

@@ -45,6 +45,9 @@ bool nnk_buffer_is_plain(const nnk_buffer *buffer);
 // The bytes from its memory's start that it may touch. Saturates.
 nnk_span nnk_buffer_reach(const nnk_buffer *buffer);
 
+// A spilled tensor is read again soon, so it stays in the cache for longer than an output does.
+enum { NNK_STREAMED_OUTPUT_BYTES = 8 << 20, NNK_STREAMED_SPILL_BYTES = 24 << 20 };
+
 // Whether it is so large that writing it had better bypass the cache.
 bool nnk_buffer_is_streamed(const nnk_buffer *buffer);
 

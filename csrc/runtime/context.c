@@ -130,12 +130,20 @@ void nnk_context_release(nnk_context *context) {
 
 void nnk_context_take_any_values(nnk_context *context) { context->screens = NULL; }
 
+// A locked addition waits for every store before it, which a lone thread need not do.
+static int64_t take_job(nnk_context *context) {
+  if (context->worker_count > 1) return context->next_job++;
+  int64_t job = atomic_load_explicit(&context->next_job, memory_order_relaxed);
+  atomic_store_explicit(&context->next_job, job + 1, memory_order_relaxed);
+  return job;
+}
+
 static void take_jobs(void *user, int thread) {
   nnk_context *context = user;
   worker *own = &context->workers[thread];
   int64_t jobs = nnk_job_count(&context->group->tiling) * context->parts;
   nnk_enter_group(&own->executor, context->group);
-  for (int64_t job = 0; own->status == NNK_OK && (job = context->next_job++) < jobs;)
+  for (int64_t job = 0; own->status == NNK_OK && (job = take_job(context)) < jobs;)
     own->status = nnk_execute_job(&own->executor, job, context->parts, &own->diag);
 }
 
@@ -190,7 +198,7 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
   context->stopped = false;
   for (int64_t g = 0; g < program->groups.count; g++) {
     context->group = &program->groups.items[g];
-    context->next_job = 0;
+    atomic_store_explicit(&context->next_job, 0, memory_order_relaxed);
     context->parts = parts_for(&context->group->tiling, threads ? context->worker_count : 1);
     nnk_threads_run(nnk_job_count(&context->group->tiling) * context->parts > 1 ? threads : NULL,
                     take_jobs, context);

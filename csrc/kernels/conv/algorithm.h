@@ -32,6 +32,9 @@ typedef struct nnk_conv_algorithm {
   void (*pack_weights)(const nnk_conv_plan *plan, const nnk_filter *first, int count, void *packed);
   // As nnk_conv_unpack. NULL if it cannot.
   void (*unpack)(const nnk_conv_plan *plan, const void *packed, void *weights);
+  // Packs floats that have no bias all at once, if it can; attention packs them in every run. May
+  // be NULL.
+  bool (*pack_matrix)(const nnk_conv_plan *plan, const nnk_tile *weights, void *packed);
   // As nnk_conv_takes_epilogues for a plan with NNK_F32 results, and nnk_conv_run_into for one that
   // does. Both are NULL if none does.
   bool (*takes_epilogues)(const nnk_conv_plan *plan);

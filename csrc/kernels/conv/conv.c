@@ -133,6 +133,9 @@ static void sum_weights(const nnk_conv_plan *plan, const nnk_filter *first, int 
 // Adjacent channels go together, so that each line of the weights is read once.
 void nnk_conv_pack(const nnk_conv_plan *plan, const nnk_tile *weights, const nnk_tile *bias,
                    const nnk_tile *scale, void *packed) {
+  if (nnk_conv_is_float(plan) && !bias && plan->algorithm->pack_matrix &&
+      plan->algorithm->pack_matrix(plan, weights, packed))
+    return;
   int64_t outputs = plan->conv.group_outputs, end = weights->box.c.end;
   int64_t most = weights->channel_stride == (ptrdiff_t)nnk_dtype_size(plan->weights.dtype)
                      ? NNK_PACKED_TOGETHER

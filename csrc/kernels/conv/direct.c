@@ -399,10 +399,11 @@ static bool run_into(const nnk_conv_plan *plan, const void *packed, const nnk_ti
   return true;
 }
 
-const nnk_conv_algorithm nnk_conv_direct = {
-    "direct",          nnk_prepare_direct,      nnk_pack_direct,   run,
-    nnk_borrow_direct, nnk_pack_direct_weights, nnk_unpack_direct, takes_epilogues,
-    run_into};
+const nnk_conv_algorithm nnk_conv_direct = {"direct",          nnk_prepare_direct,
+                                            nnk_pack_direct,   run,
+                                            nnk_borrow_direct, nnk_pack_direct_weights,
+                                            nnk_unpack_direct, nnk_pack_direct_matrix,
+                                            takes_epilogues,   run_into};
 const nnk_conv_algorithm nnk_conv_inner = {
     "inner",           nnk_prepare_direct,      nnk_pack_direct,  run,
     nnk_borrow_direct, nnk_pack_direct_weights, nnk_unpack_direct};

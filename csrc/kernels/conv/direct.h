@@ -83,5 +83,6 @@ double nnk_prepare_direct(nnk_conv_plan *plan);
 bool nnk_borrow_direct(nnk_conv_plan *plan, const nnk_conv_plan *lender, int64_t distance);
 void nnk_pack_direct_weights(const nnk_conv_plan *plan, const nnk_filter *first, int count,
                              void *packed);
+bool nnk_pack_direct_matrix(const nnk_conv_plan *plan, const nnk_tile *weights, void *packed);
 void nnk_unpack_direct(const nnk_conv_plan *plan, const void *packed, void *weights);
 void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed);

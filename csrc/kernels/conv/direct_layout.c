@@ -3,6 +3,7 @@
 
 #include "kernels/conv/direct.h"
 #include "kernels/conv/fast/path.h"
+#include "kernels/rows/rows.h"
 
 static const nnk_arithmetic *arithmetic_of(const nnk_conv_plan *plan) {
   const nnk_microkernels *kernels = nnk_microkernels_for(plan->isa);
@@ -222,6 +223,25 @@ void nnk_pack_direct_weights(const nnk_conv_plan *plan, const nnk_filter *first,
   const nnk_direct *it = nnk_direct_of(plan);
   unsigned char *weights = (unsigned char *)packed + first->group * it->group_bytes + it->weights;
   nnk_each_panel(plan, first, count, it->panel, pack_in_panel, weights);
+}
+
+// With one tap, a panel is some columns of the matrix. The biases stay as they were zeroed.
+bool nnk_pack_direct_matrix(const nnk_conv_plan *plan, const nnk_tile *weights, void *packed) {
+  const nnk_direct *it = nnk_direct_of(plan);
+  if (plan->conv.groups > 1 || it->runs * it->run_taps > 1 || plan->borrows ||
+      weights->channel_stride != sizeof(float))
+    return false;
+  const nnk_box *box = &weights->box;
+  for (nnk_span c = {0, box->c.begin}; c.end < box->c.end;) {
+    c = nnk_rest_of_block(c.end, it->panel, box->c.end);
+    int64_t panel = c.begin & -it->panel;
+    unsigned char *to =
+        (unsigned char *)packed + it->weights + 4 * (panel * it->iterations + c.begin - panel);
+    nnk_rows_for(plan->isa)->move(to, 4 * nnk_panel_width(it, panel),
+                                  nnk_tile_at(weights, box->y.begin, box->x.begin, c.begin),
+                                  weights->pixel_stride, it->iterations, 4 * nnk_length(c));
+  }
+  return true;
 }
 
 void nnk_pack_direct(const nnk_conv_plan *plan, const nnk_filter *filter, void *packed) {

@@ -54,7 +54,13 @@ NNK_INLINE void chain_tile(const nnk_links *chain, const quantizer *with, int64_
   vf32 a[CHAINED_PIXELS];
   const nnk_link *link = chain->links, *end = link + chain->count;
   load_link(a, link, x, c, tile);
-  while (++link < end && !nnk_is_exact_curve(link->op)) follow_link(a, link, x, c, tile);
+  while (++link < end && !nnk_is_exact_curve(link->op)) {
+    if (link->op == NNK_X_QUICK_EXP) {
+      FOR_PIXELS(p) a[p] = quick_exp(a[p]);
+    } else {
+      follow_link(a, link, x, c, tile);
+    }
+  }
   if (link < end) end_with_curve(a, link, end, with, x, c, tile);
   store_linked(&chain->out, with, a, x, c, tile);
 }

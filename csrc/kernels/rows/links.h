@@ -58,7 +58,7 @@ NNK_INLINE void combine_with_link(vf32 *a, const nnk_link *link, int64_t x, int6
   }
 }
 
-// Any link but an exact SILU or GELU.
+// Any link but an exponential, or an exact SILU or GELU.
 NNK_INLINE void follow_link(vf32 *a, const nnk_link *link, int64_t x, int64_t c, linked tile) {
   if (link->op == NNK_X_CLAMP) {
     const float low = link->k0, high = link->k1;

@@ -227,6 +227,10 @@ static nnk_access reach_image(nnk_lowering *lw, nnk_storage *storage, const nnk_
     access.first_channel = located->origin[NNK_C];
     return access;
   }
+  // A CPU reads one pixel where it lies, as each step of a recurrence does. Only the first reader's
+  // crop could spare the writer any work.
+  bool is_one_pixel = image->dims[NNK_Y] * image->dims[NNK_X] == 1;
+  if (is_one_pixel && storage->read && !lw->lowered->target->has.is_npu) return access;
   if (!is_local(located, image->dims, storage->shape)) return access;
   nnk_lowered_op op = {.kind = &nnk_stage_rearrange, .parameters = &parameters};
   return nnk_whole_access(

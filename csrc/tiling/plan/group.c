@@ -172,13 +172,15 @@ static void add_op(nnk_candidate *c, nnk_lowered_op *op) {
   if (storage->last_read >= c->end) transfer_channels(c, op, STORE);
 }
 
-// A load that a CPU must store anyway, and that is then summed, needs no ring buffer in between:
+// A result that a CPU must store anyway, and that is then summed, needs no ring buffer in between:
 // the two own the same pixels of each tile.
 static bool sums_in_place(const nnk_candidate *c, const nnk_lowered_op *op) {
   if (op->kind != &nnk_stage_accumulate || c->lowered->target->has.is_npu) return false;
   const nnk_access *in = op->operands;
   const nnk_lowered_op *writer = in->storage->writers;
-  return in->aligned && writer && !writer->next_writer && writer->kind == &nnk_stage_copy &&
+  // What is stored past the cache would have to come back from DRAM.
+  bool is_streamed = nnk_storage_bytes(in->storage) >= NNK_STREAMED_SPILL_BYTES;
+  return in->aligned && writer && !writer->next_writer && !is_streamed &&
          in->shape[NNK_C] == in->storage->shape[NNK_C] && in->storage->last_read >= c->end;
 }
 
