@@ -268,19 +268,33 @@ NNK_INLINE void store_folded(double *to, vf32 *values, nnk_dtype dtype, nnk_fold
   store_results(to, to, all, dtype, fold, NNK_LANES);
 }
 
-NNK_INLINE lane_results fold_run(const unsigned char *from, int64_t width, nnk_dtype dtype,
-                                 nnk_fold fold) {
+// Runs are short, so a few share their loop's overhead, and fill each other's waits.
+enum { RUNS_TOGETHER = NNK_VECTOR_REGISTERS >= 32 && NNK_LANES >= 4 ? 4 : 1 };
+
+// Past the last run, it takes that one again.
+NNK_INLINE void fold_runs(lane_results *results, nnk_runs runs, int64_t first, nnk_dtype dtype,
+                          nnk_fold fold) {
   const ptrdiff_t size = size_of(dtype);
-  lane_results results = no_results(fold);
+  const unsigned char *from[RUNS_TOGETHER];
+  NNK_UNROLL
+  for (int i = 0; i < RUNS_TOGETHER; i++) {
+    from[i] = runs.data + nnk_min(first + i, runs.count - 1) * runs.stride;
+    results[i] = no_results(fold);
+  }
   int64_t at = 0;
-  for (; at + NNK_LANES <= width; at += NNK_LANES)
-    fold_vector(&results, from + at * size, dtype, fold, NNK_LANES);
-  if (at == width) return results;
-  if (is_extreme(fold))  // which may see a value twice, but not a partial load's zeros
-    fold_vector(&results, from + (width - NNK_LANES) * size, dtype, fold, NNK_LANES);
-  else
-    fold_vector(&results, from + at * size, dtype, fold, lanes_left(width, at));
-  return results;
+  for (; at + NNK_LANES <= runs.width; at += NNK_LANES) {
+    NNK_UNROLL
+    for (int i = 0; i < RUNS_TOGETHER; i++)
+      fold_vector(&results[i], from[i] + at * size, dtype, fold, NNK_LANES);
+  }
+  if (at == runs.width) return;
+  NNK_UNROLL
+  for (int i = 0; i < RUNS_TOGETHER; i++) {
+    if (is_extreme(fold))  // which may see a value twice, but not a partial load's zeros
+      fold_vector(&results[i], from[i] + (runs.width - NNK_LANES) * size, dtype, fold, NNK_LANES);
+    else
+      fold_vector(&results[i], from[i] + at * size, dtype, fold, lanes_left(runs.width, at));
+  }
 }
 
 NNK_INLINE vf64 both_halves(const vf64 *halves) {
@@ -293,15 +307,19 @@ NNK_INLINE void fold_along_as(double *to, double *squares, nnk_runs runs, nnk_dt
   for (int64_t first = 0; first < runs.count; first += NNK_LANES) {
     vf32 narrow[NNK_LANES], narrow_squares[NNK_LANES];
     vf64 sums[NNK_LANES], square_sums[NNK_LANES];
-    for (int i = 0; i < NNK_LANES; i++) {
-      const unsigned char *from = runs.data + nnk_min(first + i, runs.count - 1) * runs.stride;
-      lane_results own = fold_run(from, runs.width, dtype, fold);
-      // The compiler drops whichever of these goes unread.
-      narrow[i] =
-          is_extreme(fold) ? vf_nan_where(own.integer, own.extreme) : vf_from_bits(own.integer);
-      narrow_squares[i] = vf_from_bits(own.byte_squares);
-      sums[i] = both_halves(own.sum);
-      square_sums[i] = both_halves(own.squares);
+    for (int next = 0; next < NNK_LANES; next += RUNS_TOGETHER) {
+      lane_results results[RUNS_TOGETHER];
+      fold_runs(results, runs, first + next, dtype, fold);
+      NNK_UNROLL
+      for (int k = 0, i = next; k < RUNS_TOGETHER; k++, i++) {
+        const lane_results *own = &results[k];
+        // The compiler drops whichever of these goes unread.
+        narrow[i] = is_extreme(fold) ? vf_nan_where(own->integer, own->extreme)
+                                     : vf_from_bits(own->integer);
+        narrow_squares[i] = vf_from_bits(own->byte_squares);
+        sums[i] = both_halves(own->sum);
+        square_sums[i] = both_halves(own->squares);
+      }
     }
     if (is_narrow) {
       store_folded(to + first, narrow, dtype, is_extreme(fold) ? fold : NNK_FOLD_SUM);
