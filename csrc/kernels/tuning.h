@@ -129,6 +129,9 @@ enum {
   NNK_FETCH_FAR_RATE = 8,
 };
 
+// For one vector of narrow groups: on Zen 5 in a tile, and by its latency for a lone pixel.
+#define NNK_NARROW_TERM_CYCLES 0.6
+#define NNK_LONE_TERM_CYCLES 4.0
 #define NNK_LONE_VECTOR_COST 1.3         // in vectors: a panel of just one waits on its loads
 #define NNK_WINOGRAD_PRODUCT_CYCLES 1.5  // to start and store one position's vector of sums
 // The surcharge on integer Winograd where there are dot products of bytes. It puts Winograd's start
@@ -146,9 +149,11 @@ enum {
 // ---- Maps, pools, reductions, resampling and copies
 
 enum {
-  // A long run is fetched so many bytes ahead: the next page, into which a CPU does not prefetch by
-  // itself. On Zen 5 that is 1.5 times as fast as reading the run in four places at once.
-  NNK_FETCH_AHEAD = 4096,
+  // A long run is fetched so many bytes ahead: in a later page, into which a CPU does not prefetch
+  // by
+  // itself. On Zen 5 one page ahead is 1.5 times as fast as reading the run in four places at once,
+  // and two are 3% to 5% faster again.
+  NNK_FETCH_AHEAD = 8192,
 
   // The rest are not measured. Most keep a buffer in the L1 cache.
   NNK_LONG_RUN = 8192,    // elements that are worth a loop of their own

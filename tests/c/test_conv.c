@@ -132,6 +132,20 @@ static problem strip_problem(int number) {
   return p;
 }
 
+// A layer of floats whose groups share vectors, at every width in turn.
+static problem narrow_problem(int number) {
+  int64_t group = ONE_OF(2, 4, 8), groups = draw(2, 9);
+  problem p = strip_problem(number);
+  p.plan.conv.groups = groups;
+  p.plan.conv.group_inputs = p.plan.conv.group_outputs = group;
+  p.plan.conv.window.kernel[1] = 3;
+  p.plan.conv.window.dilation[1] = 1;
+  p.plan.conv.window.pad_begin[1] = ONE_OF(0, 1, 1, 1, 3);
+  p.out.c = (nnk_span){one_in(3) ? draw(0, group) : 0,
+                       groups * group - (one_in(3) ? draw(0, group - 1) : 0)};
+  return p;
+}
+
 // An integer layer that slides take, at every width in turn.
 static problem sliding_problem(int number) {
   problem p = {.has_bias = true};
@@ -633,12 +647,14 @@ int main(int argc, char **argv) {
     if (i % 2 == 0) faults += check(floored_problem(), "floored", i);
     if (i % 8 == 3) faults += check_floored_overflow(i);
     if (i % 2 == 1) faults += check(strip_problem(i / 2), "strips", i);
+    if (i % 4 == 0) faults += check(narrow_problem(i / 4), "narrow", i);
     if (i % 4 == 1) faults += check(sliding_problem(i / 4), "sliding", i);
   }
   for (nnk_isa isa = 0; isa < NNK_ISA_COUNT; isa++) {
     for (int i = 0; nnk_isa_available(isa) && nnk_conv_algorithms[i]; i++) {
       printf("%s, %s: %d cases\n", nnk_isa_name(isa), nnk_conv_algorithms[i]->name, runs[isa][i]);
       bool lacks = (nnk_conv_algorithms[i] == &nnk_conv_inner && isa == NNK_ISA_SCALAR) ||
+                   (nnk_conv_algorithms[i] == &nnk_conv_narrow && isa != NNK_ISA_AVX512) ||
                    (nnk_conv_algorithms[i] == &nnk_conv_halves && !nnk_isa_has_halves(isa));
       faults += !runs[isa][i] && !lacks;
     }

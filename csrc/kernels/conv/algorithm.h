@@ -57,7 +57,7 @@ enum { NNK_PACKED_TOGETHER = 16 };
   }
 
 extern const nnk_conv_algorithm nnk_conv_direct, nnk_conv_inner, nnk_conv_depthwise,
-    nnk_conv_winograd_2, nnk_conv_winograd_4, nnk_conv_floored, nnk_conv_halves;
+    nnk_conv_winograd_2, nnk_conv_winograd_4, nnk_conv_floored, nnk_conv_halves, nnk_conv_narrow;
 extern const nnk_conv_algorithm *const nnk_conv_algorithms[];  // ends with NULL
 
 static inline bool nnk_conv_is_float(const nnk_conv_plan *plan) {

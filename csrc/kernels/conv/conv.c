@@ -6,8 +6,9 @@
 #include "kernels/conv/sums.h"
 
 const nnk_conv_algorithm *const nnk_conv_algorithms[] = {
-    &nnk_conv_depthwise,  &nnk_conv_direct,  &nnk_conv_inner,  &nnk_conv_winograd_2,
-    &nnk_conv_winograd_4, &nnk_conv_floored, &nnk_conv_halves, NULL};
+    &nnk_conv_depthwise,  &nnk_conv_direct,     &nnk_conv_inner,
+    &nnk_conv_winograd_2, &nnk_conv_winograd_4, &nnk_conv_floored,
+    &nnk_conv_halves,     &nnk_conv_narrow,     NULL};
 
 static bool holds(nnk_dtype dtype, double value) {
   nnk_span range = nnk_range_of(dtype);
@@ -91,7 +92,7 @@ void nnk_conv_choose(nnk_conv_plan *plan) {
   narrower.isa = NNK_ISA_AVX2;
   if (plan->algorithm == &nnk_conv_depthwise) {  // which reads in place from a whole vector up
     if (plan->conv.groups / NNK_HALF_WIDTH_CHANNELS == 1) try_algorithms(narrower, plan, INFINITY);
-  } else if (plan->algorithm != &nnk_conv_inner &&
+  } else if (plan->algorithm != &nnk_conv_inner && plan->algorithm != &nnk_conv_narrow &&
              plan->conv.group_outputs <= NNK_HALF_WIDTH_CHANNELS) {
     try_algorithms(narrower, plan, NNK_HALF_WIDTH_ALLOWANCE * least);
   }

@@ -143,6 +143,20 @@ typedef struct nnk_strip_args {
   const nnk_links *chain;  // or NULL. Its operands are the same for every pixel.
 } nnk_strip_args;
 
+// One row of a convolution whose groups are narrower than a vector, three taps wide, for one vector
+// of channels. `row` and the columns are as in a strip.
+typedef struct nnk_narrow_args {
+  nnk_strip_row row;  // its weights are [ky][input of the group][kx][channel]
+  int64_t pixels;
+  int group, spacing;  // a power of two; 1 or 2
+  int inputs;          // the lanes that may be read
+  nnk_span outputs;    // and those to store; `row.to` is that of the first
+  nnk_span inside;
+  ptrdiff_t from_shift, from_stride, to_stride, weights_stride;
+  const unsigned char *bias;
+  nnk_ending ending;
+} nnk_narrow_args;
+
 enum {
   NNK_BLOCK_COLUMNS = 4,
   NNK_REAL_BLOCK_VECTORS = 10,
@@ -271,6 +285,7 @@ typedef struct nnk_microkernels {
   const nnk_arithmetic *compact;        // words by int8, widened as they are loaded; or NULL
   void (*pack_unchanged)(const nnk_pack_args *args);  // any type, as it is
   void (*strips)(const nnk_strip_args *args);         // may be NULL
+  void (*narrow)(const nnk_narrow_args *args);        // may be NULL
   void (*add_floored)(const nnk_floor_args *args);
   void (*finish)(const nnk_finish_args *args);
   // Whether scaling leaves every int32 sum within that type's range. Reads whole vectors.

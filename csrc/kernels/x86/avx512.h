@@ -35,6 +35,9 @@ NNK_INLINE bool vi_any(vi32 mask) { return _mm512_movepi32_mask((__m512i)mask) !
 NNK_INLINE vi32 vi_permute(vi32 a, vi32 b, vi32 index) {
   return (vi32)_mm512_permutex2var_epi32((__m512i)a, (__m512i)index, (__m512i)b);
 }
+NNK_INLINE vi32 vi_permute_one(vi32 a, vi32 index) {
+  return (vi32)_mm512_permutexvar_epi32((__m512i)index, (__m512i)a);
+}
 
 #ifndef NNK_SIMDE
 #define NNK_HAS_ROUNDING

@@ -91,6 +91,9 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 #if NNK_LANES > 1
 #include "kernels/conv/templates/strips.h"
 #endif
+#ifdef NNK_HAS_PERMUTE
+#include "kernels/conv/templates/narrow.h"
+#endif
 // These build on words.
 #ifdef BYTE_CENTRE
 #include "kernels/conv/templates/bytes.h"
@@ -112,6 +115,9 @@ static const nnk_microkernels MICROKERNELS = {
 #endif
 #ifdef COMPACT_WEIGHTS
     .compact = &COMPACT,
+#endif
+#ifdef NNK_HAS_PERMUTE
+    .narrow = narrow_groups,
 #endif
     .pack_unchanged = pack_unchanged,
 #if NNK_LANES > 1
