@@ -9,11 +9,16 @@ NNK_INLINE nnk_fetcher start_fetching(const nnk_multiply_args *args, int vectors
                        (iteration_bytes + passes - 1) / passes};
 }
 
-// A sweep fetches its share of the next panel before each tile.
-NNK_INLINE nnk_fetcher start_sweeping(const nnk_sweep_args *args, int64_t panel_bytes, int pixels) {
-  int tiles = args->ahead ? (int)args->rows * ((int)args->pixels / pixels) : 0;
+// A sweep fetches its share of the next panel before each tile; or at each iteration, where a panel
+// is so wide that one more load costs nothing.
+#define FETCHES_AS_IT_SUMS(vectors) ((vectors) == 4)
+
+NNK_INLINE nnk_fetcher start_sweeping(const nnk_sweep_args *args, int vectors, int unit) {
+  int tiles = args->ahead ? (int)args->rows * ((int)args->pixels / SWEEP_PIXELS(vectors)) : 0;
+  int bytes =
+      vectors * NNK_LANES * unit * (FETCHES_AS_IT_SUMS(vectors) ? 1 : (int)args->iterations.count);
   return (nnk_fetcher){(uintptr_t)args->weights + (uintptr_t)args->ahead,
-                       tiles ? (int)panel_bytes / tiles + 1 : 0};
+                       tiles ? (bytes + tiles - 1) / tiles : 0};
 }
 
 NNK_INLINE void fetch_lines(nnk_fetcher *fetch) {

@@ -20,17 +20,19 @@ NNK_INLINE void NAMED(store_tile)(const nnk_sweep_args *args, unsigned char *to,
 #endif
 
 NNK_INLINE void NAMED(sum_pixels)(const nnk_sweep_args *args, const unsigned char *first,
-                                  SUMS *sums, int pixels, int vectors) {
+                                  SUMS *sums, int pixels, int vectors, nnk_fetcher *fetch) {
+  if (fetch && !FETCHES_AS_IT_SUMS(vectors) && args->ahead) fetch_lines(fetch);
   const unsigned char *from[PIXELS];
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) from[p] = opaque(p ? from[p - 1] + args->from_stride : first);
-  NAMED(sum_tile)(sums, from, args->bias, args->weights, args->iterations, pixels, vectors, NULL);
+  NAMED(sum_tile)(sums, from, args->bias, args->weights, args->iterations, pixels, vectors,
+                  FETCHES_AS_IT_SUMS(vectors) ? fetch : NULL);
 }
 
 NNK_INLINE void NAMED(sweep_tile)(const nnk_sweep_args *args, const unsigned char *first,
-                                  unsigned char *to, int pixels, int vectors) {
+                                  unsigned char *to, int pixels, int vectors, nnk_fetcher *fetch) {
   SUMS sums[PIXELS * VECTORS];
-  NAMED(sum_pixels)(args, first, sums, pixels, vectors);
+  NAMED(sum_pixels)(args, first, sums, pixels, vectors, fetch);
   NAMED(store_tile)(afresh(args), to, sums, pixels, vectors);
 }
 
@@ -43,9 +45,8 @@ NNK_INLINE void NAMED(sweep_storing_late)(const nnk_sweep_args *args, const unsi
   packed_4 waiting[PIXELS * VECTORS / 4];
   unsigned char *waiting_to = NULL;  // where the waiting tile goes, once there is one
   for (;; from += pixels * args->from_stride) {
-    if (args->ahead) fetch_lines(fetch);
     SUMS sums[PIXELS * VECTORS];
-    NAMED(sum_pixels)(args, from, sums, pixels, VECTORS);
+    NAMED(sum_pixels)(args, from, sums, pixels, VECTORS, fetch);
     args = afresh(args);
     if (waiting_to) store_waiting_tile(args, waiting_to, waiting, pixels);
     pack_tile(args, sums, waiting, pixels);
@@ -69,8 +70,7 @@ NNK_INLINE void NAMED(sweep_tiles)(const nnk_sweep_args *args, const unsigned ch
   }
 #endif
   for (; tiles; tiles--, from += pixels * args->from_stride) {
-    if (args->ahead) fetch_lines(fetch);
-    NAMED(sweep_tile)(args, from, to, pixels, vectors);
+    NAMED(sweep_tile)(args, from, to, pixels, vectors, fetch);
     to = (unsigned char *)opaque(to) + pixels * args->to_stride;
   }
 }
@@ -79,8 +79,7 @@ NNK_INLINE void NAMED(sweep_tiles)(const nnk_sweep_args *args, const unsigned ch
 // pixels it would be no faster, as each sum waits for its own last product.
 NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_args *args, int vectors) {
   const int few = SWEEP_PIXELS(vectors) > 4 ? 4 : 3;
-  nnk_fetcher fetch = start_sweeping(args, args->iterations.count * vectors * NNK_LANES * UNIT,
-                                     SWEEP_PIXELS(vectors));
+  nnk_fetcher fetch = start_sweeping(args, vectors, UNIT);
   for (int64_t row = 0; row < args->rows; row++) {
     const unsigned char *from = args->from + row * args->from_row_stride;
     unsigned char *to = args->to + row * args->to_row_stride;
@@ -91,11 +90,11 @@ NNK_INLINE void NAMED(sweep_panel)(const nnk_sweep_args *args, int vectors) {
     for (; left > 1; left -= few) {
       int64_t back = nnk_max(few - left, 0);
       NAMED(sweep_tile)(args, from - back * args->from_stride, to - back * args->to_stride, few,
-                        vectors);
+                        vectors, NULL);
       from += few * args->from_stride;
       to += few * args->to_stride;
     }
-    if (left == 1) NAMED(sweep_tile)(args, from, to, 1, vectors);
+    if (left == 1) NAMED(sweep_tile)(args, from, to, 1, vectors, NULL);
   }
 }
 
@@ -108,18 +107,29 @@ __attribute__((unused)) NNK_KERNEL void NAMED(sweep)(const nnk_sweep_args *restr
 #endif
 }
 
-// The last tile moves back to overlap the one before it.
+// The last tile moves back to overlap the one before it. If only a few of its pixels are new, it
+// goes first and sums only those; the tile before it then overwrites the rest.
 NNK_INLINE void NAMED(sweep_panel_into)(const nnk_sweep_args *args, const nnk_links *chain,
                                         int vectors) {
   const linked tile = {SWEEP_PIXELS(vectors), vectors, NNK_LANES};
   const quantizer with = quantizer_of_chain(chain);
-  nnk_fetcher fetch =
-      start_sweeping(args, args->iterations.count * vectors * NNK_LANES * UNIT, tile.pixels);
-  for (int64_t x = 0; x < args->pixels; x += tile.pixels) {
-    x = nnk_min(x, args->pixels - tile.pixels);
-    if (args->ahead) fetch_lines(&fetch);
+  nnk_fetcher fetch = start_sweeping(args, vectors, UNIT);
+  const int few = tile.pixels > 4 ? 4 : 3, skipped = tile.pixels - few;
+  int64_t left = args->pixels % tile.pixels;
+  bool has_short_tile = left > 0 && left <= few;
+  int64_t end = has_short_tile ? args->pixels - left : args->pixels;
+  for (int64_t next = has_short_tile ? -tile.pixels : 0; next < end; next += tile.pixels) {
+    int64_t x = nnk_min(next < 0 ? end : next, args->pixels - tile.pixels);
+    const unsigned char *from = args->from + x * args->from_stride;
     SUMS sums[PIXELS * VECTORS];
-    NAMED(sum_pixels)(args, args->from + x * args->from_stride, sums, tile.pixels, vectors);
+    if (next < 0) {
+      NAMED(sum_pixels)(args, from + skipped * args->from_stride, sums + skipped * vectors, few,
+                        vectors, NULL);
+      NNK_UNROLL
+      for (int i = 0; i < skipped * vectors; i++) sums[i] = (SUMS){0};
+    } else {
+      NAMED(sum_pixels)(args, from, sums, tile.pixels, vectors, &fetch);
+    }
     args = afresh(args);
 #if REAL
     vf32 *values = sums;
