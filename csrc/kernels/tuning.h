@@ -130,8 +130,8 @@ enum {
 };
 
 // For one vector of narrow groups: on Zen 5 in a tile, and by its latency for a lone pixel.
-#define NNK_NARROW_TERM_CYCLES 0.6
-#define NNK_LONE_TERM_CYCLES 4.0
+#define NNK_NARROW_ITERATION_CYCLES 0.6
+#define NNK_LONE_ITERATION_CYCLES 4.0
 #define NNK_LONE_VECTOR_COST 1.3         // in vectors: a panel of just one waits on its loads
 #define NNK_WINOGRAD_PRODUCT_CYCLES 1.5  // to start and store one position's vector of sums
 // The surcharge on integer Winograd where there are dot products of bytes. It puts Winograd's start

@@ -132,12 +132,18 @@ static problem strip_problem(int number) {
   return p;
 }
 
-// A layer of floats whose groups share vectors, at every width in turn.
+// A layer whose groups share vectors, at every width in turn.
 static problem narrow_problem(int number) {
   int64_t group = ONE_OF(2, 4, 8), groups = draw(2, 9);
   problem p = strip_problem(number);
   p.plan.conv.groups = groups;
   p.plan.conv.group_inputs = p.plan.conv.group_outputs = group;
+  if (number % 2) {
+    do choose_formats(&p.plan);
+    while (p.plan.in.dtype != NNK_U8 || p.plan.weights.dtype != NNK_I8 ||
+           p.plan.weights.zero_point || p.plan.out.dtype == NNK_I64 ||
+           p.plan.largest_bias > INT16_MAX);
+  }
   p.plan.conv.window.kernel[1] = 3;
   p.plan.conv.window.dilation[1] = 1;
   p.plan.conv.window.pad_begin[1] = ONE_OF(0, 1, 1, 1, 3);

@@ -252,7 +252,8 @@ static void sweep_into_epilogue(const work *w, nnk_sweep_args *args, int64_t y, 
   const unsigned char *from = args->from;
   for (int64_t c = channels.begin; c < channels.end; c += w->it->panel) {
     nnk_aim_sweep(w->it, w->packed, w->group, (nnk_span){c, channels.end}, args);
-    for (int64_t row = 0; row < args->rows; row++) {
+    ptrdiff_t share = args->ahead / args->rows;  // of the next panel, for each row to fetch
+    for (int64_t row = 0; row < args->rows; row++, args->ahead += share) {
       for (int i = 1; i < chain->count; i++)
         nnk_aim_link(&chain->links[i], &epilogue->tiles[i], y + row, x, first + c);
       nnk_aim_link(&chain->out, w->out, y + row, x, first + c);

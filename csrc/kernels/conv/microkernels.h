@@ -144,16 +144,19 @@ typedef struct nnk_strip_args {
 } nnk_strip_args;
 
 // One row of a convolution whose groups are narrower than a vector, three taps wide, for one vector
-// of channels. `row` and the columns are as in a strip.
+// of channels. Columns count as in a strip, but any number may be padding.
 typedef struct nnk_narrow_args {
-  nnk_strip_row row;  // its weights are [ky][input of the group][kx][channel]
-  int64_t pixels;
+  const unsigned char *rows[NNK_STRIP_TAPS];  // NULL for padding
+  int64_t row_count, pixels;
   int group, spacing;  // a power of two; 1 or 2
-  int inputs;          // the lanes that may be read
-  nnk_span outputs;    // and those to store; `row.to` is that of the first
+  int inputs;          // the channels that may be read
+  nnk_span outputs;    // and those to store; `to` is the first of these
   nnk_span inside;
+  int32_t blank;  // a lane of padding
+  unsigned char *to;
   ptrdiff_t from_shift, from_stride, to_stride, weights_stride;
-  const unsigned char *bias;
+  const unsigned char *bias, *weights;  // [ky][iteration][kx][channel]
+  const float *scale;
   nnk_ending ending;
 } nnk_narrow_args;
 
@@ -266,6 +269,7 @@ typedef struct nnk_arithmetic {
   // It may be NULL.
   void (*sweep_into)(const nnk_sweep_args *args, const nnk_links *chain);
   void (*blocks)(const nnk_blocks_args *args);  // may be NULL
+  void (*narrow)(const nnk_narrow_args *args);  // may be NULL
   // `multiply` with a whole vector of inputs at each iteration, and a vector of weights for each of
   // a few channels. It takes no shifts or bounds, and may be NULL.
   void (*inner)(const nnk_multiply_args *args);
@@ -285,7 +289,6 @@ typedef struct nnk_microkernels {
   const nnk_arithmetic *compact;        // words by int8, widened as they are loaded; or NULL
   void (*pack_unchanged)(const nnk_pack_args *args);  // any type, as it is
   void (*strips)(const nnk_strip_args *args);         // may be NULL
-  void (*narrow)(const nnk_narrow_args *args);        // may be NULL
   void (*add_floored)(const nnk_floor_args *args);
   void (*finish)(const nnk_finish_args *args);
   // Whether scaling leaves every int32 sum within that type's range. Reads whole vectors.

@@ -23,11 +23,12 @@ static bool has_little_padding(const nnk_window *window, nnk_span outputs, nnk_s
          source(window, 1, outputs.end - 1, window->kernel[1] / 2) < inputs.end;
 }
 
-void nnk_aim_strip_row(nnk_strip_row *row, const nnk_window *window, const nnk_tile *in, int64_t y,
-                       int64_t channel, const unsigned char *weights, ptrdiff_t row_bytes) {
+// Sets all but `to`. `row_bytes` are those of the weights, for one row of the window.
+static void aim_row(nnk_strip_row *row, const nnk_window *window, const nnk_tile *in, int64_t y,
+                    int64_t channel, const unsigned char *weights, ptrdiff_t row_bytes) {
   nnk_span down = nnk_positions_inside(source(window, 0, y, 0), window->dilation[0],
                                        window->kernel[0], in->box.y);
-  row->count = nnk_length(in->box.x) > 0 ? nnk_length(down) : 0;
+  row->count = nnk_length(down);
   row->weights = weights + down.begin * row_bytes;
   for (int64_t i = 0; i < row->count; i++)
     row->from[i] = nnk_tile_at(in, source(window, 0, y, down.begin + i), in->box.x.begin, channel);
@@ -56,8 +57,8 @@ bool nnk_run_strips(const nnk_conv_plan *plan, const nnk_depthwise_weights *weig
   for (int64_t y = box->y.begin; y < box->y.end; y += args.height) {
     args.height = nnk_min(box->y.end - y, NNK_STRIP_ROWS);
     for (int64_t i = 0; i < args.height; i++) {
-      nnk_aim_strip_row(&rows[i], window, in, y + i, box->c.begin, weights->taps + 4 * box->c.begin,
-                        args.taps * weights->tap_bytes);
+      aim_row(&rows[i], window, in, y + i, box->c.begin, weights->taps + 4 * box->c.begin,
+              args.taps * weights->tap_bytes);
       rows[i].to = nnk_tile_at(out, y + i, box->x.begin, box->c.begin);
     }
     for (int64_t lattice = 0; lattice < dilation; lattice++) {

@@ -17,8 +17,3 @@ bool nnk_suits_strips(const nnk_conv_plan *plan);
 bool nnk_run_strips(const nnk_conv_plan *plan, const nnk_depthwise_weights *weights,
                     const nnk_tile *in, const nnk_tile *out, const nnk_box *box,
                     const nnk_links *chain);
-
-// Sets all of output row y but `to`. `row_bytes` are those of the weights, for one row of the
-// window.
-void nnk_aim_strip_row(nnk_strip_row *row, const nnk_window *window, const nnk_tile *in, int64_t y,
-                       int64_t channel, const unsigned char *weights, ptrdiff_t row_bytes);

@@ -10,7 +10,7 @@ enum { MOST_PERMUTED_PLANES = 6 };
 // Vector `which` of a vector's worth of pixels, from the same pixels in the other order. Each
 // source costs one permutation, whose indices the compiler works out.
 NNK_INLINE vi32 permuted(const vi32 *sources, int which, int planes, bool to_pixels) {
-  const vi32 lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const vi32 lane = vi_lanes();
   vi32 in_pixels = lane + which * NNK_LANES;
   vi32 element =
       to_pixels ? in_pixels % planes * NNK_LANES + in_pixels / planes : lane * planes + which;

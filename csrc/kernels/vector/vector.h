@@ -35,7 +35,8 @@
 //   NNK_HAS_SCALING                  optional, with vf_scale(a, n), which is a * 2^n
 //   NNK_HAS_PERMUTE                  optional at 16 lanes, with vi_permute(a, b, index), which
 //   picks
-//                                    from the lanes of both, and vi_permute_one(a, index)
+//                                    from the lanes of both; vi_permute_one(a, index); and
+//                                    vi_lanes(), 0 to 15
 // and kernels/vector/lanes.h adds what is the same everywhere. Floats are aligned as floats and
 // integers need no alignment. Nothing touches a byte outside the lanes it was asked for.
 //

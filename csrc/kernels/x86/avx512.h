@@ -32,6 +32,9 @@ NNK_INLINE vf32 vf_select(vi32 mask, vf32 a, vf32 b) {
 NNK_INLINE bool vi_any(vi32 mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
 
 #define NNK_HAS_PERMUTE
+NNK_INLINE vi32 vi_lanes(void) {
+  return (vi32){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+}
 NNK_INLINE vi32 vi_permute(vi32 a, vi32 b, vi32 index) {
   return (vi32)_mm512_permutex2var_epi32((__m512i)a, (__m512i)index, (__m512i)b);
 }

@@ -75,8 +75,8 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 
 // ---- The arithmetics
 //
-// C has no generics, so the loops in multiply.h, sweep.h, inner.h, depthwise.h and winograd.h are
-// included once for each arithmetic, whose own file first defines
+// C has no generics, so the loops in multiply.h, sweep.h, inner.h, narrow.h, depthwise.h and
+// winograd.h are included once for each arithmetic, whose own file first defines
 //
 //   NAMED(name)       name_reals, name_words, ...
 //   REAL              1 for floats, and otherwise 0
@@ -90,9 +90,6 @@ NNK_INLINE vi32 broadcast_lane(const void *from) {
 #include "kernels/conv/templates/words.h"
 #if NNK_LANES > 1
 #include "kernels/conv/templates/strips.h"
-#endif
-#ifdef NNK_HAS_PERMUTE
-#include "kernels/conv/templates/narrow.h"
 #endif
 // These build on words.
 #ifdef BYTE_CENTRE
@@ -115,9 +112,6 @@ static const nnk_microkernels MICROKERNELS = {
 #endif
 #ifdef COMPACT_WEIGHTS
     .compact = &COMPACT,
-#endif
-#ifdef NNK_HAS_PERMUTE
-    .narrow = narrow_groups,
 #endif
     .pack_unchanged = pack_unchanged,
 #if NNK_LANES > 1

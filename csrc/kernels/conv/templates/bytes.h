@@ -18,6 +18,7 @@ NNK_INLINE vi32 broadcast_bytes(const void *from) { return broadcast_lane(from);
 #undef ADD_PRODUCTS
 // These build on it.
 #include "kernels/conv/templates/inner.h"
+#include "kernels/conv/templates/narrow.h"
 #include "kernels/conv/templates/sweep.h"
 #undef NAMED
 #undef REAL
@@ -38,6 +39,9 @@ static const nnk_arithmetic BYTES = {
     .multiply = multiply_bytes,
     .sweep = sweep_bytes,
     .sweep_into = EPILOGUES ? sweep_into_bytes : NULL,
+#ifdef NNK_HAS_PERMUTE
+    .narrow = narrow_bytes,
+#endif
     .inner = inner_bytes,
 #ifdef QUADS
     .blocks = blocks_bytes,

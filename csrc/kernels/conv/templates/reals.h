@@ -15,6 +15,7 @@ NNK_INLINE vf32 dot_reals(vf32 sums, vf32 a, vf32 b) { return vf_madd(a, b, sums
 // These build on it.
 #include "kernels/conv/templates/depthwise.h"
 #include "kernels/conv/templates/inner.h"
+#include "kernels/conv/templates/narrow.h"
 #include "kernels/conv/templates/sweep.h"
 #include "kernels/conv/templates/winograd.h"
 #undef NAMED
@@ -31,6 +32,9 @@ static const nnk_arithmetic REALS = {
     .multiply = multiply_reals,
     .sweep = sweep_reals,
     .sweep_into = EPILOGUES ? sweep_into_reals : NULL,
+#ifdef NNK_HAS_PERMUTE
+    .narrow = narrow_reals,
+#endif
 #if NNK_LANES > 1
     .inner = inner_reals,
 #endif
