@@ -15,6 +15,8 @@ typedef struct {
   nnk_executor executor;
   nnk_status status;
   nnk_diag diag;
+  _Atomic int64_t next_job;  // of its share of the group
+  int64_t end_of_jobs;
 } worker;
 
 struct nnk_context {
@@ -26,7 +28,6 @@ struct nnk_context {
   worker *workers;
   const nnk_group *group;  // the one being run
   int64_t parts;           // of each of its jobs
-  _Atomic int64_t next_job;
   int (*stop)(void *user);
   void *user;
   double unasked;  // operations of the first worker since it asked `stop`
@@ -130,21 +131,42 @@ void nnk_context_release(nnk_context *context) {
 
 void nnk_context_take_any_values(nnk_context *context) { context->screens = NULL; }
 
-// A locked addition waits for every store before it, which a lone thread need not do.
-static int64_t take_job(nnk_context *context) {
-  if (context->worker_count > 1) return context->next_job++;
-  int64_t job = atomic_load_explicit(&context->next_job, memory_order_relaxed);
-  atomic_store_explicit(&context->next_job, job + 1, memory_order_relaxed);
-  return job;
+static int64_t job_count(const nnk_context *context) {
+  return nnk_job_count(&context->group->tiling) * context->parts;
 }
 
+static void run_alone(nnk_context *context) {
+  worker *own = context->workers;
+  nnk_enter_group(&own->executor, context->group);
+  for (int64_t job = 0, jobs = job_count(context); own->status == NNK_OK && job < jobs; job++)
+    own->status = nnk_execute_job(&own->executor, job, context->parts, &own->diag);
+}
+
+// A thread's share is the same rows or channels in every group, whichever way the group runs, so it
+// finds its last results, or a recurrence's weights, in its own cache.
+static void deal_jobs(nnk_context *context) {
+  int64_t jobs = job_count(context), count = context->worker_count;
+  for (int64_t i = 0; i < count; i++) {
+    worker *each = &context->workers[context->group->tiling.backward ? count - 1 - i : i];
+    atomic_store_explicit(&each->next_job, jobs / count * i + jobs % count * i / count,
+                          memory_order_relaxed);
+    each->end_of_jobs = jobs / count * (i + 1) + jobs % count * (i + 1) / count;
+  }
+}
+
+// Its own share, and then what is left of the others'.
 static void take_jobs(void *user, int thread) {
   nnk_context *context = user;
   worker *own = &context->workers[thread];
-  int64_t jobs = nnk_job_count(&context->group->tiling) * context->parts;
   nnk_enter_group(&own->executor, context->group);
-  for (int64_t job = 0; own->status == NNK_OK && (job = take_job(context)) < jobs;)
-    own->status = nnk_execute_job(&own->executor, job, context->parts, &own->diag);
+  for (int i = 0; i < context->worker_count; i++) {
+    worker *owner = &context->workers[(thread + i) % context->worker_count];
+    while (own->status == NNK_OK && owner->next_job < owner->end_of_jobs) {
+      int64_t job = owner->next_job++;
+      if (job < owner->end_of_jobs)
+        own->status = nnk_execute_job(&own->executor, job, context->parts, &own->diag);
+    }
+  }
 }
 
 // Enough for every thread to get the same number, unless jobs are many already. Where more cost
@@ -198,10 +220,13 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
   context->stopped = false;
   for (int64_t g = 0; g < program->groups.count; g++) {
     context->group = &program->groups.items[g];
-    atomic_store_explicit(&context->next_job, 0, memory_order_relaxed);
     context->parts = parts_for(&context->group->tiling, threads ? context->worker_count : 1);
-    nnk_threads_run(nnk_job_count(&context->group->tiling) * context->parts > 1 ? threads : NULL,
-                    take_jobs, context);
+    if (threads && job_count(context) > 1) {
+      deal_jobs(context);
+      nnk_threads_run(threads, take_jobs, context);
+    } else {
+      run_alone(context);
+    }
     for (worker *each = context->workers; each < context->workers + context->worker_count; each++) {
       if (context->screens && each->executor.saw_not_finite)
         NNK_TRY(nnk_screen_inputs(program, context->screens, inputs, true, diag));
