@@ -30,9 +30,10 @@
 // The barrier that starts a group. Not measured.
 #define NNK_CPU_GROUP_CYCLES 2000.0
 // Idle cores and repeated work are free up to so many barriers, and then count for this share of
-// their time. Not measured.
+// their time. On Zen 5 the share costs one thread nothing; at 0.06, networks of small maps are 4%
+// to 20% slower on two, and at 0.12 a detector is 4% slower on one. The barriers are not measured.
 #define NNK_CPU_FREE_BARRIERS 30
-#define NNK_CPU_IDLE_WEIGHT 0.06
+#define NNK_CPU_IDLE_WEIGHT 0.1
 // The least work that is worth handing to a thread. Not measured.
 #define NNK_CPU_PART_CYCLES 30000.0
 // Kernels keep copies of their operands in this share of the cache, and a miss in the rest costs so
