@@ -78,6 +78,9 @@ endfunction()
 nnk_objects(runtime_objects base kernels target runtime)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL riscv64)
   include(cmake/rvv.cmake)
+  # The runtime is to stay under 500 KB. Nothing unwinds through it, and -g still gives a debugger its
+  # own tables.
+  target_compile_options(runtime_objects PRIVATE -fno-asynchronous-unwind-tables -fno-unwind-tables)
 endif()
 set(runtime $<TARGET_OBJECTS:runtime_objects> ${rvv_object})
 nnk_library(nnkit-runtime runtime "Runs programs compiled by nnkit" ${runtime})
