@@ -86,7 +86,7 @@ NNK_INLINE void NAMED(sum_tile)(SUMS *sums, const unsigned char *const *from,
 NNK_INLINE void NAMED(multiply_tile)(const nnk_multiply_args *args, int64_t first, int pixels,
                                      int vectors, nnk_fetcher *fetch) {
   SUMS sums[PIXELS * VECTORS];
-  const unsigned char *from[PIXELS];
+  const unsigned char *from[PIXELS] = {0};
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) from[p] = opaque(args->from[first + p] + args->from_shift);
   NAMED(sum_tile)(sums, from, args->bias, args->weights, args->iterations, pixels, vectors, fetch);

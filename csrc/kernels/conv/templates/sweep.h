@@ -22,7 +22,7 @@ NNK_INLINE void NAMED(store_tile)(const nnk_sweep_args *args, unsigned char *to,
 NNK_INLINE void NAMED(sum_pixels)(const nnk_sweep_args *args, const unsigned char *first,
                                   SUMS *sums, int pixels, int vectors, nnk_fetcher *fetch) {
   if (fetch && !FETCHES_AS_IT_SUMS(vectors) && args->ahead) fetch_lines(fetch);
-  const unsigned char *from[PIXELS];
+  const unsigned char *from[PIXELS] = {0};
   NNK_UNROLL
   for (int p = 0; p < pixels; p++) from[p] = opaque(p ? from[p - 1] + args->from_stride : first);
   NAMED(sum_tile)(sums, from, args->bias, args->weights, args->iterations, pixels, vectors,
