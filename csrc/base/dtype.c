@@ -175,7 +175,7 @@ void nnk_set_integer(void *array, nnk_dtype dtype, int64_t index, int64_t value)
     write_element(array, dtype, index, (element){.u64 = (uint64_t)value});
 }
 
-// The casts of indices, masks and weights each have a loop of their own.
+// The casts of indices, masks, weights and quantized outputs each have a loop of their own.
 // clang-format off
 #define USUAL_CASTS(X)                                                                    \
   X(I64, int64_t, I64, int64_t, x) X(I64, int64_t, I32, int32_t, x)                       \
@@ -184,6 +184,8 @@ void nnk_set_integer(void *array, nnk_dtype dtype, int64_t index, int64_t value)
   X(BOOL, uint8_t, I64, int64_t, x != 0)                                                  \
   X(I64, int64_t, F32, float, truncate_real(x)) X(I32, int32_t, F32, float, truncate_real(x)) \
   X(F32, float, I64, int64_t, (double)x) X(F32, float, I32, int32_t, x)                   \
+  X(I8, int8_t, F32, float, truncate_real(x)) X(U8, uint8_t, F32, float, truncate_real(x)) \
+  X(I16, int16_t, F32, float, truncate_real(x))                                           \
   X(F32, float, I8, int8_t, x) X(F32, float, I16, int16_t, x)
 // clang-format on
 

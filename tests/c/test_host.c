@@ -35,6 +35,34 @@ static void top_indices_are_in_rank_order(void) {
   free(out.data);
 }
 
+// On every instruction set and in two parts, against the first of the best two.
+static void best_floats_are_found_in_parts(void) {
+  int64_t size = ONE_OF(2, 21, 64, 65, 150), inner = ONE_OF(1, 1, 3, 16, 37), outer = draw(1, 20);
+  nnk_dense x = {NULL, NNK_F32, 3, {outer, size, inner}},
+            two = {NULL, NNK_I64, 3, {outer, 2, inner}};
+  nnk_dense one = {NULL, NNK_I64, 3, {outer, 1, inner}};
+  give_values(&x);
+  give_values(&two);
+  static const float ODD[] = {NAN, -NAN, INFINITY, -INFINITY, -0.0F, 1e-42F};
+  for (int64_t i = 0, one_in = ONE_OF(1, 9, 200); i < nnk_dense_elements(&x); i += draw(1, one_in))
+    ((float *)x.data)[i] = ODD[draw(0, size == 2 ? 1 : 5)];
+  nnk_host_call call = {NNK_HOST_TOP_INDICES, {1, 2, draw(0, 1), draw(0, 1)}};
+  REQUIRE(!nnk_host_divides(&call) && !nnk_host_run(&call, &x, 1, &two, NULL), "refused");
+  call.parameters[1] = 1;
+  FOR_EACH_ISA(isa) {
+    give_values(&one);
+    int64_t cut = draw(0, outer * inner);
+    nnk_host_run_part(&call, &x, 1, &one, (nnk_span){cut, outer * inner}, isa, NULL);
+    nnk_host_run_part(&call, &x, 1, &one, (nnk_span){0, cut}, isa, NULL);
+    for (int64_t i = 0; i < outer * inner; i++)
+      REQUIRE(((int64_t *)one.data)[i] == ((int64_t *)two.data)[i / inner * 2 * inner + i % inner],
+              "line %lld on %s", (long long)i, nnk_isa_name(isa));
+    free(one.data);
+  }
+  free(x.data);
+  free(two.data);
+}
+
 static void integer_edges(void) {
   static const struct {
     nnk_expr_op op;
@@ -106,6 +134,7 @@ static bool run_if_valid(nnk_host_kind kind) {
 
 int main(void) {
   for (int round = 0; round < 500; round++) top_indices_are_in_rank_order();
+  for (int round = 0; round < 200; round++) best_floats_are_found_in_parts();
   integer_edges();
   for (int kind = 0; kind <= NNK_HOST_KIND_COUNT; kind++) {
     int ran = 0;

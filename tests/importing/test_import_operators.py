@@ -109,6 +109,24 @@ def test_pads_wider_than_the_tensor(mode, normal):
     np.testing.assert_array_equal(got[0], np.pad(x, [(2, 0), (7, 1), (0, 9)], mode))
 
 
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("pads", [(0, 4), (3, 0), (2, 17)])
+@pytest.mark.parametrize("channels", [1, 5])
+def test_channels_are_padded_after_a_layer(channels, pads, precision, normal):
+    x, weights = normal(2, 3, 6, 9), normal(channels, 3, 1, 1)
+    model = one_node("Conv", x, weights)
+    widths = [(0, 0), pads, (1, 0), (0, 0)]
+    constants = {"pads": np.array(widths).T.ravel(), "value": np.float32(0.5)}
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in constants.items())
+    model.graph.node[0].output[0] = "unpadded"
+    model.graph.node.append(helper.make_node("Pad", ["unpadded", *constants], ["y0"]))
+    options = {} if precision == "float32" else {"calibration": [x]}
+    got = nnkit.compile(nnkit.Graph.load(model), precision=precision, **options).run(x)[0]
+    want = np.einsum("nchw,oc->nohw", x, weights[:, :, 0, 0])
+    slack = 1e-5 if precision == "float32" else 0.04 * np.abs(want).max()
+    np.testing.assert_allclose(got, np.pad(want, widths, constant_values=0.5), atol=slack)
+
+
 @pytest.mark.parametrize("dynamic", [(), (0,)])
 def test_slices(dynamic, normal):
     x, positions = normal(5, 2), [-(2**62), -5, -2, 0, 3, 5, 2**63 - 1]

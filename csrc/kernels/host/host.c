@@ -40,7 +40,10 @@ bool nnk_host_valid(const nnk_host_call *call, const nnk_dense *inputs, int inpu
          kernel->valid(&(nnk_host_args){call->parameters, inputs, input_count, out, NULL});
 }
 
-bool nnk_host_divides(const nnk_host_call *call) { return KERNELS[call->kind]->divides; }
+bool nnk_host_divides(const nnk_host_call *call) {
+  bool has_one_a_line = call->kind == NNK_HOST_TOP_INDICES && call->parameters[1] == 1;
+  return KERNELS[call->kind]->divides || has_one_a_line;
+}
 
 nnk_status nnk_host_run_part(const nnk_host_call *call, const nnk_dense *inputs, int input_count,
                              const nnk_dense *out, nnk_span part, nnk_isa isa, nnk_diag *diag) {

@@ -1,5 +1,6 @@
 // The positions of the k best values along an axis. The result itself serves as the heap.
 #include "kernels/host/kinds.h"
+#include "kernels/rows/rows.h"
 
 typedef struct line {
   const nnk_dense *x;
@@ -43,29 +44,40 @@ static void select_best(const line *l, int64_t size, int64_t k) {
   }
 }
 
-enum { BLOCK = 64 };
-
-// The best of each of `width` adjacent lines. Inlined with a constant width, it vectorizes.
-static inline __attribute__((always_inline)) void best_floats(const float *x, nnk_around dims,
-                                                              int width, const line *order,
-                                                              int64_t *out) {
-  int32_t flip = order->largest ? 0 : -1, best[BLOCK], where[BLOCK];
-  int32_t size = (int32_t)dims.size, first = order->last ? size - 1 : 0;
-  int32_t direction = order->last ? -1 : 1;
-  for (int j = 0; j < width; j++) best[j] = INT32_MIN, where[j] = first;
-  for (int32_t n = 0, i = first; n < size; n++, i += direction)
-    for (int j = 0; j < width; j++) {
-      int32_t key = nnk_host_float_key(&x[i * dims.inner + j]) ^ flip;
-      where[j] = key > best[j] ? i : where[j];
-      best[j] = key > best[j] ? key : best[j];
-    }
-  for (int j = 0; j < width; j++) out[j] = where[j];
+// Lines that do not lie side by side, a vector's worth at a time, are first copied so that they do.
+static void rank_copies(const nnk_row_kernels *kernels, nnk_ranking *ranking, const float *x,
+                        nnk_around dims, int64_t width) {
+  enum { PLACES = 64 };
+  float copies[PLACES * NNK_MAX_LANES];
+  ptrdiff_t bytes = 4 * (ptrdiff_t)kernels->lanes;
+  if (width < kernels->lanes) memset(copies, 0, sizeof copies);
+  for (nnk_span places = {0, 0}; places.end < dims.size;) {
+    places = (nnk_span){places.end, nnk_min(places.end + PLACES, dims.size)};
+    const float *from = x + places.begin * dims.inner;
+    if (dims.inner == 1)
+      kernels->transpose(copies, bytes, from, 4 * dims.size, width, nnk_length(places), 4);
+    else
+      kernels->move(copies, bytes, from, 4 * dims.inner, nnk_length(places), 4 * width);
+    kernels->rank(ranking, copies, kernels->lanes, places);
+  }
 }
 
-static void best_of_each_line(const float *x, nnk_around dims, const line *order, int64_t *out) {
-  int64_t j = 0;
-  for (; j + BLOCK <= dims.inner; j += BLOCK) best_floats(x + j, dims, BLOCK, order, out + j);
-  for (; j < dims.inner; j++) best_floats(x + j, dims, 1, order, out + j);
+// The best float of each line, with a line in each lane.
+static void find_best_floats(const nnk_host_args *args, nnk_around dims, const line *order) {
+  const nnk_row_kernels *kernels = nnk_rows_for(args->isa);
+  for (int64_t first = args->part.begin, width = 0; first < args->part.end; first += width) {
+    int64_t outer = first / dims.inner, inner = first % dims.inner;
+    width = nnk_min(args->part.end - first, kernels->lanes);
+    if (dims.inner > 1) width = nnk_min(width, dims.inner - inner);
+    const float *x = (const float *)order->x->data + outer * dims.size * dims.inner + inner;
+    nnk_ranking ranking = {order->largest, order->last};
+    for (int i = 0; i < NNK_MAX_LANES; i++) ranking.keys[i] = INT32_MIN;
+    if (width == kernels->lanes && (dims.inner > 1 || width == 1))
+      kernels->rank(&ranking, x, dims.inner, (nnk_span){0, dims.size});
+    else
+      rank_copies(kernels, &ranking, x, dims, width);
+    for (int64_t i = 0; i < width; i++) ((int64_t *)args->out->data)[first + i] = ranking.places[i];
+  }
 }
 
 static bool top_valid(const nnk_host_args *args) {
@@ -81,18 +93,16 @@ static nnk_status run_top(const nnk_host_args *args) {
   nnk_around dims = nnk_around_axis(x, args->parameters[0]);
   int64_t k = args->parameters[1];
   line l = {x, .stride = dims.inner, .largest = args->parameters[2], .last = args->parameters[3]};
-  for (int64_t outer = 0; outer < dims.outer; outer++) {
-    int64_t start = outer * dims.size * dims.inner;
-    int64_t *out = (int64_t *)args->out->data + outer * k * dims.inner;
-    if (k == 1 && x->dtype == NNK_F32) {
-      best_of_each_line((const float *)x->data + start, dims, &l, out);
-      continue;
-    }
-    for (int64_t inner = 0; inner < dims.inner; inner++) {
-      l.start = start + inner;
-      l.heap = out + inner;
-      select_best(&l, dims.size, k);
-    }
+  if (k == 1 && x->dtype == NNK_F32) {
+    find_best_floats(args, dims, &l);
+    return NNK_OK;
+  }
+  nnk_span lines = k == 1 ? args->part : (nnk_span){0, dims.outer * dims.inner};
+  for (int64_t i = lines.begin; i < lines.end; i++) {
+    int64_t outer = i / dims.inner, inner = i % dims.inner;
+    l.start = outer * dims.size * dims.inner + inner;
+    l.heap = (int64_t *)args->out->data + outer * k * dims.inner + inner;
+    select_best(&l, dims.size, k);
   }
   return NNK_OK;
 }

@@ -1,7 +1,25 @@
-// Template: maxima over small windows, of floats or bytes as they are stored.
+// Template: where the maxima of lines are; and maxima over small windows, of floats or bytes as
+// they are stored.
 #pragma once
 
 #include "kernels/rows/elementary.h"
+
+NNK_KERNEL void rank_lanes(nnk_ranking *ranking, const float *from, ptrdiff_t stride,
+                           nnk_span places) {
+  const vi32 flip = vi_splat(ranking->largest ? 0 : -1),
+             takes_ties = vi_splat(ranking->last ? -1 : 0);
+  vi32 best = vi_load(ranking->keys), where = vi_load(ranking->places);
+  for (int64_t i = 0; i < nnk_length(places); i++) {
+    vf32 value = vf_load(from + i * stride);
+    vi32 sign = vf_bits(value) >> 31, magnitude = vf_bits(vf_abs(value));
+    vi32 key = vi_select(vf_is_nan(value), vi_splat(INT32_MAX), (magnitude ^ sign) - sign) ^ flip;
+    vi32 wins = vi_less(best, key) | (vi_equal(best, key) & takes_ties);
+    where = vi_select(wins, vi_splat((int32_t)(places.begin + i)), where);
+    best = vi_max(best, key);
+  }
+  vi_store(ranking->keys, best);
+  vi_store(ranking->places, where);
+}
 
 #if NNK_LANES > 1
 typedef uint8_t lanes_of_bytes __attribute__((vector_size(VECTOR_BYTES)));

@@ -81,6 +81,13 @@ typedef struct nnk_maxima {
   bool reals;             // or uint8
 } nnk_maxima;
 
+// The best real so far in each lane, and where it was. NaN is the largest, and both zeros are
+// equal.
+typedef struct nnk_ranking {
+  bool largest, last;                                  // the second says which of equals wins
+  int32_t keys[NNK_MAX_LANES], places[NNK_MAX_LANES];  // INT32_MIN and 0 before any
+} nnk_ranking;
+
 // The input positions that an output of a resampling weighs.
 typedef struct nnk_taps {
   int32_t first, count;
@@ -150,7 +157,9 @@ typedef struct nnk_row_kernels {
                 int64_t count);
   // sums += terms, with each exact result rounded to 2 to NNK_MAX_SUM_BITS significant bits.
   void (*add_rounded)(float *sums, const float *terms, int bits, int64_t count);
-  void (*maxima)(const nnk_maxima *row);                         // NULL without vectors
+  void (*maxima)(const nnk_maxima *row);  // NULL without vectors
+  // Takes in one vector for each of `places`, `stride` reals apart.
+  void (*rank)(nnk_ranking *ranking, const float *from, ptrdiff_t stride, nnk_span places);
   void (*mix)(float *to, const nnk_mix *recipe, int64_t count);  // `to` may be a source
   // Folds the runs, at most NNK_MAX_FOLDED_RUNS, into `width` results. Exact for integers.
   void (*fold)(double *to, double *squares, const nnk_runs *runs, nnk_fold fold);

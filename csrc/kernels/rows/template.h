@@ -29,6 +29,7 @@ const nnk_row_kernels NNK_VECTOR_NAME(nnk_rows) = {
     .blend = blend,
     .add_rounded = add_rounded,
     .maxima = small_maxima,
+    .rank = rank_lanes,
     .mix = mix,
     .fold = fold_across,
     .fold_along = fold_along,

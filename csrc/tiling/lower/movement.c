@@ -164,6 +164,27 @@ static nnk_value wrap(nnk_lowering *lw, nnk_value *x, int axis) {
   return concatenate(lw, parts, count, axis, &shape);
 }
 
+// A CPU then joins constants to them, which spares two transposes.
+static bool pads_channels(const nnk_lowering *lw, const nnk_value *x, int axis) {
+  nnk_layout layout;
+  return !lw->lowered->target->has.is_npu && lw->node->attrs.pad.mode == NNK_PAD_CONSTANT &&
+         nnk_home_layout(x, &layout) && nnk_layout_has_channels(&layout, INT64_C(1) << axis);
+}
+
+static nnk_value join_constants(nnk_lowering *lw, const nnk_value *x, int axis) {
+  const nnk_pad_attrs *attrs = &lw->node->attrs.pad;
+  nnk_shape before = x->shape, after = x->shape, shape = x->shape;
+  before.dims[axis] = attrs->begin[axis];
+  after.dims[axis] = attrs->end[axis];
+  shape.dims[axis] += attrs->begin[axis] + attrs->end[axis];
+  nnk_value parts[3];
+  int count = 0;
+  if (attrs->begin[axis]) parts[count++] = nnk_filled_value(lw, x->format, &before, attrs->value);
+  parts[count++] = *x;
+  if (attrs->end[axis]) parts[count++] = nnk_filled_value(lw, x->format, &after, attrs->value);
+  return concatenate(lw, parts, count, axis, &shape);
+}
+
 nnk_value nnk_lower_pad(nnk_lowering *lw) {
   const nnk_node *node = lw->node;
   const nnk_pad_attrs *attrs = &node->attrs.pad;
@@ -175,6 +196,8 @@ nnk_value nnk_lower_pad(nnk_lowering *lw) {
     if (!attrs->begin[axis] && !attrs->end[axis]) continue;
     if (attrs->mode == NNK_PAD_WRAP) {
       result = wrap(lw, &result, axis);
+    } else if (pads_channels(lw, &result, axis)) {
+      result = join_constants(lw, &result, axis);
     } else if (waiting < 0) {
       waiting = axis;
     } else {
