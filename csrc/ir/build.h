@@ -144,6 +144,8 @@ nnk_node *nnk_scan(nnk_builder *b, nnk_node *x, int axis, nnk_combine combine, b
 // The int64 positions of the k best along `axis`, best first; ties go to the first unless `last`.
 nnk_node *nnk_top_indices(nnk_builder *b, nnk_node *x, int axis, int64_t k, bool largest,
                           bool last);
+// ArgMax or ArgMin. A NaN wins both, as in torch and NumPy.
+nnk_node *nnk_extreme_index(nnk_builder *b, nnk_node *x, int axis, bool largest, bool last);
 // Samples [N,C,H',W'] of x[N,C,...], at `positions` [N,H',W'] along each of its two or three last
 // axes, in pixels.
 nnk_node *nnk_sampled(nnk_builder *b, nnk_node *x, nnk_node *const *positions,

@@ -42,7 +42,8 @@ typedef enum nnk_host_kind {
   NNK_HOST_GATHER_ELEMENTS,  // x, indices; axis
   NNK_HOST_SCATTER,          // x, indices, updates; axis, an nnk_combine
   NNK_HOST_SCAN,             // x; axis, an nnk_combine, exclusive, reverse
-  NNK_HOST_TOP_INDICES,      // x; axis, k, largest, last. NaN is the largest value
+  // x; axis, k, largest, last, and at a k of 1, whether NaN is the least value and not the largest
+  NNK_HOST_TOP_INDICES,
   // boxes, scores, the most overlap, the score to exceed; the most of a class, centred. ONNX's
   // NonMaxSuppression, with rows of -1 after those found
   NNK_HOST_SUPPRESS,

@@ -82,6 +82,7 @@ enum {
   // The rest are not measured.
   NNK_DEPTHWISE_PATCH_BYTES = 24 << 10,      // within the L1 cache
   NNK_DEPTHWISE_SMALL_MAP_BYTES = 52 << 10,  // beyond it, so that a small map is one patch
+  NNK_DEPTHWISE_PATCH_WINDOWS = 8,           // that a patch has room for, at least
   NNK_BLOCKS_LEAST_COLUMNS = 12,
   NNK_BLOCKS_CROWDING_STRIDE = 256,  // pixels a multiple of this apart fall in too few cache sets
   // The pixels in a run, which stays in the L1 cache from one vector of channels to the next.

@@ -113,10 +113,11 @@ static problem separable_problem(int number) {
 
 // A depthwise layer of floats that strips take, at every width in turn.
 static problem strip_problem(int number) {
-  int64_t taps = ONE_OF(3, 3, 5, 7), dilation = ONE_OF(1, 1, 2, 3), channels = draw(4, 40);
+  int64_t taps = ONE_OF(3, 3, 5, 7, draw(1, 18)), dilation = ONE_OF(1, 1, 2, 3),
+          channels = draw(4, 40);
   nnk_format real = nnk_plain_format(NNK_F32);
   problem p = {.has_bias = true, .plan = {.in = real, .weights = real, .out = real}};
-  p.plan.conv = (nnk_conv){{{ONE_OF(1, taps, taps), taps},
+  p.plan.conv = (nnk_conv){{{ONE_OF(1, 9, nnk_min(taps, 5)), taps},
                             {draw(1, 2), dilation == 1 ? draw(1, 2) : 1},
                             {dilation, dilation},
                             {draw(0, 3), draw(0, taps / 2 * dilation)}},

@@ -127,6 +127,14 @@ def test_channels_are_padded_after_a_layer(channels, pads, precision, normal):
     np.testing.assert_allclose(got, np.pad(want, widths, constant_values=0.5), atol=slack)
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+def test_a_nan_wins_as_it_does_in_torch(op, axis, rng):
+    x = rng.choice(np.float32([-np.inf, -1, 0, 1, 2, 3, 4, np.inf, np.nan]), (5, 7, 20))
+    got = nnkit.compile(nnkit.Graph.load(one_node(op, x, axis=axis, keepdims=0))).run(x)[0]
+    np.testing.assert_array_equal(got, getattr(torch.from_numpy(x), op.lower())(axis))
+
+
 @pytest.mark.parametrize("dynamic", [(), (0,)])
 def test_slices(dynamic, normal):
     x, positions = normal(5, 2), [-(2**62), -5, -2, 0, 3, 5, 2**63 - 1]

@@ -133,6 +133,11 @@ nnk_node *nnk_top_indices(nnk_builder *b, nnk_node *x, int axis, int64_t k, bool
                  (nnk_host_call){NNK_HOST_TOP_INDICES, {axis, k, largest, last}});
 }
 
+nnk_node *nnk_extreme_index(nnk_builder *b, nnk_node *x, int axis, bool largest, bool last) {
+  return on_host(b, &NNK_PROTOTYPE(top_indices, x),
+                 (nnk_host_call){NNK_HOST_TOP_INDICES, {axis, 1, largest, last, !largest}});
+}
+
 // With enough channels, those are a vector's lanes.
 nnk_node *nnk_sampled(nnk_builder *b, nnk_node *x, nnk_node *const *positions,
                       nnk_filter_kind filter, nnk_outside outside) {

@@ -11,7 +11,7 @@
 #include "kernels/conv/strips.h"
 #include "kernels/conv/sums.h"
 
-enum { MOST_ROWS = 64, MOST_TAPS = 4096, SUM_ROWS = 2 };
+enum { MOST_ROWS = NNK_MOST_WINDOW_ROWS, MOST_TAPS = 4096, SUM_ROWS = 2 };
 
 // The workspace, as offsets.
 typedef struct regions {
@@ -59,8 +59,11 @@ static regions divide_workspace(const nnk_conv_plan *plan, const layout *it) {
   // A small map is best taken whole, even though its patch then outgrows the L1 cache.
   bool small = nnk_has_small_boxes(plan);
   int64_t pixels = (small ? NNK_SMALL_MAP * NNK_SMALL_MAP : NNK_PATCH_PIXELS) / it->phases;
-  regions at = {nnk_fit_patch(&it->window, rows, plan->columns, pixel_bytes, pixels,
-                              small ? NNK_DEPTHWISE_SMALL_MAP_BYTES : NNK_DEPTHWISE_PATCH_BYTES)};
+  int64_t bytes = small ? NNK_DEPTHWISE_SMALL_MAP_BYTES : NNK_DEPTHWISE_PATCH_BYTES;
+  // So is a patch of large windows, which would otherwise be nearly all halo.
+  int64_t windows = NNK_DEPTHWISE_PATCH_WINDOWS * it->taps * pixel_bytes;
+  bytes = nnk_clamp(windows, bytes, NNK_PATCH_MOST_BYTES);
+  regions at = {nnk_fit_patch(&it->window, rows, plan->columns, pixel_bytes, pixels, bytes)};
   at.segment = nnk_sums_bytes(SUM_ROWS * at.patch.x.outputs, NNK_BLOCK);
   at.blank =
       at.segment + (plan->conv.floor_channels ? nnk_sums_bytes(at.patch.x.outputs, NNK_BLOCK) : 0);

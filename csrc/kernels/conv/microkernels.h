@@ -118,11 +118,11 @@ typedef struct nnk_depthwise_args {
   const nnk_sum_bounds *bounds;  // or NULL; only for floats
 } nnk_depthwise_args;
 
-enum { NNK_STRIP_ROWS = 16, NNK_STRIP_TAPS = 7, NNK_STRIP_LEAST_PIXELS = 5 };
+enum { NNK_STRIP_ROWS = 16, NNK_MOST_WINDOW_ROWS = 64, NNK_STRIP_LEAST_PIXELS = 5 };
 
 // One row of a strip's outputs, and those rows of their windows that are not padding.
 typedef struct nnk_strip_row {
-  const unsigned char *from[NNK_STRIP_TAPS];
+  const unsigned char *from[NNK_MOST_WINDOW_ROWS];
   int64_t count;
   const unsigned char *weights;  // for the first of those
   unsigned char *to;
@@ -134,7 +134,7 @@ typedef struct nnk_strip_row {
 typedef struct nnk_strip_args {
   const nnk_strip_row *rows;
   int64_t height, pixels, channels;  // at least NNK_STRIP_LEAST_PIXELS, and one vector
-  int taps, spacing;                 // 3, 5 or 7 columns in a window; 1 or 2 between two windows
+  int taps, spacing;  // columns in a window; and between two, which is 1 or, at 3 or 5 taps, 2
   nnk_span inside;
   ptrdiff_t from_shift, to_shift;  // from a row's pointers to column 0, and to the first output
   ptrdiff_t from_stride, to_stride, weights_stride;
@@ -146,7 +146,7 @@ typedef struct nnk_strip_args {
 // One row of a convolution whose groups are narrower than a vector, three taps wide, for one vector
 // of channels. Columns count as in a strip, but any number may be padding.
 typedef struct nnk_narrow_args {
-  const unsigned char *rows[NNK_STRIP_TAPS];  // NULL for padding
+  const unsigned char *rows[NNK_MOST_WINDOW_ROWS];  // NULL for padding
   int64_t row_count, pixels;
   int group, spacing;  // a power of two; 1 or 2
   int inputs;          // the channels that may be read

@@ -23,7 +23,7 @@ static double prepare(nnk_conv_plan *plan) {
   int64_t group = conv->group_inputs, lanes = nnk_microkernels_for(plan->isa)->lanes;
   bool groups_suit = conv->groups > 1 && group > 1 && group == conv->group_outputs &&
                      group < lanes && lanes % group == 0 && group % arithmetic->depth == 0;
-  bool window_suits = window->kernel[0] <= NNK_STRIP_TAPS && window->kernel[1] == 3 &&
+  bool window_suits = window->kernel[0] <= NNK_MOST_WINDOW_ROWS && window->kernel[1] == 3 &&
                       window->stride[1] <= 2 && window->dilation[1] == 1;
   if (!groups_suit || !window_suits) return NNK_UNSUITED;
   int64_t iterations = nnk_conv_terms(conv) / arithmetic->depth;

@@ -7,9 +7,8 @@
 bool nnk_suits_strips(const nnk_conv_plan *plan) {
   const nnk_window *window = &plan->conv.window;
   int64_t taps = window->kernel[1], stride = window->stride[1];
-  bool may_stride = window->dilation[1] == 1 && taps < NNK_STRIP_TAPS;
+  bool may_stride = window->dilation[1] == 1 && (taps == 3 || taps == 5);
   return nnk_microkernels_for(plan->isa)->strips && nnk_conv_is_float(plan) &&
-         window->kernel[0] <= NNK_STRIP_TAPS && taps % 2 && taps > 1 && taps <= NNK_STRIP_TAPS &&
          stride <= (may_stride ? 2 : 1);
 }
 

@@ -70,7 +70,8 @@ static void find_best_floats(const nnk_host_args *args, nnk_around dims, const l
     width = nnk_min(args->part.end - first, kernels->lanes);
     if (dims.inner > 1) width = nnk_min(width, dims.inner - inner);
     const float *x = (const float *)order->x->data + outer * dims.size * dims.inner + inner;
-    nnk_ranking ranking = {order->largest, order->last};
+    nnk_ranking ranking = {order->largest, order->last,
+                           args->parameters[4] ? INT32_MIN : INT32_MAX};
     for (int i = 0; i < NNK_MAX_LANES; i++) ranking.keys[i] = INT32_MIN;
     if (width == kernels->lanes && (dims.inner > 1 || width == 1))
       kernels->rank(&ranking, x, dims.inner, (nnk_span){0, dims.size});

@@ -12,7 +12,8 @@ NNK_KERNEL void rank_lanes(nnk_ranking *ranking, const float *from, ptrdiff_t st
   for (int64_t i = 0; i < nnk_length(places); i++) {
     vf32 value = vf_load(from + i * stride);
     vi32 sign = vf_bits(value) >> 31, magnitude = vf_bits(vf_abs(value));
-    vi32 key = vi_select(vf_is_nan(value), vi_splat(INT32_MAX), (magnitude ^ sign) - sign) ^ flip;
+    vi32 key =
+        vi_select(vf_is_nan(value), vi_splat(ranking->nan_key), (magnitude ^ sign) - sign) ^ flip;
     vi32 wins = vi_less(best, key) | (vi_equal(best, key) & takes_ties);
     where = vi_select(wins, vi_splat((int32_t)(places.begin + i)), where);
     best = vi_max(best, key);

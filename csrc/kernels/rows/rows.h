@@ -81,10 +81,10 @@ typedef struct nnk_maxima {
   bool reals;             // or uint8
 } nnk_maxima;
 
-// The best real so far in each lane, and where it was. NaN is the largest, and both zeros are
-// equal.
+// The best real so far in each lane, and where it was. Both zeros are equal.
 typedef struct nnk_ranking {
-  bool largest, last;                                  // the second says which of equals wins
+  bool largest, last;  // the second says which of equals wins
+  int32_t nan_key;     // INT32_MAX makes NaN the largest value, and INT32_MIN the least
   int32_t keys[NNK_MAX_LANES], places[NNK_MAX_LANES];  // INT32_MIN and 0 before any
 } nnk_ranking;
 

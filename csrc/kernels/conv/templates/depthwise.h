@@ -33,7 +33,12 @@ NNK_INLINE void NAMED(depthwise_tile)(const nnk_depthwise_args *args, int64_t fi
   for (int64_t row = 0; row < args->row_count; row++, weights += args->weights_row_stride) {
     const unsigned char *from = args->rows[row] + first * args->from_stride + channel * UNIT;
     if (taps) NAMED(add_taps)(args, from, args->tap_stride, weights, sums, pixels, taps, spacing);
-    for (int64_t k = 0; !taps && k < args->taps; k++) {
+    int64_t k = 0;
+    for (; !REAL && !taps && spacing == 1 && k + 5 <= args->taps; k += 5) {
+      NAMED(add_taps)(args, from + k * args->tap_stride, args->tap_stride,
+                      weights + k * args->weights_stride, sums, pixels, 5, 1);
+    }
+    for (; !taps && k < args->taps; k++) {
       NAMED(add_taps)(args, from + k * args->tap_stride, args->from_stride,
                       weights + k * args->weights_stride, sums, pixels, 1, 1);
     }
@@ -115,9 +120,11 @@ NNK_KERNEL void NAMED(depthwise)(const nnk_depthwise_args *args) {
     NAMED(depthwise_long_row)(args, 3, 1);
   } else if (args->taps == 3 && spacing == 2) {
     NAMED(depthwise_long_row)(args, 3, 2);
-  } else if (args->taps == 5 && spacing == 1) {
+  } else if (!REAL && args->taps == 5 && spacing == 1) {  // floats have strips for these
     NAMED(depthwise_long_row)(args, 5, 1);
-  } else if (args->taps == 5 && spacing == 2) {
+  } else if (!REAL && args->taps > 5 && spacing == 1) {
+    NAMED(depthwise_long_row)(args, 0, 1);
+  } else if (!REAL && args->taps == 5 && spacing == 2) {
     NAMED(depthwise_long_row)(args, 5, 2);
   } else {
     NAMED(depthwise_long_row)(args, 0, 0);

@@ -76,7 +76,7 @@ static nnk_node *cumulative(nnk_call *c) {
 static nnk_node *arg_best(nnk_call *c) {
   int axis = nnk_axis(c, nnk_attr_int(c, "axis", 0), c->x->shape.rank);
   bool last = nnk_attr_int(c, "select_last_index", 0);
-  nnk_node *best = nnk_top_indices(c->b, c->x, axis, 1, c->op->variant == NNK_REDUCE_MAX, last);
+  nnk_node *best = nnk_extreme_index(c->b, c->x, axis, c->op->variant == NNK_REDUCE_MAX, last);
   return nnk_attr_int(c, "keepdims", 1) ? best : nnk_remove_axis(c->b, best, axis);
 }
 
