@@ -3,15 +3,7 @@
 // packed float result. A chain of simple steps needs no blocks: see rows/chain.h.
 #include "kernels/map_plan.h"
 
-enum {
-  SLOT_REALS = NNK_MAP_BLOCK + NNK_MAX_LANES,  // also staggers the slots in the cache
-};
-
-typedef struct buffers {
-  float scratch[SLOT_REALS], pixel_values[SLOT_REALS], slots[NNK_MAP_VALUES][SLOT_REALS];
-} buffers;
-
-size_t nnk_map_workspace_bytes(void) { return sizeof(buffers); }
+size_t nnk_map_workspace_bytes(void) { return sizeof(nnk_map_buffers); }
 
 // A line is one row of the box, or several that follow one another in every tile.
 
@@ -29,7 +21,7 @@ typedef struct expansion {
 typedef struct mapper {
   const nnk_map_plan *plan;
   const nnk_row_kernels *kernels;
-  buffers *work;
+  nnk_map_buffers *work;
   int64_t lanes;
   int64_t pixels, channels;  // of the line
   line operands[NNK_EXPR_MAX_OPERANDS], out;

@@ -24,5 +24,13 @@ struct nnk_map_plan {
   bool streaming;
 };
 
+enum { NNK_SLOT_REALS = NNK_MAP_BLOCK + NNK_MAX_LANES };  // also staggers the slots in the cache
+
+// A map's workspace.
+typedef struct nnk_map_buffers {
+  float scratch[NNK_SLOT_REALS], pixel_values[NNK_SLOT_REALS],
+      slots[NNK_MAP_VALUES][NNK_SLOT_REALS];
+} nnk_map_buffers;
+
 // Whether its chain can be run.
 bool nnk_map_has_chain(const nnk_map_plan *plan);

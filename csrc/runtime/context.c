@@ -4,8 +4,8 @@
 
 #include "base/limits.h"
 #include "base/os.h"
-#include "runtime/execute.h"
 #include "runtime/ports/screen.h"
+#include "runtime/record.h"
 #include "runtime/threads.h"
 
 enum { WORK_BETWEEN_ASKING = 1 << 22 };
@@ -26,6 +26,8 @@ struct nnk_context {
   nnk_threads *threads;
   int worker_count;
   worker *workers;
+  nnk_tape tape;  // in the first worker's memory
+  const nnk_recorded_group *recorded;
   const nnk_group *group;  // the one being run
   int64_t parts;           // of each of its jobs
   int (*stop)(void *user);
@@ -95,6 +97,10 @@ static nnk_status set_up(nnk_context *context, const nnk_context_options *option
         NNK_NEW(&context->arena, nnk_ring_buffer_state, program->most_buffers + 1);
     if (!executor->walk.stages || !executor->walk.ring_buffers) return nnk_out_of_memory(diag);
   }
+  const nnk_executor *first = &context->workers->executor;
+  context->tape = (nnk_tape){&context->arena, program->isa, first->memories.workspace};
+  context->recorded = nnk_record_groups(*first, &context->tape);
+  if (!context->recorded) return nnk_out_of_memory(diag);
   context->threads = nnk_threads_make(context->arena.allocator, context->worker_count);
   return context->threads || context->worker_count == 1 ? NNK_OK : nnk_out_of_memory(diag);
 }
@@ -185,20 +191,29 @@ static nnk_status run_timed(double *seconds, const nnk_command *command, nnk_dia
   return status;
 }
 
+// Before so much more work of the first thread's.
+static void ask_now_and_then(nnk_context *context, double work) {
+  if (context->stop && context->unasked >= WORK_BETWEEN_ASKING) {
+    context->unasked = 0;
+    if (context->stop(context->user)) context->stopped = true;
+  }
+  context->unasked += work;
+}
+
+static nnk_status unless_stopped(const nnk_context *context, nnk_diag *diag) {
+  return context->stopped ? nnk_fail(diag, NNK_CANCELLED, "the run was stopped") : NNK_OK;
+}
+
 static nnk_status run_watched(void *user, const nnk_command *command, nnk_diag *diag) {
   const worker *own = user;
   nnk_context *context = own->context;
-  if (own == context->workers && context->stop) {
-    if (context->unasked >= WORK_BETWEEN_ASKING) {
-      context->unasked = 0;
-      if (context->stop(context->user)) context->stopped = true;
-    }
+  if (own == context->workers) {
     const nnk_box *box = &command->box;
     const nnk_stage *stage = command->stage;
     double elements = (double)(nnk_length(box->y) * nnk_length(box->x) * nnk_length(box->c));
-    context->unasked += elements * stage->plan->work;
+    ask_now_and_then(context, elements * stage->plan->work);
   }
-  if (context->stopped) return nnk_fail(diag, NNK_CANCELLED, "the run was stopped");
+  NNK_TRY(unless_stopped(context, diag));
   return context->seconds ? run_timed(context->seconds, command, diag)
                           : command->stage->kind->run(command, diag);
 }
@@ -219,6 +234,13 @@ static nnk_status run_groups(nnk_context *context, nnk_threads *threads, const n
   context->unasked = 0;
   context->stopped = false;
   for (int64_t g = 0; g < program->groups.count; g++) {
+    const nnk_recorded_group *recorded = &context->recorded[g];
+    if (nnk_length(recorded->calls) && !context->seconds) {  // a profile times each layer apart
+      ask_now_and_then(context, recorded->work);
+      NNK_TRY(unless_stopped(context, diag));
+      nnk_tape_play(&context->tape, recorded->calls);
+      continue;
+    }
     context->group = &program->groups.items[g];
     context->parts = parts_for(&context->group->tiling, threads ? context->worker_count : 1);
     if (threads && job_count(context) > 1) {
