@@ -87,6 +87,8 @@ NNK_INLINE void run_strip(const nnk_strip_args *args, int64_t x, int64_t c, int 
       add_narrow_window(sums, afresh(args), row, &at, pixels, 5, 1);
     else if (args->taps == 5)
       add_narrow_window(sums, afresh(args), row, &at, pixels, 5, 2);
+    else if (args->taps == 1)
+      add_narrow_window(sums, afresh(args), row, &at, pixels, 1, 1);
     else
       add_any_window(sums, afresh(args), row, &at, pixels);
     end_sums_reals(sums, pixels);
