@@ -217,6 +217,8 @@ static bool reads_input(const nnk_window *window, int axis, nnk_span outputs, nn
 static bool suits_maxima(const pooler *p, const nnk_tile *out) {
   const nnk_window *window = &p->pool->window;
   int64_t bytes = nnk_length(out->box.c) * out->channel_stride;
+  // Floats need no converting, so a line pays where three windows share each column.
+  if (out->format.dtype == NNK_F32 && window->kernel[1] >= 3 * window->stride[1]) return false;
   return p->kernels->maxima && p->fold == NNK_FOLD_MAX && out->format.dtype != NNK_I16 &&
          nnk_same_format(p->in->format, out->format) && bytes >= 4 * (int64_t)p->kernels->lanes &&
          nnk_max(window->kernel[0], window->kernel[1]) <= NNK_MOST_MAXIMA_SIDE &&

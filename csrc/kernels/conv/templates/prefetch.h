@@ -11,7 +11,7 @@ NNK_INLINE nnk_fetcher start_fetching(const nnk_multiply_args *args, int vectors
 
 // A sweep fetches its share of the next panel before each tile; or at each iteration, where a panel
 // is so wide that one more load costs nothing.
-#define FETCHES_AS_IT_SUMS(vectors) ((vectors) == 4)
+#define FETCHES_AS_IT_SUMS(vectors) ((vectors) * NNK_LANES >= 64)
 
 NNK_INLINE nnk_fetcher start_sweeping(const nnk_sweep_args *args, int vectors, int unit) {
   int tiles = args->ahead ? (int)args->rows * ((int)args->pixels / SWEEP_PIXELS(vectors)) : 0;
