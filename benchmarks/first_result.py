@@ -3,8 +3,8 @@
     python benchmarks/first_result.py FILE ...
 
 Each figure is of a new process on Linux, on one thread, after its imports. The time is the least of
-three. The last columns are of the program's .nnk file, and of loading and running that. Prints a
-Markdown table.
+three, of that thread alone, as NumPy's spin for a while after they start. The last columns are of
+the program's .nnk file, and of loading and running that. Prints a Markdown table.
 """
 
 from __future__ import annotations
@@ -28,12 +28,12 @@ def measure(engine: str, path: Path, shape: tuple[int, ...]) -> tuple[float, flo
     import peers
 
     module, x = __import__(engine), np.ones(shape, np.float32)
-    before, start = resident_mb("VmRSS"), time.process_time()
+    before, start = resident_mb("VmRSS"), time.thread_time()
     if engine == "nnkit":
         (module.load if path.suffix == ".nnk" else module.compile)(path).run(x, threads=1)
     else:
         peers.onnxruntime(path, x, 1)()
-    return 1e3 * (time.process_time() - start), resident_mb("VmHWM") - before
+    return 1e3 * (time.thread_time() - start), resident_mb("VmHWM") - before
 
 
 def measure_apart(engine: str, path: Path, shape: tuple[int, ...]) -> tuple[float, float]:
